@@ -23,11 +23,12 @@ from tfpipe.runs.history import write_history
 from tfpipe.spec.types import TrainStage
 from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
 from tfpipe.stages.descriptions import modes, partitioned, variable_groups
+from tfpipe.stages.exclusions import late_warnings, record_fields
 from tfpipe.stages.proof import Unchanged
-from tfpipe.stages.train import SECONDS_A_CALL, accounts, warnings
 
 EVALUATIONS, MEMORY = 20_000, 30
 TOLERANCES = {"LeastSquares": (1e-15, 1e-7), "LBFGS": (1e-9, 1e-6)}  # in float64, and below it
+SECONDS_A_REPORT = 0.2  # of progress, between the rows of the history
 MOST_SHOWN = 12  # parameters, each with its error
 HISTORY_GROWTH = 1.05  # the length is not known beforehand, so the rows thin out
 
@@ -40,7 +41,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     objective = Objective(context.program, plan, _partition(plan, context))
     decided = objective.partition
     _refuse_constraints(objective)
-    for warning in (*warnings(plan, decided, context), *_cautions(objective)):
+    for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
         context.tell(Noted(warning))
     most = int(_argument(stage, "max_evaluations", EVALUATIONS))
 
@@ -56,7 +57,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         finally:
             objective.load(None)
         write_history(desk.folder, list(log.rows.values()))
-        details = {"steps": search.evaluations, **outcome.details, **accounts(decided)}
+        details = {"steps": search.evaluations, **outcome.details, **record_fields(decided)}
         if broken := unchanged.broken(stage):
             return Outcome(metrics, details, failure=broken)
         proofs = () if outcome.failure else (*outcome.proofs, *unchanged.proofs)
@@ -124,7 +125,7 @@ class _Log:
         if search.evaluations >= self._due:
             self._due = search.evaluations * HISTORY_GROWTH
             self.add(search)
-        elif time.perf_counter() - self._told > SECONDS_A_CALL:
+        elif time.perf_counter() - self._told > SECONDS_A_REPORT:
             self._measure(search)
 
     def add(self, search: Search) -> dict[str, float]:

@@ -11,14 +11,14 @@ from tfpipe.backend.step import Step
 from tfpipe.backend.training import Diverged, Trainer
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
-from tfpipe.graph.optimizing import idle_selectors, shares
-from tfpipe.graph.partition import NO_GRADIENT, Partition, partition
+from tfpipe.graph.optimizing import shares
+from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
-from tfpipe.graph.variables import covering_scopes
 from tfpipe.runs.history import write_history
 from tfpipe.spec.types import TrainStage
 from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
 from tfpipe.stages.descriptions import modes, partitioned, variable_groups
+from tfpipe.stages.exclusions import late_warnings, record_fields
 from tfpipe.stages.proof import Unchanged
 from tfpipe.stages.resuming import Resumer
 from tfpipe.stages.watching import Watcher
@@ -47,14 +47,14 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     watcher = Watcher(plan, trainer, cache.validation, context)
     decided = trainer.step.partition
     for turn in turns:
-        for warning in warnings(turn.plan, turn.partition, context):
+        for warning in late_warnings(turn.plan, turn.partition, context):
             context.tell(Noted(warning))
 
     def run(desk: Desk) -> Outcome:
         context.tell(TrainingStarted(steps, batches.per_epoch, *variable_groups(decided, context)))
         unchanged = Unchanged(program, decided)
         resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
-        fields = accounts(decided) | {"resumed_from_step": resumer.resume()}
+        fields = record_fields(decided, resumed_from_step=resumer.resume())
         try:
             _train(trainer, watcher, resumer, context)
         except KeyboardInterrupt:
@@ -167,35 +167,6 @@ def _explained(diverged: Diverged, trainer: Trainer) -> RunError:
     return run_error(
         stage.at, f"{message}, though every node and gradient is finite", f"{hint} {kept}"
     )
-
-
-def accounts(decided: Partition) -> Description:
-    """The fields of a train stage's record that say who moved."""
-    return {
-        "trained": list(decided.trained),
-        "updated": list(decided.updated),
-        "frozen": decided.frozen_names,
-        "resumed_from_step": 0,
-    }
-
-
-def warnings(plan: StagePlan[TrainStage], decided: Partition, context: Context) -> list[Diagnostic]:
-    found = [warning for warning in decided.warnings if warning not in context.plan.warnings]
-    if _unfreezes_more_later(plan.stage, context):
-        idle = list(idle_selectors(plan.stage, decided.trained, context.variables))
-        found = [warning for warning in found if warning not in idle]
-    if stuck := [name for name, reason in decided.frozen.items() if reason == NO_GRADIENT]:
-        names = listing(covering_scopes(stuck, context.program.variables))
-        message = f"the loss depends on {names}, but has no gradient for it, so it will not train"
-        hint = "Look for an argmax, a comparison or a cast on the way, or exclude it with `freeze`."
-        found.append(Diagnostic(plan.stage.loss.at, message, hint, "warning"))
-    return found
-
-
-def _unfreezes_more_later(stage: TrainStage, context: Context) -> bool:
-    """The stages of one `unfreeze` share a place, and the last trains all that the others do."""
-    family = [other.stage.name for other in context.plan.stages if other.stage.at is stage.at]
-    return stage.name in family[:-1]
 
 
 def _description(
