@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfpipe.backend.batches import Batches
+from tfpipe.backend.batches import Batches, Portion
 from tfpipe.backend.feeding import feed_of
 from tfpipe.data.staged import read_data
 
@@ -38,7 +38,7 @@ def test_a_stream_starts_at_any_step(lab, size):
     rows = read_data(lab.plan(SPEC.replace("STREAM", "true"))).rows["predict"]
     batches = Batches(43, size, True, 0, "train")
     steps = 3 * batches.per_epoch
-    feed = feed_of(rows, ["word"], batches, steps)
+    feed = feed_of(rows, ["word"], batches, steps, Portion())
     for step in [*range(steps), *np.random.default_rng(0).permutation(steps)[:8].tolist()]:
         data, block = feed.at(step, 2)
         assert len(data["word"]) <= max(12, size)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.step import Step
+from tfpipe.backend.step import Batch, Step
 from tfpipe.graph.partition import Partition, pinned_throughout
 
 
@@ -23,9 +23,9 @@ class Alternation:
             tf.Variable(tf.zeros(len(turn.plan.reported), tf.float64)) for turn in turns
         ]
 
-    def __call__(self, batch: Mapping[str, tf.Tensor], step: tf.Tensor) -> tf.Tensor:
+    def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         taken = zip(self.turns, self._latest, strict=True)
-        return tf.concat([_take(turn, latest, batch, step) for turn, latest in taken], 0)
+        return tf.concat([_take(turn, latest, batch, step, rows) for turn, latest in taken], 0)
 
     @property
     def partition(self) -> Partition:
@@ -69,10 +69,12 @@ class Alternation:
 
 
 def _take(
-    turn: Step, latest: tf.Variable, batch: Mapping[str, tf.Tensor], step: tf.Tensor
+    turn: Step, latest: tf.Variable, batch: Batch, step: tf.Tensor, rows: tf.Tensor
 ) -> tf.Tensor:
     if (every := turn.plan.stage.every) == 1:
-        return turn(batch, step)
+        return turn(batch, step, rows)
     return tf.cond(
-        step % every == 0, lambda: latest.assign(turn(batch, step)).read_value(), latest.read_value
+        step % every == 0,
+        lambda: latest.assign(turn(batch, step, rows)).read_value(),
+        latest.read_value,
     )

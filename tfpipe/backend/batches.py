@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +12,25 @@ import numpy.typing as npt
 from tfpipe.seeds import derive, permutation
 
 Block = npt.NDArray[np.int32]  # a line of row numbers for each of some consecutive steps
+
+
+@dataclass(frozen=True)
+class Portion:
+    """One of `count` nearly equal stretches of every batch: a worker's, or a replica's."""
+
+    index: int = 0
+    count: int = 1
+
+    def bounds(self, rows: Any) -> tuple[Any, Any]:
+        """Its first row and its end. `rows` is the batch's size, as a number or a tensor."""
+        start, end = (-(-rows * i // self.count) for i in (self.index, self.index + 1))
+        return start, end
+
+    def taken(self, rows: Any) -> slice:
+        """Its rows. If it has none, one stands in at a weight of zero, as a step needs some."""
+        start, end = self.bounds(rows)
+        stand_in = (end - start - 1) // rows  # -1 if it is empty, and else 0
+        return slice(start + stand_in, end)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.batches import Portion
 from tfpipe.backend.cluster import Cluster
 from tfpipe.backend.failures import cause_of
 from tfpipe.errors import Position, RunError, input_error, run_error
@@ -68,6 +69,12 @@ def local_devices(runtime: Runtime) -> tuple[str, ...]:
 
 def active_team() -> Team | None:
     return _active[-1] if _active else None
+
+
+def own_portion() -> Portion:
+    """What this process takes of each batch."""
+    team = active_team()
+    return Portion(team.cluster.rank, team.cluster.size) if team else Portion()
 
 
 @contextmanager

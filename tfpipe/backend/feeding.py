@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from tfpipe.backend.batches import Batches, Block
+from tfpipe.backend.batches import Batches, Block, Portion
 from tfpipe.data.rows import Rows
 from tfpipe.runs.arrays import Arrays
 
@@ -20,28 +21,36 @@ Tensors = Mapping[str, tf.Tensor]
 
 class Feed(Protocol):
     def at(self, step: int, most: int) -> tuple[Tensors, Block]:
-        """Some rows, and which of them each of 1 to `most` steps takes, from any `step` on."""
+        """Some rows, and which of them each of 1 to `most` steps takes, from any `step` on.
+
+        A line of the block is as long as the whole batch, but only the portion's stretch counts.
+        """
 
     def release(self) -> None:
         """Lets go of the memory, until rows are asked for again."""
 
 
-def feed_of(rows: Rows | None, names: Sequence[str], batches: Batches, steps: int) -> Feed:
+def feed_of(
+    rows: Rows | None, names: Sequence[str], batches: Batches, steps: int, portion: Portion
+) -> Feed:
     if rows and names and rows.streamed and not batches.is_whole:
-        return _Streamed(rows, names, batches, steps)
-    return _Held(rows, names, batches)
+        return _Streamed(rows, names, batches, steps, portion)
+    return _Held(rows, names, batches, portion)
 
 
 class _Held:
-    """All rows as tensors, so that one call can run many epochs."""
+    """All rows that the steps can take, as tensors, so that one call can run many epochs."""
 
-    def __init__(self, rows: Rows | None, names: Sequence[str], batches: Batches) -> None:
+    def __init__(
+        self, rows: Rows | None, names: Sequence[str], batches: Batches, portion: Portion
+    ) -> None:
         self._rows, self._names, self._batches = rows, names, batches
+        self._wanted = portion.taken(batches.rows) if batches.is_whole else slice(None)
         self._tensors: Tensors = {}
 
     def at(self, step: int, most: int) -> tuple[Tensors, Block]:
         if self._rows and not self._tensors:
-            arrays = self._rows.take(np.arange(self._rows.count), self._names)
+            arrays = self._rows.take(np.arange(self._rows.count)[self._wanted], self._names)
             self._tensors = {name: tf.constant(array) for name, array in arrays.items()}
         return self._tensors, self._batches.block(step, most)
 
@@ -52,8 +61,10 @@ class _Held:
 class _Streamed:
     """Each epoch's order is cut into chunks, and `tf.data` gathers the next while one trains."""
 
-    def __init__(self, rows: Rows, names: Sequence[str], batches: Batches, steps: int) -> None:
-        self._rows, self._names, self._batches = rows, names, batches
+    def __init__(
+        self, rows: Rows, names: Sequence[str], batches: Batches, steps: int, portion: Portion
+    ) -> None:
+        self._rows, self._names, self._batches, self._portion = rows, names, batches, portion
         fitting = min(BYTES_A_CHUNK // max(1, rows.example_bytes), MOST_ROWS_A_CHUNK)
         self._steps_a_chunk = max(1, fitting // batches.size)
         self._chunks_an_epoch = -(-batches.per_epoch // self._steps_a_chunk)
@@ -61,6 +72,7 @@ class _Streamed:
         self._coming: Iterator[Tensors] | None = None
         self._number = -1
         self._chunk: Tensors = {}
+        self._places: Block = np.empty(0, np.int32)  # in the chunk, for each row of its batches
 
     def at(self, step: int, most: int) -> tuple[Tensors, Block]:
         number, done = self._locate(step)
@@ -69,10 +81,11 @@ class _Streamed:
         if number != self._number:
             self._chunk = {}
             self._chunk, self._number = next(self._coming), number
-        size, count = self._batches.size, len(self._chunk[self._names[0]])
+            self._places = np.cumsum(self._is_taken(number), dtype=np.int32) - 1
+        size, count = self._batches.size, len(self._places)
         steps = min(most, count // size - done)
         end = (done + steps) * size if steps else count  # a short batch is a block alone
-        return self._chunk, np.arange(done * size, end, dtype=np.int32).reshape(steps or 1, -1)
+        return self._chunk, self._places[done * size : end].reshape(steps or 1, -1)
 
     def release(self) -> None:
         self._coming, self._chunk = None, {}
@@ -83,11 +96,25 @@ class _Streamed:
         chunk, done = divmod(within, self._steps_a_chunk)
         return epoch * self._chunks_an_epoch + chunk, done
 
-    def _gather(self, number: int) -> Arrays:
-        epoch, chunk = divmod(number, self._chunks_an_epoch)
+    def _stretch(self, number: int) -> slice:
+        """Of its epoch's order."""
         length = self._steps_a_chunk * self._batches.size
-        examples = self._batches.order(epoch)[chunk * length : (chunk + 1) * length]
-        return self._rows.take(examples, self._names)
+        start = number % self._chunks_an_epoch * length
+        return slice(start, min(start + length, self._batches.rows))
+
+    def _is_taken(self, number: int) -> npt.NDArray[np.bool_]:
+        """For each row of a chunk's batches, whether it is in the portion."""
+        stretch, size = self._stretch(number), self._batches.size
+        taken = np.zeros(stretch.stop - stretch.start, bool)
+        full, short = np.split(taken, [len(taken) // size * size])
+        full.reshape(-1, size)[:, self._portion.taken(size)] = True
+        if len(short):
+            short[self._portion.taken(len(short))] = True
+        return taken
+
+    def _gather(self, number: int) -> Arrays:
+        examples = self._batches.order(number // self._chunks_an_epoch)[self._stretch(number)]
+        return self._rows.take(examples[self._is_taken(number)], self._names)
 
     def _chunks_from(self, first: int) -> tf.data.Dataset:
         stored = (self._rows.inputs[name] for name in self._names)

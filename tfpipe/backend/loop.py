@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpipe.backend import private
 from tfpipe.backend.batches import Batches, Block
-from tfpipe.backend.distribution import active_team
+from tfpipe.backend.distribution import active_team, own_portion
 from tfpipe.backend.feeding import Tensors
 from tfpipe.backend.tally import Numbers
 
@@ -20,11 +20,14 @@ MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so each block is padded to
 
 
 class Loop:
-    """`step` takes a batch and the step's number, and gives `width` numbers to log."""
+    """`step` takes this process's rows of a batch, the step's number and the whole batch's size.
+
+    It gives `width` numbers to log.
+    """
 
     def __init__(
         self,
-        step: Callable[[Tensors, tf.Tensor], tf.Tensor],
+        step: Callable[[Tensors, tf.Tensor, tf.Tensor], tf.Tensor],
         signature: Mapping[str, tf.TensorSpec],
         batches: Batches,
         width: int,
@@ -68,21 +71,27 @@ class Loop:
     def plainly(self, data: Tensors, block: Block, first: int) -> Numbers:
         return _call(self.traced, data, block, first, len(block))
 
-    def picked(self, data: Tensors, rows: Any) -> Tensors:
-        return data if self._batches.is_whole else {n: tf.gather(c, rows) for n, c in data.items()}
-
     def _steps(
         self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
+        whole, portion = self._batches.is_whole, own_portion()
+        rows = tf.constant(self._batches.rows) if whole else tf.shape(block)[1]
+        if portion.count > 1 and not whole:
+            block = block[:, portion.taken(rows)]
+
         def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            reported = self._step(self.picked(data, block[index]), first + index)
-            return index + 1, log.write(index, reported)
+            batch = data if whole else _picked(data, block[index])
+            return index + 1, log.write(index, self._step(batch, first + index, rows))
 
         log = tf.TensorArray(tf.float64, tf.shape(block)[0], element_shape=[self._width])
         _, log = tf.while_loop(
             lambda index, _: index < count, body, (0, log), parallel_iterations=1
         )
         return log.stack()
+
+
+def _picked(data: Tensors, rows: tf.Tensor) -> Tensors:
+    return {name: tf.gather(column, rows) for name, column in data.items()}
 
 
 def _call(function: Any, data: Tensors, block: Block, first: int, count: int) -> Numbers:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -20,6 +21,9 @@ from tfpipe.errors import TfpipeError, input_error, suggest
 from tfpipe.graph.graph import Graph, Setting, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Weight, is_under
 from tfpipe.spec import expressions as ex
+
+# From operands to the result, and whether each example's result comes from that example alone.
+Operation: TypeAlias = Callable[["Lowering", list[Value]], tuple[Value, bool]]
 
 
 @dataclass
@@ -67,6 +71,20 @@ class Lowering:
                 return self._grad(part) if part.function.text == "grad" else self._call(part)
         return ...
 
+    def apply(self, operation: Operation, operands: list[Value]) -> Value:
+        result, keeps_rows = operation(self, operands)
+        self.rowwise &= keeps_rows
+        return result
+
+    def shape(self, value: Value) -> Value:
+        self.rowwise &= not any(map(is_batched, tensors_in(value)))
+        return functions.lookup("shape")(value)
+
+    def gradient(self, top: tf.Tensor, source: Any) -> tf.Tensor:
+        # The second derivative of a straight line is unconnected, and it is zero.
+        [result] = tf.gradients(top, source, unconnected_gradients="zero")
+        return tf.ensure_shape(tf.convert_to_tensor(result), source.shape)
+
     def _variable(self, weight: Weight) -> Any:
         return find_variable(self.program.variables, weight.variable, weight).value
 
@@ -85,16 +103,7 @@ class Lowering:
         with _applying(part, f"`{part.operator}`", operands):
             if len(operands) == 1:
                 return operators.unary(part.operator, operands[0], self.floatx)
-            left, right = operands
-            result = operators.binary(part.operator, left, right, self.floatx, part.at)
-        if part.operator == "@":
-            self.rowwise &= rowwise.matmul(left, right, result)
-        elif part.operator == "in":
-            self.rowwise &= not any(map(is_batched, tensors_in(right)))
-        else:
-            self.rowwise &= rowwise.elementwise(operands, result)
-            _keep_mask(operands, result)
-        return result
+            return self.apply(partial(_binary, part), operands)
 
     def _conditional(self, part: ex.Conditional) -> Value:
         condition, if_true, if_false = part.operands
@@ -104,40 +113,26 @@ class Lowering:
             return self.lower(if_true if test else if_false)
         operands = [test, self.lower(if_true), self.lower(if_false)]
         with _applying(part, "`if`", operands):
-            result = operators.select(test, operands[1], operands[2], self.floatx, part.at)
-        self.rowwise &= rowwise.elementwise(operands, result)
-        return result
+            return self.apply(partial(_select, part), operands)
 
     def _index(self, part: ex.Index) -> Value:
         before = self.rowwise
         target = part.operands[0]
-        value, *items = [self.lower(operand) for operand in part.operands]
-        with _applying(part, "the index", [value]):
-            result = operators.index(value, items, self.floatx)
+        operands = [self.lower(operand) for operand in part.operands]
+        with _applying(part, "the index", operands[:1]):
+            result = self.apply(_indexed, operands)
         of_shape = isinstance(target, ex.Call) and target.function.text == "shape"
         if of_shape and isinstance(result, int):
             self.rowwise = before  # a fixed size says nothing of the batch
-        else:
-            self.rowwise &= rowwise.index(value, items, result)
         return result
 
     def _call(self, part: ex.Call) -> Value:
         name = part.function.text
-        arguments = [self.lower(argument) for argument in part.arguments]
-        keywords = {key: self.lower(value) for key, value in part.keywords.items()}
-        with _applying(part, name, [*arguments, *keywords.values()]):
-            if name in functions.DRAWS:
-                result = functions.DRAWS[name](self.stream, self.floatx, *arguments, **keywords)
-                self.rowwise &= not is_batched(result)
-                return result
-            if name in offered():
-                self.rowwise = False  # nothing is known of what it does with the rows
-                with drawing_from(self.stream):
-                    return offered()[name](*arguments, **keywords)
-            bound = functions.bind(name, arguments, keywords)
-            result = functions.call(name, bound, self.floatx, part.at)
-        self.rowwise &= rowwise.function(name, bound, result)
-        return result
+        operands = [self.lower(each) for each in (*part.arguments, *part.keywords.values())]
+        with _applying(part, name, operands):
+            if name == "shape" and name not in offered():
+                return self.shape(*operands)
+            return self.apply(partial(_called, part), operands)
 
     def _grad(self, part: ex.Call) -> Value:
         given = dict(zip(("y", "x"), part.arguments, strict=False)) | dict(part.keywords)
@@ -153,9 +148,7 @@ class Lowering:
         with _applying(part, "grad", [top, source]):
             if not (tf.is_tensor(source) and source.dtype.is_floating and top.dtype.is_floating):
                 raise TypeError("both arguments must be float tensors")
-            # The second derivative of a straight line is unconnected, and it is zero.
-            [result] = tf.gradients(top, source, unconnected_gradients="zero")
-            result = tf.ensure_shape(tf.convert_to_tensor(result), source.shape)
+            result = self.gradient(top, source)
         self.rowwise &= is_batched(top) and is_batched(result)
         return result
 
@@ -166,6 +159,44 @@ class Lowering:
         nodes = [self.graph.nodes[name] for name in upstream]
         parts = [*y.walk(), *(part for node in nodes for part in live_parts(node))]
         return x in parts or any(node.origin == x.layer for node in nodes)
+
+
+def _binary(part: ex.Operation, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
+    left, right = operands
+    result = operators.binary(part.operator, left, right, lowering.floatx, part.at)
+    if part.operator == "@":
+        return result, rowwise.matmul(left, right, result)
+    if part.operator == "in":
+        return result, not any(map(is_batched, tensors_in(right)))
+    _keep_mask(operands, result)
+    return result, rowwise.elementwise(operands, result)
+
+
+def _select(part: ex.Conditional, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
+    test, if_true, if_false = operands
+    result = operators.select(test, if_true, if_false, lowering.floatx, part.at)
+    return result, rowwise.elementwise(operands, result)
+
+
+def _indexed(lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
+    value, *items = operands
+    result = operators.index(value, items, lowering.floatx)
+    return result, rowwise.index(value, items, result)
+
+
+def _called(part: ex.Call, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
+    name, count = part.function.text, len(part.arguments)
+    arguments, keywords = operands[:count], dict(zip(part.keywords, operands[count:], strict=True))
+    if name in functions.DRAWS:
+        result = functions.DRAWS[name](lowering.stream, lowering.floatx, *arguments, **keywords)
+        return result, not is_batched(result)
+    if name in offered():
+        with drawing_from(lowering.stream):
+            # Nothing is known of what it does with the rows.
+            return offered()[name](*arguments, **keywords), False
+    bound = functions.bind(name, arguments, keywords)
+    result = functions.call(name, bound, lowering.floatx, part.at)
+    return result, rowwise.function(name, bound, result)
 
 
 def _keep_mask(operands: list[Value], result: Value) -> None:

@@ -1,14 +1,16 @@
 """Tells whether an operation treats each example alone, so that it can be run in batches.
 
 In doubt the answer is no. That costs memory, as the rest is then computed over all rows at once,
-while a wrong yes would make a metric depend on the batch size.
+while a wrong yes would make a result depend on the batch size, or on the number of replicas.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfpipe.backend.functions import is_elementwise
@@ -28,6 +30,18 @@ def keeps_rows(operands: Sequence[Value], result: Value) -> bool:
     batched = any(map(is_batched, tensors_in(list(operands))))
     results = tensors_in(result)
     return all(t.shape.rank is not None and is_batched(t) == batched for t in results)
+
+
+def along_the_batch(layers: Sequence[Any], results: Sequence[Any]) -> bool:
+    """Whether the `axis` of one of the layers is the first. `results` are tensors or specs."""
+    first = {0, *(-result.shape.rank for result in results if result.shape.rank)}
+    return not first.isdisjoint(tf.nest.flatten([getattr(x, "axis", None) for x in layers]))
+
+
+def is_unknown(layer: Any) -> bool:
+    """Nothing tells whether such a layer treats each example alone."""
+    package = type(layer).__module__.partition(".")[0]
+    return package not in ("keras", "keras_hub", "tfpipe") or isinstance(layer, keras.layers.Lambda)
 
 
 def elementwise(operands: Sequence[Value], result: Value) -> bool:
@@ -61,8 +75,8 @@ def function(name: str, bound: inspect.BoundArguments, result: Value) -> bool:
     batched = [tensor for tensor in tensors_in(operands) if is_batched(tensor)]
     if name == "ndim":
         return True
-    if name == "shape" or not keeps_rows(operands, result):
-        return not batched and name == "shape"
+    if not keeps_rows(operands, result):
+        return False
     if not batched:
         return True
     if is_elementwise(name, bound):
@@ -79,7 +93,8 @@ def function(name: str, bound: inspect.BoundArguments, result: Value) -> bool:
         return not picks_rows and all(isinstance(a, int) and a % rank != 0 for a in axes)
     if name == "reshape":
         size = batched[0].shape[1:].num_elements()
-        return size is not None and size == result.shape[1:].num_elements()
+        fixed = size is not None and not tensors_in(operands[1:])
+        return fixed and size == result.shape[1:].num_elements()
     required = [p for p in parameters.values() if p.default is p.empty]
     one_argument = len(required) == 1 and name.rpartition(".")[2] not in _ONE_ARGUMENT_ACROSS_ROWS
     return one_argument or name in ("cast", "binary_crossentropy")

@@ -5,64 +5,128 @@ The variables are ordinary ones. All replicas read them, and only the first of a
 
 from __future__ import annotations
 
+import contextvars
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from tfpipe.backend import private, private_replicas
+from tfpipe.backend import private, private_replicas, rowwise
+from tfpipe.backend.batches import Portion
+from tfpipe.backend.distribution import own_portion
+from tfpipe.backend.exchange import Exchange
+from tfpipe.backend.lowering import Lowering
+from tfpipe.backend.shared_lowering import SharedLowering
 from tfpipe.backend.trace import Trace
-from tfpipe.backend.values import Gradients, Value, is_batched
+from tfpipe.backend.values import Gradients, Value, is_batched, tensors_in
 from tfpipe.errors import Diagnostic
 from tfpipe.graph import nodes
 
 Pass: TypeAlias = tuple[tf.Tensor, Gradients]  # the reported means, and the gradients
+T = TypeVar("T")
 
 _thread = threading.local()  # each replica is traced in a thread of its own
 
 
 class Share(Trace):
-    """One replica's part of a trace. Without rows of its own, it takes one at a weight of zero."""
+    """One replica's part of a trace. Without rows of its own, it takes one at a weight of zero.
+
+    `whole` was given this process's portion of the batch, under the names in `batch`.
+    """
 
     def __init__(self, whole: Trace, batch: Iterable[str], rows: tf.Tensor, replica: int) -> None:
-        self._context = tf.distribute.get_replica_context()
-        count = self._context.num_replicas_in_sync
-        self._start, self._end = ((rows * i + count - 1) // count for i in (replica, replica + 1))
-        self._rows = rows
+        count = tf.distribute.get_replica_context().num_replicas_in_sync
+        self._exchange = exchange = Exchange(Portion(replica, count), rows)
+        first = own_portion().taken(rows).start
+        self.batch = {name: exchange.cut(whole.values[name], first) for name in batch}
+        self.weight = exchange.weight
+        self.warnings: list[Diagnostic] = []
+        self._own_moment = replace(whole.moment, replica=replica)
+        self._paired: set[str] = set()
         self._layer_in_call: Any = None
-        self.weight = tf.cast(self._end - self._start, tf.float64) / tf.cast(rows, tf.float64)
-        own = {name: tf.nest.map_structure(self._cut, whole.values[name]) for name in batch}
-        moment = replace(whole.moment, replica=replica)
-        super().__init__(whole.program, whole.setting, moment, whole.values | own, learning=True)
+        self._given: Value = None  # to the layer of the node in work
+        self._cuts_result = False
+        given = whole.values | self.batch
+        super().__init__(whole.program, whole.setting, whole.moment, given, learning=True)
 
-    def _cut(self, column: tf.Tensor) -> tf.Tensor:
-        start = tf.minimum(self._start, self._rows - 1)
-        return column[start : tf.maximum(self._end, start + 1)]
+    def summed(self, means: tf.Tensor, gradients: Gradients) -> Pass:
+        """From this share's means, and the gradients of its loss times its weight."""
+        dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
+        total = self._exchange.total
+        return total(means * self.weight), total(dense) if dense else {}
 
-    def total(self, tensors: Any) -> Any:
-        """The sums over all replicas. They can be differentiated."""
-        return self._context.all_reduce(tf.distribute.ReduceOp.SUM, tensors)
+    def pair_by_row(self, names: Iterable[str]) -> None:
+        """These nodes will be multiplied, so `tensor` must give the same rows of each."""
+        self._paired.update(names)
+
+    def tensor(self, name: str) -> tf.Tensor:
+        tensor, exchange = super().tensor(name), self._exchange
+        cuts = name in self._paired and exchange.has_common_rows(tensor)
+        return exchange.cut(tensor) if cuts else tensor
+
+    def of_all_rows(self, value: Value) -> Value:
+        return self._exchange.whole(value)
+
+    def lowering(self, name: str) -> Lowering:
+        plain = super().lowering(name)
+        own_stream = self._own_moment.stream(self.graph.seed_of(name, self.program.seed), name)
+
+        def draw() -> tf.Tensor:
+            """Only a layer at work on own rows draws for itself. All else draws as one device."""
+            common, own = plain.stream(), own_stream()
+            return own if self._exchange.is_own(self._given) else common
+
+        return SharedLowering(**vars(replace(plain, stream=draw)), exchange=self._exchange)
+
+    def compute(self, ordered: Iterable[str]) -> None:
+        for name in ordered:
+            self._given, self._cuts_result = None, False
+            earlier = len(self.activity_losses)
+            super().compute([name])
+            if self._cuts_result:
+                self.values[name] = tf.nest.map_structure(self._exchange.cut, self.values[name])
+            elif self._exchange.is_own(self._given):
+                self._check_own_code(name, self.activity_losses[earlier:])
 
     def layer(
         self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]
     ) -> Any:
-        self._layer_in_call = super().layer(node, arguments, keywords)
-        return self._layer_in_call
+        """If the layer needs all rows, they are put into `arguments` and `keywords`."""
+        self._layer_in_call = layer = super().layer(node, arguments, keywords)
+        exchange, given = self._exchange, [arguments, keywords]
+        if exchange.is_own(given):
+            specs = tf.nest.flatten(self.program.specs[node.name])
+            results = [spec for spec in specs if isinstance(spec, tf.TensorSpec)]
+            combines = rowwise.along_the_batch(private.all_layers(layer), results)
+            combines |= not all(map(is_batched, results))
+            # As TextVectorization pads to the longest text of the batch.
+            widens = _free_axes(results) > _free_axes(tensors_in(given))
+            if combines or widens or exchange.has_common_rows(given):
+                arguments[:] = exchange.whole(arguments)
+                keywords.update(exchange.whole(keywords))
+                self._cuts_result = not combines
+        self._given = given
+        return layer
 
-    def of_all_rows(self, value: Value) -> Value:
-        if not tf.is_tensor(value) or value.dtype == tf.string:
-            return value
-        wide = tf.cast(value, tf.float64)
-        if is_batched(value):
-            around = [[self._start, self._rows - self._end], *[[0, 0]] * (value.shape.rank - 1)]
-            wide = tf.pad(wide[: self._end - self._start], around)
-        elif value.dtype.is_floating:
-            wide *= self.weight
-        else:
-            return value
-        return tf.ensure_shape(tf.cast(self.total(wide), value.dtype), value.shape)
+    def _check_own_code(self, name: str, losses: list[tf.Tensor]) -> None:
+        """A layer of the user's has had only own rows. Its ops show if it may need the others."""
+        if not any(map(rowwise.is_unknown, private.all_layers(self._layer_in_call))):
+            return
+        seen = {tensor.ref() for tensor in tensors_in(self._given)}
+        pending = tensors_in(self.values[name])
+        # The mean of a loss comes out right, as the shares are weighted.
+        pending += [loss.op.inputs[0] if loss.op.type == "Mean" else loss for loss in losses]
+        while pending:
+            tensor = pending.pop()
+            if tensor.ref() in seen or not self._exchange.is_own(tensor):
+                continue
+            if _mixes_rows(tensor):
+                self.warnings.append(_sees_one_share(self.graph.nodes[name]))
+                return
+            seen.add(tensor.ref())
+            pending += tensor.op.inputs
 
     def moments(self, inputs: tf.Tensor, mask: Any, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the variance over the whole batch."""
@@ -74,34 +138,36 @@ class Share(Trace):
         def total(values: tf.Tensor) -> tf.Tensor:
             own = tf.reduce_sum(values * counted, axes, keepdims=True)
             with private_replicas.call_kept(self._layer_in_call):
-                return tf.ensure_shape(self.total(own), own.shape)
+                return tf.ensure_shape(self._exchange.total(own), own.shape)
 
         count = tf.maximum(total(tf.ones_like(inputs)), 1)
         mean = total(inputs) / count
         # A second round, since the mean of squares loses a small variance to rounding.
-        variance = total(tf.square(inputs - tf.stop_gradient(mean))) / count
+        variance = total(tf.square(inputs - mean)) / count
         return tf.squeeze(mean, axes), tf.squeeze(variance, axes)
 
 
 def on_every_replica(
-    strategy: Any, whole: Trace, batch: Mapping[str, Any], work: Callable[[Share], Pass]
-) -> Pass:
-    """`work` gives a share's means, and the gradients of its loss times its weight."""
-    rows = tf.shape(tf.nest.flatten(batch)[0])[0]
+    strategy: Any,
+    whole: Trace,
+    batch: Mapping[str, Any],
+    rows: tf.Tensor,
+    work: Callable[[Share], T],
+) -> T:
+    """`work` must give the same on every replica."""
     numbers = strategy.experimental_distribute_values_from_function(
-        lambda context: context.replica_id_in_sync_group
+        lambda each: each.replica_id_in_sync_group
     )
     first = strategy.experimental_local_results(numbers)[0]
     with private.outside_the_trace():
         generator = private.global_seed_generator()
+    context = contextvars.copy_context()  # a new thread would know no plugins
 
-    def run(replica: int) -> Pass:
+    def run(replica: int) -> T:
         private_replicas.adopt_seed_generator(generator)
         _thread.writes = replica == first
         _thread.share = share = Share(whole, batch, rows, replica)
-        means, gradients = work(share)
-        dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
-        return share.total(means * share.weight), share.total(dense) if dense else {}
+        return context.copy().run(work, share)
 
     with private_replicas.overridden(_moments, lambda: getattr(_thread, "writes", True)):
         return strategy.experimental_local_results(strategy.run(run, (numbers,)))[0]
@@ -111,15 +177,25 @@ def _moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
     return _thread.share.moments(inputs, mask, private_replicas.reduction_axes(layer))
 
 
-def combining_examples(share: Share) -> Iterator[Diagnostic]:
-    """A warning for each expression that sees a share where one device would see the batch."""
-    for name in sorted(share.across_rows):
-        node = share.graph.nodes[name]
-        if not isinstance(node, nodes.LayerNode | nodes.MetricNode):
-            yield Diagnostic(
-                node.at,
-                f"{name!r} may combine examples, and each replica gives it only its own share",
-                "A plain mean over the batch is still right. To be sure of the same result as on "
-                "one device, give one value for each example: the stage takes the mean.",
-                "warning",
-            )
+def _free_axes(tensors: Iterable[Any]) -> int:
+    """The most axes of unknown length that one of them has."""
+    return max((each.shape.as_list().count(None) for each in tensors if each.shape.rank), default=0)
+
+
+def _mixes_rows(tensor: tf.Tensor) -> bool:
+    """Whether its op takes the batch axis away from numbers, or gives them a second one."""
+    of_rows = any(each.dtype.is_floating and is_batched(each) for each in tensor.op.inputs)
+    if not (of_rows and tensor.dtype.is_floating and tensor.shape.rank is not None):
+        return False
+    free = _free_axes([tensor])
+    return not free or (free > 1 and tensor.op.type == "MatMul")
+
+
+def _sees_one_share(node: nodes.Node) -> Diagnostic:
+    return Diagnostic(
+        node.at,
+        f"the layer {node.name!r} seems to combine examples, "
+        "and each replica gives it only its own share",
+        "For the result of one device, move that part into an expression or a plugin's function.",
+        "warning",
+    )

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend import private
+from tfpipe.backend import private, rowwise
 from tfpipe.backend.lowering import Lowering
 from tfpipe.backend.program import Program
 from tfpipe.backend.streams import BUILD
@@ -107,7 +107,7 @@ class Steadiness:
         asks = nodes.IS_TRAINING in named - {node.name}
         if node.name in self._training and (asks or any(map(_has_modes, layers))):
             return "is in training mode"
-        return "runs code of your own" if any(map(_is_unknown, layers)) else None
+        return "runs code of your own" if any(map(rowwise.is_unknown, layers)) else None
 
 
 class _Probe(Trace):
@@ -131,14 +131,11 @@ class _Probe(Trace):
         self.compute([name])
         if name in self._drawing or _has_state(traced.get_operations()[ops:]):
             return "draws random numbers"
-        if name in self.across_rows or self._works_along_the_batch(name):
+        layers = _layers_of(self.program, self.graph.nodes[name])
+        results = tensors_in(self.values[name])
+        if name in self.across_rows or rowwise.along_the_batch(layers, results):
             return "combines examples"
         return "adds to the loss" if self.activity_losses[losses:] else None
-
-    def _works_along_the_batch(self, name: str) -> bool:
-        first = {0, *(-tensor.shape.rank for tensor in tensors_in(self.values[name]))}
-        layers = _layers_of(self.program, self.graph.nodes[name])
-        return not first.isdisjoint(tf.nest.flatten([getattr(x, "axis", None) for x in layers]))
 
 
 def _layers_of(program: Program, node: nodes.Node) -> list[Any]:
@@ -149,12 +146,6 @@ def _layers_of(program: Program, node: nodes.Node) -> list[Any]:
 def _has_modes(layer: Any) -> bool:
     takes_mode = "training" in inspect.signature(layer.call).parameters
     return takes_mode and not isinstance(layer, _SAME_IN_BOTH_MODES)
-
-
-def _is_unknown(layer: Any) -> bool:
-    """Nothing tells whether such a layer treats each example alone."""
-    package = type(layer).__module__.partition(".")[0]
-    return package not in ("keras", "keras_hub", "tfpipe") or isinstance(layer, keras.layers.Lambda)
 
 
 def _has_state(ops: Iterable[Any]) -> bool:

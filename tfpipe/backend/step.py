@@ -15,7 +15,7 @@ from tfpipe.backend.optimizers import Optimizer
 from tfpipe.backend.precision import LossScale
 from tfpipe.backend.program import Program
 from tfpipe.backend.schedules import curve
-from tfpipe.backend.shares import Pass, Share, combining_examples, on_every_replica
+from tfpipe.backend.shares import Pass, Share, on_every_replica
 from tfpipe.backend.slices import Pins
 from tfpipe.backend.streams import Moment
 from tfpipe.backend.trace import Trace
@@ -58,19 +58,23 @@ class Step:
         precision = program.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
 
-    def __call__(self, batch: Batch, step: tf.Tensor) -> tf.Tensor:
-        """Returns the batch's mean of each reported value, from before the step."""
+    def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """Returns the batch's mean of each reported value, from before the step.
+
+        `rows` is the size of the whole batch, of which a worker is given only its portion.
+        """
         program, stage = self.program, self.plan.stage
         trace = self.trace(batch, step, learning=True)
         given = dict(trace.values)
         if self._strategy and batch:
-            means, found = on_every_replica(self._strategy, trace, batch, self._pass_of_share)
+            work = self._pass_of_share
+            means, found, whole = on_every_replica(self._strategy, trace, batch, rows, work)
+            given |= whole
         else:
             means, found = self._pass(trace)
         gradients = {name: self._pins.mask(name, gradient) for name, gradient in found.items()}
         if not self._shared_out:
             self._share_out(gradients.keys())
-        rows = next((tf.shape(column)[0] for column in batch.values()), 1)
 
         def descend(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
@@ -99,11 +103,17 @@ class Step:
         gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
         return tf.stack([tf.cast(mean, tf.float64) for mean in means]), gradients
 
-    def _pass_of_share(self, share: Share) -> Pass:
-        result = self._pass(share, share.weight)
-        warnings = dict.fromkeys([*self.partition.warnings, *combining_examples(share)])
+    def _pass_of_share(self, share: Share) -> tuple[tf.Tensor, Gradients, Batch]:
+        """Summed over the replicas, and with all rows of what the `updates` read of the batch."""
+        if self.plan.extras:
+            share.pair_by_row([self.plan.loss, *self.plan.extras.values()])
+        means, gradients = share.summed(*self._pass(share, share.weight))
+        warnings = dict.fromkeys([*self.partition.warnings, *share.warnings])
         self.partition = replace(self.partition, warnings=tuple(warnings))
-        return result
+        updating = (update.node for entry in self.plan.updates for update in entry)
+        read = self.program.graph.ancestors(updating, share.setting, cut=share.batch)
+        whole = {name: share.of_all_rows(share.batch[name]) for name in read if name in share.batch}
+        return means, gradients, whole
 
     def trace(self, batch: Batch, step: tf.Tensor, *, learning: bool) -> Trace:
         types = self.program.signature(self._scheduled)

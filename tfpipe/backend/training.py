@@ -16,11 +16,13 @@ from tfpipe.backend import private
 from tfpipe.backend.alternation import Alternation
 from tfpipe.backend.batches import Batches
 from tfpipe.backend.caching import Supply
+from tfpipe.backend.distribution import own_portion
 from tfpipe.backend.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.jit import choose
 from tfpipe.backend.loop import Loop
 from tfpipe.backend.step import Step
 from tfpipe.backend.tally import Numbers, Tally
+from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import MetricNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
@@ -67,14 +69,7 @@ class Trainer:
         self._feed: Feed | None = None  # made at the first step, when the cache is full
         self._batches = batches
 
-        behind = [
-            [
-                n
-                for n in program.graph.ancestors([node])
-                if isinstance(program.graph.nodes[n], MetricNode)
-            ]
-            for node in plan.reported.values()
-        ]
+        behind = [_metrics_behind(program.graph, node) for node in plan.reported.values()]
         self._metrics = [
             program.metrics[name] for name in sorted({n for names in behind for n in names})
         ]
@@ -118,9 +113,8 @@ class Trainer:
     def mark(self) -> Mark:
         """Call it after changing a variable from outside. It copies nothing until a step writes."""
         values, finite = private.call_flat(self._inspect, [])
-        self._was_finite = (
-            finite.numpy()
-        )  # a variable may well start at infinity, as a minimum does
+        # A variable may well start at infinity, as a minimum does.
+        self._was_finite = finite.numpy()
         self._good = Mark(self.done, values, self._tallies)
         return self._good
 
@@ -172,7 +166,8 @@ class Trainer:
                 for metric in self._metrics:
                     metric.reset_state()
         if self._feed is None:
-            self._feed = feed_of(self._supply.rows, self._supply.names, self._batches, self.steps)
+            rows, names = self._supply.rows, self._supply.names
+            self._feed = feed_of(rows, names, self._batches, self.steps, own_portion())
         data, block = self._feed.at(self.done, most)
         if self.jit.xla and data is not self._screened:
             self._screen(data)
@@ -223,3 +218,7 @@ class Trainer:
             for value in values[: len(self.moving)]
         ]
         return values, tf.stack(finite)
+
+
+def _metrics_behind(graph: Graph, node: str) -> list[str]:
+    return [name for name in graph.ancestors([node]) if isinstance(graph.nodes[name], MetricNode)]
