@@ -1,7 +1,8 @@
 """Checks a tree against `schemas/pipeline.schema.json`, and mends it for the parser.
 
-jsonschema judges one value at a time while this module walks the tree. That way a misspelt key is
-put right before its value is judged, and each mistake is reported once, at its place.
+This module walks the tree, and has one value judged at a time. That way a misspelt key is put right
+before its value is judged, and each mistake is reported once, at its place. The walk takes `anyOf`
+and `oneOf` only as a choice among required keys.
 """
 
 from __future__ import annotations
@@ -12,21 +13,14 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
-
 from tfpipe.errors import Position, Problems, nearest
 from tfpipe.resources import SCHEMAS
 from tfpipe.spec.keys import Keys
+from tfpipe.spec.keywords import failed_keyword, holds
 from tfpipe.spec.messages import explain
 from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
 
 SCHEMA = SCHEMAS / "pipeline.schema.json"
-
-# The walk follows these itself. `anyOf` and `oneOf` may only choose among required keys.
-_STRUCTURE = frozenset(
-    {"properties", "additionalProperties", "propertyNames", "items", "required"}
-    | {"anyOf", "oneOf", "allOf", "if", "then", "else"}
-)
 
 
 @cache
@@ -78,17 +72,9 @@ class Rule:
             return f"The choices are {', '.join(self.schema['enum'])}."
         return self.schema.get("x-hint") or self.schema.get("description", "")
 
-    @cached_property
-    def _judge(self) -> Draft202012Validator:
-        return Draft202012Validator({k: v for k, v in self.schema.items() if k not in _STRUCTURE})
-
-    @cached_property
-    def _condition(self) -> Draft202012Validator:
-        return Draft202012Validator(self.schema["if"])
-
-    def refusal(self, tree: Tree) -> ValidationError | None:
-        """What is wrong with the value itself, whatever lies inside it."""
-        return next(self._judge.iter_errors(_surface(tree)), None)
+    def refusal(self, tree: Tree) -> str | None:
+        """The keyword that the value itself fails, whatever lies inside it."""
+        return failed_keyword(self.schema, _surface(tree))
 
     def fits(self, tree: Tree) -> bool:
         return self.refusal(tree) is None
@@ -96,7 +82,7 @@ class Rule:
     def branch(self, tree: Tree) -> Rule | None:
         if "if" not in self.schema:
             return None
-        return self.parts.get("then" if self._condition.is_valid(_surface(tree)) else "else")
+        return self.parts.get("then" if holds(self.schema["if"], _surface(tree)) else "else")
 
 
 @cache
@@ -134,9 +120,9 @@ def _check_value(tree: Tree, rule: Rule, subject: str, problems: Problems) -> Tr
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         problems.error(tree.at, f"{subject} is too large for a whole number of 64 bits")
         return Broken(tree.at)
-    if (error := rule.refusal(tree)) is None:
+    if (keyword := rule.refusal(tree)) is None:
         return tree
-    problems.add(explain(str(error.validator), rule.schema, tree, subject))
+    problems.add(explain(keyword, rule.schema, tree, subject))
     if isinstance(value, str) and (meant := nearest(value, rule.schema.get("enum", ()))):
         return Leaf(meant[0], tree.at)
     return Broken(tree.at)

@@ -53,7 +53,7 @@ def test_splits(parse, split, consecutive):
         ("values: {x: [1, a]}", "a", "mixes 1 and 'a'"),
         ("values: {x: []}", "[]", "cannot be empty"),
         ("values: {x: [1]}, split: {a: 0.8, b: 0.1}", "split", "sum to 0.9, not 1"),
-        ("values: {x: [1]}, split: {a: .nan}", "split", "sum to nan"),
+        ("values: {x: [1]}, split: {a: .nan}", ".nan", "must be above 0, not nan"),
         ("values: {x: [1]}, split: {a: 80}", "80", "must be at most 1"),
         ("values: {x: [1]}, split: [{a: 0.5}, {a: 0.5}]", "a", "named twice"),
         ("values: {x: [1]}, split: [{a: 0.5, b: 0.5}]", "{a: 0.5, b: 0.5}", "exactly 1 key"),

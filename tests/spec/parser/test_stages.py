@@ -53,6 +53,8 @@ def test_expect_adds_its_metrics(parse):
         (f"{TRAIN}, steps: 1, epochs: 1", "epochs", "`steps` or `epochs`, not both"),
         (f"{TRAIN}, epoch: 1", "epoch", "Did you mean 'epochs'?"),
         (f"{TRAIN}, epochs: 0", "0", "must be at least 1, not 0"),
+        (f"{TRAIN}, steps: 1, warmup: .nan", ".nan", "must be above 0, not nan"),
+        ("type: export, outputs: [w], tolerance: .nan", ".nan", "must be at least 0, not nan"),
         (f"{TRAIN}, epochs: true", "true", "must be a whole number, not true"),
         (f"{TRAIN}, steps: 1, batch_size: full", "full", "a whole number or all"),
         (f"{TRAIN}, steps: 1, freeze: w", "w", "write ['w']"),
