@@ -1,7 +1,8 @@
-"""Counts, sizes and paths, as every layer puts them into a message."""
+"""Numbers, times, sizes and paths, as every layer puts them into a message."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -10,7 +11,34 @@ def counted(count: int, noun: str) -> str:
 
 
 def byte_size(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+    for size, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return counted(count, "byte")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def number(value: float | None) -> str:
+    """Four significant digits, and every digit of the whole part. JSON holds NaN as null."""
+    if value is None:
+        return "not finite"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def named_numbers(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
+
+
+def abridged(text: str, most: int, mark: str = "...") -> str:
+    return text if len(text) <= most else text[: max(most - len(mark), 0)] + mark
 
 
 def shown_path(path: Path, start: Path | None = None) -> str:

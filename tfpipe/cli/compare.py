@@ -11,7 +11,7 @@ from tfpipe.cli.display.values import score, written
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.runs.differences import spec_differences
-from tfpipe.runs.pruning import status_of
+from tfpipe.runs.status import status_of
 from tfpipe.runs.stored import StoredRun, open_run
 from tfpipe.wording import shown_path
 

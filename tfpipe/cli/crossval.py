@@ -57,13 +57,10 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
 def _run(
     folds: CrossValidation, index: int, arguments: argparse.Namespace, terminal: Terminal
 ) -> FoldRun:
-    # What one fold shows is progress here: only the summary is a result.
-    aside = Terminal()
-    aside.results = aside.messages
     terminal.messages.print(
         [[Span(f"fold {index}", "bold"), Span(f"  ({index + 1}/{folds.count})", "dim")]]
     )
-    with redirect_stdout(sys.stderr), closing(RunDisplay(aside)) as display:
+    with redirect_stdout(sys.stderr), closing(RunDisplay(terminal.aside())) as display:
         run = folds.run(index, arguments.out, arguments.fresh, display)
     terminal.messages.print([[]])
     return run

@@ -12,10 +12,10 @@ from tfpipe import drawing, events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.overview import overview_lines
+from tfpipe.cli.saving import save
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
-from tfpipe.errors import input_error, listing, run_error, suggest
-from tfpipe.files import write_atomically
+from tfpipe.errors import input_error, listing, suggest
 from tfpipe.graph import Plan, load_plan
 
 
@@ -48,7 +48,8 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     if not terminal.as_json:
         terminal.results.print(overview_lines(overview))
     if file:
-        _draw(drawing.diagram_of(overview, arguments.stage), file)
+        draw = drawing.BY_SUFFIX[file.suffix.lower()]
+        save(file, draw(drawing.diagram_of(overview, arguments.stage)), "--graph")
         terminal.messages.print([[Span(f"wrote {file}", "dim")]])
     terminal.answer(overview)
 
@@ -77,12 +78,3 @@ def _overview(plan: Plan, tell: events.Listener) -> dict[str, Any]:
         tell(events.Noted(warning))
     with built(plan, tell) as pipeline:
         return pipeline.overview()
-
-
-def _draw(diagram: drawing.Diagram, file: Path) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, drawing.BY_SUFFIX[file.suffix.lower()](diagram))
-    except OSError as error:
-        message = f"{file} cannot be written: {error.strerror or error}"
-        raise run_error(None, message, "Give `--graph` another place.") from error

@@ -6,10 +6,10 @@ import argparse
 from pathlib import Path
 
 from tfpipe.cli import options
+from tfpipe.cli.saving import save
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
-from tfpipe.errors import input_error, listing, run_error
-from tfpipe.files import write_atomically
+from tfpipe.errors import input_error, listing
 from tfpipe.report import page
 from tfpipe.runs.folder import REPORT
 from tfpipe.runs.stored import StoredRun, open_run
@@ -29,13 +29,8 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     if arguments.out:
         _check_file(arguments.out)
     runs = list({run.path.resolve(): run for run in map(open_run, arguments.runs)}.values())
-    file, text = arguments.out or runs[0].path / REPORT, _page(runs)
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, text)
-    except OSError as error:
-        message = f"{file} cannot be written: {error.strerror or error}"
-        raise run_error(None, message, "Choose another place with `--out`.") from error
+    file = arguments.out or runs[0].path / REPORT
+    save(file, _page(runs), "--out")
     terminal.results.print([[Span(str(file))]])
 
 

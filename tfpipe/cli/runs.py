@@ -11,11 +11,12 @@ from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span, named_numbers
+from tfpipe.cli.text import Span
 from tfpipe.errors import InputError, input_error, listing, suggest
-from tfpipe.runs.pruning import all_but_latest, prune, size_of, status_of
+from tfpipe.runs.pruning import all_but_latest, prune, size_of
+from tfpipe.runs.status import status_of
 from tfpipe.runs.stored import StoredRun, find_runs
-from tfpipe.wording import counted, shown_path
+from tfpipe.wording import byte_size, counted, named_numbers, shown_path
 
 _STATUSES = ("succeeded", "failed", "interrupted", "killed", "running")
 
@@ -39,7 +40,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     if arguments.keep is not None and arguments.keep < 0:
         raise input_error(None, f"--keep is {arguments.keep}", "Give 0 or more.")
     if arguments.dry_run and not arguments.prune:
-        raise input_error(None, "--dry-run needs --prune")
+        raise input_error(None, "--dry-run needs --prune", "Add it, or leave both out.")
     if arguments.prune and arguments.keep is None and not arguments.status:
         hint = "Add `--status failed`, or `--keep 3` for all but the latest three."
         raise input_error(None, "--prune does not say which runs to remove", hint)
@@ -73,7 +74,7 @@ def _list(runs: Sequence[StoredRun], terminal: Terminal) -> None:
             shown_path(run.path),
             entry["status"],
             str(entry["started"] or "-"),
-            _size(entry["bytes"]),
+            byte_size(entry["bytes"]),
             _last_metrics(entry["metrics"]),
         ]
         for run, entry in zip(runs, entries, strict=True)
@@ -109,12 +110,8 @@ def _prune(runs: Sequence[StoredRun], dry_run: bool, terminal: Terminal) -> None
         freed += pruned.freed
         removed.append({"path": path, "bytes": pruned.freed, "kept": pruned.kept})
         kept = f"  keeps your {listing(pruned.kept)}" if pruned.kept else ""
-        terminal.results.print([[shown, Span(f"  {_size(pruned.freed)}"), Span(kept, "yellow")]])
-    verb = "Would free" if dry_run else "Freed"
-    terminal.results.print([[Span(f"{verb} {_size(freed)} in {counted(len(removed), 'run')}.")]])
+        size = Span(f"  {byte_size(pruned.freed)}")
+        terminal.results.print([[shown, size, Span(kept, "yellow")]])
+    total = f"{byte_size(freed)} in {counted(len(removed), 'run')}"
+    terminal.results.print([[Span(f"{'Would free' if dry_run else 'Freed'} {total}.")]])
     terminal.answer({"dry_run": dry_run, "removed": removed, "in_use": in_use, "bytes": freed})
-
-
-def _size(count: int) -> str:
-    units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
-    return next((f"{count / one:,.1f} {unit}" for one, unit in units if count >= one), f"{count} B")

@@ -14,13 +14,13 @@ from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.display.values import score, written
 from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span, duration, named_numbers
+from tfpipe.cli.text import Line, Span
 from tfpipe.engine.sweep.grid import Trial, read_axis, trials_of
 from tfpipe.engine.sweep.ranking import SEED, goal_of, summary
 from tfpipe.engine.sweep.schedule import Schedule
 from tfpipe.engine.sweep.worker import Ended
 from tfpipe.errors import Diagnostic, RunError, input_error
-from tfpipe.wording import counted, shown_path
+from tfpipe.wording import counted, duration, named_numbers, shown_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -54,6 +54,12 @@ class Terminal:
         self.results = self.messages if as_json else Stream(sys.stdout)
         self._awaiting_document = Stream(sys.stdout) if as_json else None
 
+    def aside(self) -> Terminal:
+        """For work whose results are only progress here: all that it shows is a message."""
+        other = Terminal()
+        other.results = other.messages = self.messages
+        return other
+
     def answer(self, document: object) -> None:
         """Prints the JSON document, if one was asked for and none has been printed."""
         stream, self._awaiting_document = self._awaiting_document, None

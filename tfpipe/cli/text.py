@@ -1,9 +1,9 @@
-"""Styled text in which users' words stay words, and the way numbers are written."""
+"""Styled text in which users' words stay words."""
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
@@ -39,23 +39,3 @@ def cells(text: str) -> int:
         for char in text
         if unicodedata.category(char) not in {"Mn", "Me", "Cf"}
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 9.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60:02} min"
-    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
-
-
-def number(value: float | None) -> str:
-    """Four significant digits, and every digit of the whole part. JSON holds NaN as null."""
-    if value is None:
-        return "not finite"
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def named_numbers(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {number(value)}" for name, value in values.items())

@@ -28,8 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     run = open_run(arguments.run)
-    # The rerun is only progress, so it is shown as beside JSON: all on standard error.
-    with redirect_stdout(sys.stderr), closing(RunDisplay(Terminal(as_json=True))) as display:
+    with redirect_stdout(sys.stderr), closing(RunDisplay(terminal.aside())) as display:
         verdict = verify(run, lambda event: _show(event, display))
     terminal.results.print(_lines(verdict))
     if unchecked := [s["name"] for s in run.record["stages"] if s["name"] not in verdict.stages]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from tfpipe.drawing.labels import Json, abridged, short_name, tensors_text, what_it_is
-from tfpipe.wording import counted
+from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is
+from tfpipe.wording import abridged, counted
 
 EdgeKind: TypeAlias = Literal["data", "update", "order"]
 
@@ -86,12 +86,15 @@ def diagram_of(overview: Json, stage: str | None = None) -> Diagram:
         drawer.node(node)
     for each in stages:
         drawer.updates(each)
-    shading = ""
-    if shown:
-        shading = f"{'not' if groups else 'nothing is left out of what is'} trained in stage "
-        shading += shown["name"]
+    shading = _shading(shown) if shown else ""
     edges = tuple(dict.fromkeys(edge for edge in drawer.edges if edge.source != edge.target))
     return Diagram(_visible(overview["name"]), tuple(drawer.boxes), edges, _visible(shading))
+
+
+def _shading(stage: Json) -> str:
+    if stage["frozen"]:
+        return f"not trained in stage {stage['name']}"
+    return f"nothing, as stage {stage['name']} trains everything"
 
 
 class _Drawer:

@@ -28,7 +28,3 @@ def what_it_is(node: Json) -> str:
     if node["kind"] == "variable":
         return f"Variable = {node['expression']}" if node["expression"] else "Variable"
     return node["type"] or node["expression"] or node["kind"]
-
-
-def abridged(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."

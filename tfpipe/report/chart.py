@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfpipe.report.axes import Point, Scale, thinned
 from tfpipe.report.markup import Html, tag
-from tfpipe.report.wording import abridged, number
+from tfpipe.wording import abridged, number
 
 WIDTH, HEIGHT = 480, 236
 LEFT, RIGHT, TOP, BOTTOM = 54, 466, 22, 212
@@ -64,11 +64,12 @@ def chart(title: str, lines: Sequence[Line], bands: Sequence[Band], last_step: f
 def _band(band: Band, frame: _Frame, shaded: bool) -> Html:
     x, width = frame.x(band.start), frame.x(band.end) - frame.x(band.start)
     room = int((width - 6) / CHARACTER)
+    name = abridged(band.name, room, "…")
     return tag(
         "g",
         tag("title", band.name),
         tag("rect", x=x, y=0, width=width, height=BOTTOM, class_="band" if shaded else "clear"),
-        tag("text", abridged(band.name, room), x=x + 6, y=14, class_="stage") if room > 1 else None,
+        tag("text", name, x=x + 6, y=14, class_="stage") if room > 1 else None,
     )
 
 

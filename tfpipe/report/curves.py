@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from tfpipe.report.chart import Band, Line, chart
 from tfpipe.report.markup import Html, note, section, tag
-from tfpipe.report.wording import kept_stages
 from tfpipe.runs.stored import StoredRun
 
 COLOURS = 8  # the classes `c0` and on, in the style sheet
@@ -54,7 +53,7 @@ def run_key(label: str, index: int) -> Html:
 
 def _histories(run: StoredRun) -> Iterator[_History]:
     start = 0.0
-    for stage in kept_stages(run):
+    for stage in run.kept_stages:
         if rows := run.history(stage["name"]):
             end = start + max(stage.get("steps", 0), rows[-1]["step"])
             yield _History(Band(stage["name"], start, end), rows, stage.get("best_step"))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tfpipe.drawing.labels import Json
 from tfpipe.report.markup import Html, card, note, section, table, tag
-from tfpipe.report.wording import Json, kept_stages
 from tfpipe.runs.arrays import Arrays
 from tfpipe.runs.folder import BUILD
 from tfpipe.runs.stored import StoredRun
@@ -20,7 +20,7 @@ _LEAVE_WEIGHTS = ("evaluate", "predict", "export")
 
 
 def movement(run: StoredRun) -> Html | None:
-    stages = [stage for stage in kept_stages(run) if stage["type"] not in _LEAVE_WEIGHTS]
+    stages = [stage for stage in run.kept_stages if stage["type"] not in _LEAVE_WEIGHTS]
     before, overview = run.weights(BUILD), run.overview()
     if not (stages and before and overview):
         return None

@@ -10,11 +10,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from tfpipe import drawing
+from tfpipe.drawing.labels import Json
 from tfpipe.report import results, summary
 from tfpipe.report.curves import curves
 from tfpipe.report.markup import Html, card, join, section, table, tag
 from tfpipe.report.movement import movement
-from tfpipe.report.wording import Json
 from tfpipe.runs.stored import StoredRun
 
 _SHOWN_ELSEWHERE = ("format", "name", "status", "stages")

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfpipe.drawing.labels import Json
 from tfpipe.report.markup import Html, card, note, section, table, tag
-from tfpipe.report.wording import Json, abridged, number
 from tfpipe.runs.stored import StoredRun
-from tfpipe.wording import byte_size
+from tfpipe.wording import abridged, byte_size, number
 
 MOST_CLASSES = 24  # with more, the worst classes and the commonest mistakes stand for the rest
 MOST_ESTIMATES = 100
@@ -64,7 +64,7 @@ def _matrix(classes: list[str], matrix: list[list[int]]) -> Html:
         for i, (name, row) in enumerate(zip(classes, matrix, strict=True))
     )
     upright = "upright" if max(map(len, classes)) > 4 else None
-    header = (tag("span", abridged(name, 20), title=name, class_=upright) for name in classes)
+    header = (tag("span", abridged(name, 20, "…"), title=name, class_=upright) for name in classes)
     return table(["true ↓ predicted →", *header], rows, "matrix tight")
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
+from tfpipe.drawing.labels import Json
 from tfpipe.report.curves import run_key
 from tfpipe.report.markup import Html, card, join, note, section, table, tag
-from tfpipe.report.wording import Json, duration, kept_stages, moment, number
 from tfpipe.runs.differences import spec_differences
 from tfpipe.runs.stored import StoredRun
+from tfpipe.wording import duration, number
 
 MOST_HEADLINES = 6
 
@@ -21,7 +23,7 @@ def header(run: StoredRun) -> Html:
         record.get("id"),
         f"{overview['parameters']:,} parameters" if overview else None,
         duration(sum(stage["seconds"] for stage in record["stages"])),
-        moment(record["started"]) if record.get("started") else None,
+        _moment(record["started"]) if record.get("started") else None,
     ]
     tiles = (
         tag("div", tag("b", number(value)), tag("span", label), class_="card tile")
@@ -34,6 +36,10 @@ def header(run: StoredRun) -> Html:
         _ending(record),
         tag("div", tiles, class_="tiles"),
     )
+
+
+def _moment(written: str) -> str:
+    return datetime.fromisoformat(written).strftime("%Y-%m-%d %H:%M %Z").strip()
 
 
 def _badge(status: str) -> Html:
@@ -62,7 +68,7 @@ def _ending(record: Json) -> Html | None:
 
 
 def stages(run: StoredRun) -> Html | None:
-    kept = {stage["name"] for stage in kept_stages(run) if "export" not in stage}
+    kept = {stage["name"] for stage in run.kept_stages if "export" not in stage}
 
     def row(stage: Json) -> list[object]:
         metrics = (join(name, " ", tag("b", number(v))) for name, v in stage["metrics"].items())

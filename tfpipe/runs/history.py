@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import csv
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tfpipe.files import write_atomically
-from tfpipe.runs.cells import as_text
+from tfpipe.runs.cells import as_text, write_table
 
 HISTORY = "history.csv"
 
 
 def write_history(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
-    if not rows:
-        return
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(as_text, rows[0]))
-    writer.writerows(row.values() for row in rows)
-    write_atomically(folder / HISTORY, text.getvalue())
+    if rows:
+        write_table(folder / HISTORY, map(as_text, rows[0]), (row.values() for row in rows))
 
 
 def read_history(folder: Path) -> list[dict[str, float]]:

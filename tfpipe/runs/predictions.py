@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tfpipe.files import writing
 from tfpipe.runs.arrays import Arrays, storable, write_arrays
-from tfpipe.runs.cells import as_text
+from tfpipe.runs.cells import as_text, write_table
 
 MOST_COLUMNS = 1000
 
@@ -30,12 +27,8 @@ def write_predictions(folder: Path, outputs: Arrays, rows: int | None) -> None:
             columns[label] = array.reshape(rows)
         else:
             columns |= {f"{label}[{index}]": column for index, column in enumerate(array.T)}
-    with writing(folder / "predictions.csv") as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        writer = csv.writer(text)
-        writer.writerow(map(as_text, columns))
-        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
-        text.detach()
+    lines = zip(*map(_cells, columns.values()), strict=True)
+    write_table(folder / "predictions.csv", map(as_text, columns), lines)
 
 
 def _cells(column: npt.NDArray[Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tells which runs are in use, and removes what tfpipe wrote in those that are not."""
+"""Removes what tfpipe wrote in a run's folder, unless the run is in use."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from tfpipe.runs.folder import (
 from tfpipe.runs.lock import LOCK, locked
 from tfpipe.runs.stored import StoredRun
 
+# What tfpipe writes that no stage's manifest lists.
 _UNLISTED = (
     f"{CHECKPOINTS}/*/*-*.npz",
     f"{CHECKPOINTS}/*/.*.tmp",
@@ -40,19 +41,6 @@ class Pruned:
     path: Path
     freed: int  # bytes
     kept: tuple[str, ...]  # files that tfpipe did not write, or that were changed since
-
-
-def status_of(run: StoredRun) -> str:
-    """The record's, but `killed` where it says `running` and no process holds the lock."""
-    status: str = run.record["status"]
-    if status != "running":
-        return status
-    try:
-        with locked(run.path) if (run.path / LOCK).exists() else nullcontext():
-            latest: str = read_json(run.path / RECORD).get("status", status)
-    except (InputError, OSError):
-        return status
-    return "killed" if latest == "running" else latest
 
 
 def all_but_latest(runs: Sequence[StoredRun], count: int) -> Iterator[StoredRun]:

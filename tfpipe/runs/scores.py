@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tfpipe.files import write_atomically
-from tfpipe.runs.cells import as_text
+from tfpipe.runs.cells import as_text, write_table
 from tfpipe.spec.types import Scalar
 
 
@@ -49,10 +45,10 @@ class ClassScores:
     def write(self, folder: Path) -> None:
         names = [as_text(name) if isinstance(name, str) else name for name in self.classes]
         counts = ([name, *row] for name, row in zip(names, self.matrix.tolist(), strict=True))
-        _write_table(folder / "confusion.csv", ["true \\ predicted", *names], counts)
+        write_table(folder / "confusion.csv", ["true \\ predicted", *names], counts)
         columns = self._columns()
         rows = zip(names, *columns.values(), strict=True)
-        _write_table(folder / "classes.csv", ["class", *columns], rows)
+        write_table(folder / "classes.csv", ["class", *columns], rows)
 
     def _columns(self) -> dict[str, list[Any]]:
         return {**self.by_class(), "support": self.matrix.sum(1).tolist()}
@@ -61,9 +57,3 @@ class ClassScores:
 def _ratios(parts: npt.NDArray[Any], wholes: npt.NDArray[Any]) -> list[float | None]:
     pairs = zip(parts.tolist(), wholes.tolist(), strict=True)
     return [part / whole if whole else None for part, whole in pairs]
-
-
-def _write_table(path: Path, header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows([header, *rows])
-    write_atomically(path, text.getvalue())

@@ -41,6 +41,11 @@ class StoredRun:
         problems.raise_errors()
         return plain(tree)
 
+    @property
+    def kept_stages(self) -> list[dict[str, Any]]:
+        """The record's entries for the stages whose files are this run's."""
+        return [entry for entry in self.record["stages"] if self.has_files(entry["name"])]
+
     def history(self, stage: str) -> list[dict[str, float]]:
         """Empty if the stage has none."""
         if not self.has_files(stage):

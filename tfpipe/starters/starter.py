@@ -23,7 +23,7 @@ EDITOR_LINE = f"# yaml-language-server: $schema=./{SCHEMA_FILE}\n"
 # `found`: the same bytes were there already. `kept`: others were, and they will do.
 Outcome: TypeAlias = Literal["wrote", "found", "kept"]
 
-_NOWHERE = Position(Source("", ""), 0, 0)
+NOWHERE = Position(Source("", ""), 0, 0)  # the place of what no file holds yet
 
 
 @dataclass(frozen=True)
@@ -79,20 +79,20 @@ def name_line(path: Path) -> str:
         hint = f"Try {str(path / 'pipeline.yaml' if path.is_dir() else f'{path}.yaml')!r}."
         raise input_error(None, f"{str(path)!r} does not end in .yaml or .yml", hint)
     name = schema.rule("folderName")
-    if not name.fits(Leaf(path.stem, _NOWHERE)):
+    if not name.fits(Leaf(path.stem, NOWHERE)):
         raise input_error(None, f"{path.stem!r} cannot name a folder of runs", name.advice)
     return entry_line("name", path.stem)
 
 
 def entry_line(key: str, text: str) -> str:
     """`key: text`, quoted and escaped so that it reads back as that text."""
-    return write_yaml(Map({key: Leaf(text, _NOWHERE)}, {}, _NOWHERE)).rstrip("\n")
+    return write_yaml(Map({key: Leaf(text, NOWHERE)}, {}, NOWHERE)).rstrip("\n")
 
 
 def flow(value: str | int) -> str:
     """The value as an item between brackets or braces."""
-    row = Seq((Leaf(value, _NOWHERE),), _NOWHERE)
-    return write_yaml(Map({"row": row}, {}, _NOWHERE)).removeprefix("row: [").removesuffix("]\n")
+    row = Seq((Leaf(value, NOWHERE),), NOWHERE)
+    return write_yaml(Map({"row": row}, {}, NOWHERE)).removeprefix("row: [").removesuffix("]\n")
 
 
 def _outcome(path: Path, content: bytes) -> Outcome:

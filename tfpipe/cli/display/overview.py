@@ -6,12 +6,13 @@ import json
 from collections.abc import Iterator
 
 from tfpipe.cli.display.loading import load_facts
-from tfpipe.cli.text import Line, Span, Style, cells, printable
-from tfpipe.drawing.labels import Json, abridged, short_name, tensors_text, what_it_is
+from tfpipe.cli.display.tables import table
+from tfpipe.cli.text import Line, Span, Style
+from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is
 from tfpipe.errors import listing
 from tfpipe.graph.partition import UNREACHED
 from tfpipe.graph.variables import covering_scopes
-from tfpipe.wording import counted
+from tfpipe.wording import abridged, byte_size, counted
 
 
 def overview_lines(overview: Json) -> Iterator[Line]:
@@ -28,20 +29,16 @@ def overview_lines(overview: Json) -> Iterator[Line]:
                 yield [Span(f"  {label:<16}", style), Span(text)]
 
 
-def _tree(nodes: list[Json]) -> Iterator[Line]:
+def _tree(nodes: list[Json]) -> list[Line]:
     depths = {"": -1}
-    table = [("node", "type", "result", "parameters")]
+    rows = []
     for node in nodes:
         depth = depths[node["name"]] = depths[node["scope"]] + 1
         name, kind = "  " * depth + short_name(node), abridged(what_it_is(node), 40)
         count = f"{node['parameters']:,}" if node["parameters"] else ""
-        table.append((printable(name), printable(kind), tensors_text(node["results"]), count))
-    widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
-    for index, (*words, count) in enumerate(table):
-        padded = (word + " " * (widths[i] - cells(word) + 2) for i, word in enumerate(words))
-        text = ("".join(padded) + count.rjust(widths[-1])).rstrip()
-        is_scope = index and nodes[index - 1]["kind"] == "scope"
-        yield [Span(text, "bold" if is_scope else "" if index else "dim")]
+        style: Style = "bold" if node["kind"] == "scope" else ""
+        rows.append([Span(t, style) for t in (name, kind, tensors_text(node["results"]), count)])
+    return table(["node", "type", "result", "parameters"], rows, left=3)
 
 
 def _facts(stage: Json, overview: Json) -> Iterator[tuple[str, str]]:
@@ -90,10 +87,8 @@ def _training(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
 def _cached(cache: Json) -> str:
     if not cache["nodes"]:
         return f"nothing: {cache['why_not']}"
-    size = (
-        f"{cache['bytes'] / 1e6:,.1f} MB" if cache["bytes"] >= 1e5 else f"{cache['bytes']:,} bytes"
-    )
-    return f"{listing(cache['nodes'])} ({size}, {'on disk' if cache['on_disk'] else 'in memory'})"
+    place = "on disk" if cache["on_disk"] else "in memory"
+    return f"{listing(cache['nodes'])} ({byte_size(cache['bytes'])}, {place})"
 
 
 def _fates(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:

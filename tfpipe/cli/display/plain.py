@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tfpipe.cli.display.state import StageState
 from tfpipe.cli.terminal import Stream
-from tfpipe.cli.text import Span, named_numbers
+from tfpipe.cli.text import Span
+from tfpipe.wording import named_numbers
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfpipe.cli.text import duration
 from tfpipe.events import Progress, StageStarted, TrainingStarted
-from tfpipe.wording import counted
+from tfpipe.wording import counted, duration
 
 
 @dataclass(frozen=True)

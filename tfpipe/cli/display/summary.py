@@ -8,10 +8,10 @@ from pathlib import Path
 from tfpipe.cli.display.confusion import confusion_lines
 from tfpipe.cli.display.loading import load_facts
 from tfpipe.cli.display.state import StageState
-from tfpipe.cli.text import Line, Span, Style, cells, duration, number
+from tfpipe.cli.text import Line, Span, Style, cells
 from tfpipe.errors import listing
 from tfpipe.events import RunFinished, StageFinished, TrainingStarted, VariableGroup
-from tfpipe.wording import counted, shown_path
+from tfpipe.wording import counted, duration, number, shown_path
 
 _MARKS: dict[str, Span] = {
     "ran": Span("✓ ", "green"),

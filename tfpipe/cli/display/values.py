@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from tfpipe.cli.text import number
+from tfpipe.wording import number
 
 _WIDEST = 48
 

@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.data.readers.tables import read_table
-from tfpipe.errors import Diagnostic, InputError, Position, Problems, Source
+from tfpipe.errors import Diagnostic, InputError, Problems
 from tfpipe.files import relative_path
 from tfpipe.spec import schema
 from tfpipe.spec.tree import Leaf, Seq
 from tfpipe.spec.types import Located, Reading
-from tfpipe.starters.starter import Starter, name_line
+from tfpipe.starters.starter import NOWHERE, Starter, name_line
 from tfpipe.starters.tabular.design import design
 from tfpipe.starters.tabular.survey import survey
 from tfpipe.starters.tabular.writing import renamings, spec_text
-
-_COMMAND_LINE = Position(Source("", ""), 0, 0)
 
 
 def from_table(
@@ -28,8 +26,8 @@ def from_table(
     """`reading` holds keys of a data source, such as `delimiter`."""
     name = name_line(path)
     try:
-        pieces = read_table(table, str(table), _COMMAND_LINE, _checked(reading))
-        chosen = design(survey(pieces, target, _COMMAND_LINE), target, task)
+        pieces = read_table(table, str(table), NOWHERE, _checked(reading))
+        chosen = design(survey(pieces, target, NOWHERE), target, task)
     except InputError as error:
         raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
     chosen = replace(chosen, notes=(*chosen.notes, *renamings(chosen)))
@@ -39,7 +37,7 @@ def from_table(
 
 def _checked(reading: Mapping[str, Any]) -> Reading:
     """The flags, held to the rules of the keys that they become."""
-    rules, problems, at = schema.rule("source").properties, Problems(), _COMMAND_LINE
+    rules, problems, at = schema.rule("source").properties, Problems(), NOWHERE
     keys: dict[str, Any] = {}
     for key, value in reading.items():
         many = isinstance(value, list)
