@@ -6,7 +6,6 @@ import pytest
 from tfpipe.backend import private
 from tfpipe.backend.jit import Choice
 from tfpipe.backend.training import Trainer
-from tfpipe.cli.display.overview import _cached
 from tfpipe.data import stores
 from tfpipe.errors import RunError
 from tfpipe.stages import train
@@ -93,8 +92,35 @@ def test_the_result_is_that_of_the_plain_path_and_the_cache_is_freed(lab, caches
     assert {"bent"} < set(cache.training.cached) and cache.training.inputs == ["y"]
     assert cache.validation.cached == cache.training.cached
     assert not cache.training.kept and not cache.validation.kept
-    assert _cached(cache.description).endswith(f"({41 * (5 + 1) * 4} bytes, in memory)")
-    assert _cached(off.description) == "nothing: `cache: false`"
+    assert (cache.description["bytes"], cache.description["on_disk"]) == (41 * (5 + 1) * 4, False)
+    assert off.description["why_not"] == "`cache: false`"
+
+
+def test_turns_share_what_none_of_them_trains(lab, caches):
+    turns = [
+        {"name": "a", "loss": "loss", "optimizer": "SGD", "only": ["head"]},
+        {"name": "b", "loss": "square(mid - 1)", "optimizer": "SGD", "only": ["mid"], "every": 2},
+    ]
+    nodes = {"mid": layer("Dense", "bent", units=3), "head": layer("Dense", "mid", units=1)}
+    both = spec(nodes, alternate=turns)
+    del both["stages"][0]["loss"], both["stages"][0]["optimizer"]
+    assert_alike(lab.run(both), lab.run(both, PLAIN))
+    assert caches[0].nodes == ["bent"]
+
+
+def test_updates_read_the_cache_and_the_inputs_behind_it(lab, caches):
+    nodes = {"level": {"type": "Variable", "value": 0.0, "trainable": False}}
+    updated = spec(nodes, updates=[{"level": "level / 2 + mean(bent) + max(x) / 16"}])
+    cached = lab.run(updated)
+    assert_alike(cached, lab.run(updated, PLAIN))
+    assert "level" in cached.moved()
+    assert (caches[0].nodes, caches[0].training.inputs) == (["bent"], ["x", "y"])
+
+
+def test_what_an_update_moves_is_not_cached(planned):
+    nodes = {"gain": {"type": "Variable", "value": 1.0, "trainable": False}, "seen": "x * gain"}
+    cache = planned(spec(nodes, updates=[{"gain": "gain / 2"}]))
+    assert not cache.nodes and "is trained or updated" in cache.description["why_not"]
 
 
 def test_a_later_stage_caches_from_the_new_weights(lab, caches):

@@ -3,6 +3,7 @@ import pytest
 
 from tfpipe.backend.batches import Batches, Portion
 from tfpipe.backend.feeding import feed_of
+from tfpipe.data.rows import Rows
 from tfpipe.data.staged import read_data
 
 SPEC = """
@@ -46,3 +47,25 @@ def test_a_stream_starts_at_any_step(lab, size):
             epoch, done = divmod(step + offset, batches.per_epoch)
             expected = batches.order(epoch)[done * size : (done + 1) * size]
             assert data["word"].numpy()[places].astype(int).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("stream", "size"), [("true", 6), ("true", 20), ("false", 43)])
+def test_a_worker_takes_only_its_own_rows(lab, monkeypatch, stream, size):
+    rows = read_data(lab.plan(SPEC.replace("STREAM", stream))).rows["predict"]
+    batches = Batches(43, size, False, 0, "train")
+    read, take = [], Rows.take
+    monkeypatch.setattr(Rows, "take", lambda *given: read.extend(given[1]) or take(*given))
+    # The second half of each batch. With 6, the last has one row, which stands in.
+    halves = [batch[len(batch) // 2 + len(batch) % 2 :] for batch in batched(43, size)]
+    expected = [half or [42] for half in halves]
+
+    feed = feed_of(rows, ["word"], batches, batches.per_epoch, Portion(1, 2))
+    for step, own in enumerate(expected):
+        data, [line] = feed.at(step, 1)
+        words = data["word"].numpy().astype(int)
+        assert (words if batches.is_whole else words[line[-len(own) :]]).tolist() == own
+    assert sorted(read) == [row for own in expected for row in own]
+
+
+def batched(count, size):
+    return [list(range(start, min(start + size, count))) for start in range(0, count, size)]

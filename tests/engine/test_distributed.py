@@ -1,6 +1,7 @@
 """Each case starts TensorFlow anew, since devices and workers are fixed when it starts."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,26 +10,30 @@ import numpy as np
 import pytest
 
 from tfpipe.backend.cluster import Cluster, read_cluster
+from tfpipe.runs.stored import open_run
 
-# 33 rows in batches of 8 leave one row for the last, so some replica's share is empty.
+# 33 rows in batches of 8 leave one row for the last, so some replica's share is empty. `fixed` is
+# cached.
 SPEC = """
     seed: {value: 3, threads: 2}
-    data: {rows: {path: data.npz}}
+    data: {rows: {path: data.npz, stream: true}}
     graph:
-      inputs: {x: {shape: [4]}, y: {dtype: int32}, w: {}}
+      inputs: {x: {shape: [4]}, y: {dtype: int32}, w: {}, word: {dtype: string}}
       nodes:
         fixed: {type: Dense, units: 5, in: x}
         hidden: {type: Dense, units: 6, in: fixed, kernel_regularizer: l2, activity_regularizer: l2}
         norm: {type: BatchNormalization, in: hidden, momentum: 0.5}
-        logits: {type: Dense, units: 2, in: tanh(norm)}
+        logits: {type: Dense, units: 2, in: tanh(norm) - max(hidden) / 4}
         loss: sparse_categorical_crossentropy(y, logits, from_logits=true)
         auc: {type: AUC, in: [y, "softmax(logits)[:, 1]"]}
+        level: {type: Variable, value: 0.0, trainable: false}
     stages:
       - type: train
         data: rows
         loss: loss
         sample_weight: w
         metrics: [auc]
+        updates: [{level: 'level / 2 + max(fixed) + sum(w * (word == "né")) / 8'}]
         freeze: [fixed]
         optimizer: {type: SGD, learning_rate: 0.05, momentum: 0.5}
         batch_size: 8
@@ -39,6 +44,7 @@ SPEC = """
 # A weight falls once for each replica whose one row keeps it.
 MASKS = """
     runtime: {distribute: mirrored, replicas: 3}
+    plugins: [mine.py]
     seed: {value: 3, threads: 2}
     data: {rows: {path: ones.npz}}
     graph:
@@ -46,16 +52,69 @@ MASKS = """
       nodes:
         drop: {type: Dropout, rate: 0.5, in: x}
         out: {type: Dense, units: 1, in: drop, kernel_initializer: zeros}
-        loss: max(out)
+        loss: out / 64 + 0 * centred
+        centred: {type: Centre, in: plain}
+        plain: {type: Double, in: x}
     stages:
-      - {type: train, data: rows, loss: loss, optimizer: {type: SGD, learning_rate: 1.5}, steps: 1}
+      - {type: train, data: rows, loss: loss, optimizer: {type: SGD, learning_rate: 96}, steps: 1}
+"""
+
+PLUGIN = """
+import keras
+
+class Centre(keras.layers.Layer):
+    def call(self, x):
+        return x - keras.ops.mean(x, axis=0)
+
+class Double(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+def standardized(x):
+    return (x - keras.ops.mean(x, axis=0)) / (1 + keras.ops.var(x, axis=0))
+"""
+
+# Each term combines examples in its own way, and has variables of its own to show a fault.
+COMBINING = """
+    seed: {value: 3, threads: 2}
+    plugins: [mine.py]
+    data: {rows: {path: data.npz}}
+    graph:
+      inputs: {x: {shape: [4]}, y: {dtype: int32}, w: {}, word: {dtype: string}}
+      nodes:
+        a: {type: Dense, units: 4, in: x}
+        b: {type: Dense, units: 2, in: x}
+        c: {type: Dense, units: 2, in: x}
+        d: {type: Dense, units: 2, in: x + random_normal(shape(x))}
+        letters: {type: TextVectorization, in: word, split: character}
+        e: {type: Embedding, in: letters, output_dim: 2, mask_zero: true}
+        pooled: {type: GlobalAveragePooling1D, in: e - mean(e)}
+        over_rows: {type: Softmax, in: standardized(b), axis: 0}
+        contrast: >-
+          sparse_categorical_crossentropy(arange(shape(x)[0]), a @ transpose(x), from_logits=true)
+        steep: sum(square(grad(sum(tanh(c)), c.kernel))) / 99 + mean(square(grad(max(c), x)))
+        chosen: sum(square(d[y == 1])) / shape(x)[0]
+    stages:
+      - type: train
+        data: rows
+        steps: 6
+        batch_size: 8
+        alternate:
+          - name: scalar
+            loss: mean(contrast) + steep + chosen + mean(square(pooled - 1))
+            optimizer: SGD
+          - name: weighted
+            loss: over_rows[:, 0]
+            sample_weight: w / mean(w)
+            optimizer: SGD
+            every: 2
 """
 
 MIRRORED = """
 import tfpipe
 from tfpipe.cli import main
-for out in ("first", "second"):
-    tfpipe.run("spec.yaml", {"runtime.distribute": "mirrored", "runtime.replicas": 3}, out=out)
+for spec, out in (("spec", "first"), ("spec", "second"), ("combining", "combined")):
+    tfpipe.run(f"{spec}.yaml", {"runtime.distribute": "mirrored", "runtime.replicas": 3}, out=out)
 raise SystemExit(main(["run", "masks.yaml", "--out", "masks"]))
 """
 
@@ -64,6 +123,7 @@ import os, signal, sys
 from tfpipe.backend.startup import import_tensorflow
 from tfpipe.cli import main
 import_tensorflow()
+from tfpipe.backend import feeding
 from tfpipe.stages import resuming, train
 
 def note_progress(self, original=resuming.Resumer.note_progress):
@@ -71,6 +131,12 @@ def note_progress(self, original=resuming.Resumer.note_progress):
     if self._trainer.done > 8:
         os.kill(os.getpid(), signal.SIGKILL)
 
+def gather(self, number, original=feeding._Streamed._gather):
+    chunk = original(self, number)
+    os.write(2, f"worker {sys.argv[1]} read {len(chunk['w'])} rows\\n".encode())
+    return chunk
+
+feeding._Streamed._gather = gather
 if sys.argv[1] == "1":
     train.SECONDS_A_CALL = 0  # its clock disagrees with the chief's
     if sys.argv[2] == "dies":
@@ -104,8 +170,9 @@ finally:
 def alone(lab):
     random = np.random.default_rng(0)
     x, w = random.normal(size=(33, 4)), random.uniform(0.5, 2, 33)
-    lab.arrays(x=x.astype("f4"), y=(x[:, 0] > x[:, 1]).astype("i4"), w=w.astype("f4"))
-    return lab.run(SPEC)
+    y, word = (x[:, 0] > x[:, 1]).astype("i4"), random.choice(["né", "a", "ab", "banana"], 33)
+    lab.arrays(x=x.astype("f4"), y=y, w=w.astype("f4"), word=word)
+    return lab.run(SPEC, {"runtime.cache": False})
 
 
 def weights_of(run):
@@ -118,26 +185,40 @@ def record_of(run):
 
 def assert_like(alone, run):
     found = np.load(weights_of(run))
-    assert {"norm.moving_variance", "hidden.kernel"} <= alone.moved()
-    for name, expected in alone.weights().items():
+    for name in alone.moved():
+        expected = alone.weights()[name]
         np.testing.assert_allclose(found[name], expected, atol=1e-5, rtol=0, err_msg=name)
     assert record_of(run)["metrics"] == pytest.approx(alone.metrics("train"), abs=1e-5)
+
+
+def assert_cached_and_like(alone, run):
+    assert {"norm.moving_variance", "hidden.kernel", "level"} <= alone.moved()
+    assert_like(alone, run)
+    assert open_run(run).manifest("train")["description"]["cache"]["nodes"] == ["fixed"]
     assert "fixed.kernel" in record_of(run)["frozen"]
-    assert found["fixed.kernel"].tobytes() == alone.weights("build")["fixed.kernel"].tobytes()
+    kernel = np.load(weights_of(run))["fixed.kernel"]
+    assert kernel.tobytes() == alone.weights("build")["fixed.kernel"].tobytes()
 
 
 def test_mirrored_devices_train_as_one_does(lab, alone):
     lab.arrays("ones.npz", x=np.ones((3, 64), "f4"))
+    (lab.folder / "mine.py").write_text(PLUGIN)
     lab.write(MASKS, "masks.yaml")
+    lab.write(COMBINING, "combining.yaml")
     done = lab.python("-c", MIRRORED)
     assert done.returncode == 0, done.stderr
 
     first, second = lab.folder / "first", lab.folder / "second"
-    assert_like(alone, first)
+    assert_cached_and_like(alone, first)
     assert weights_of(first).read_bytes() == weights_of(second).read_bytes()
+
+    combined = lab.run(COMBINING)
+    assert {name.partition(".")[0] for name in combined.moved()} == set("abcde")
+    assert_like(combined, lab.folder / "combined")
+
     kept = -np.load(weights_of(lab.folder / "masks"))["out.kernel"]
     assert set(kept.round(4).ravel()) == {0, 1, 2, 3}  # one mask for all would give 0 and 3
-    assert "'loss' may combine examples" in done.stderr
+    assert re.findall(r"'(\w+)' seems to combine examples", done.stderr) == ["centred"]
 
 
 def test_two_workers_train_as_one_process_does_and_resume(lab, alone):
@@ -159,7 +240,9 @@ def test_two_workers_train_as_one_process_does_and_resume(lab, alone):
     assert codes == [0, 0], said
 
     resumed, whole = (lab.folder / "disk0" / name for name in ("resumed", "whole"))
-    assert_like(alone, resumed)
+    assert_cached_and_like(alone, resumed)
+    # Half of four batches, and the last row, which for the second worker only stands in.
+    assert set(re.findall(r"worker (\d) read (\d+) rows", said)) == {("0", "17"), ("1", "17")}
     assert record_of(resumed)["resumed_from_step"] == 8
     assert record_of(whole)["status"] == "reused"
     assert weights_of(resumed).read_bytes() == weights_of(whole).read_bytes()

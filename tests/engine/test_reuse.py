@@ -105,16 +105,19 @@ def test_after_any_one_edit_a_run_with_reuse_equals_a_fresh_one(lab, spec):
         (("graph", "nodes", "body", "seed"), 4),
         (("graph", "nodes", "body", "training"), False),
     ]
-    changed = 0
+    changed = compared = 0
     for (*parents, last), value in [*edits(spec), *more]:
         holder = edited = copy.deepcopy(spec)
         for key in parents:
             holder = holder[key]
         holder[last] = value
-        fresh = results(run(lab, edited, out="fresh", fresh=True))
-        assert results(run(lab, edited)) == fresh, (*parents, last)
-        changed += fresh != base
-    assert changed >= 18
+        reusing = run(lab, edited)
+        changed += results(reusing) != base
+        if list(ran(reusing)) != STAGES:  # or it is a fresh run itself
+            fresh = run(lab, edited, out="fresh", fresh=True)
+            assert results(reusing) == results(fresh), (*parents, last)
+            compared += 1
+    assert changed >= 18 and compared >= 8
 
 
 def test_a_fully_reused_run_does_not_import_tensorflow(lab, spec):

@@ -35,7 +35,7 @@ def strategy_of(runtime: Runtime) -> Any | None:
         return team.strategy
     if not (runtime.distribute and runtime.distribute.value == "mirrored"):
         return None
-    devices = local_devices(runtime)
+    devices = _local_devices(runtime)
     return _mirrored(devices) if len(devices) > 1 else None
 
 
@@ -45,10 +45,16 @@ def _mirrored(devices: tuple[str, ...]) -> Any:
     return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
-def local_devices(runtime: Runtime) -> tuple[str, ...]:
+def device_count() -> int:
+    """How many `mirrored` takes if it is not told. Asking fixes no setting, and claims no GPU."""
+    gpus = tf.config.get_visible_devices("GPU")
+    return sum(len(tf.config.get_logical_device_configuration(gpu) or [gpu]) for gpu in gpus) or 1
+
+
+def _local_devices(runtime: Runtime) -> tuple[str, ...]:
     """The GPUs, or else the CPU, which can be split only before TensorFlow first computes."""
     wanted = runtime.replicas
-    kind = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
+    kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
     hint = "Lower `replicas`, or leave it out to use them all."
     if wanted and kind == "CPU":
         parts = [tf.config.LogicalDeviceConfiguration()] * wanted.value
@@ -60,7 +66,7 @@ def local_devices(runtime: Runtime) -> tuple[str, ...]:
             hint = "TensorFlow had started before this run. Run it in a new process."
     names = tuple(device.name for device in tf.config.list_logical_devices(kind))
     if not wanted:
-        return names if kind == "GPU" else names[:1]
+        return names[: device_count()]
     if len(names) < wanted.value:
         message = f"the run needs {wanted.value} {kind} devices, and this process has {len(names)}"
         raise input_error(wanted.at, message, hint)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from tfpipe import events
 from tfpipe.backend.startup import threads_of
 from tfpipe.data.content import fingerprints
+from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.engine.workers import summon
 from tfpipe.engine.workshop import built
-from tfpipe.errors import Diagnostic, TfpipeError, input_error, run_error
+from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan
@@ -24,14 +25,14 @@ from tfpipe.runs.environment import provenance
 from tfpipe.runs.folder import BUILD, RUNS, WEIGHTS, RunFolder
 from tfpipe.runs.identity import ID_LENGTH, digest, run_id
 from tfpipe.runs.keys import Key, Keys
-from tfpipe.runs.record import RunRecord, RunStatus, StageRecord
+from tfpipe.runs.record import RunRecord, StageRecord, StageStatus
 from tfpipe.runs.shelf import Finished, Shelf
 from tfpipe.runs.tensorboard import TensorBoardLog
 from tfpipe.spec.types import Stage
 
 if TYPE_CHECKING:
     from tfpipe.backend.distribution import Team
-    from tfpipe.stages import Pipeline
+    from tfpipe.stages import Outcome, Pipeline
 
 
 class Execution:
@@ -47,6 +48,7 @@ class Execution:
         if how and how.value == "multi_worker" and not team:
             hint = "Use `tfpipe run` on every worker, or set `runtime.distribute` to `none`."
             raise input_error(how.at, "this command cannot run on several workers", hint)
+        plan = with_local_replicas(plan)
         spec, threads, contents = plan.spec, threads_of(plan.spec.seed), fingerprints(plan)
         identifier = run_id(plan, threads, contents)
         self.plan = plan
@@ -90,47 +92,67 @@ class Execution:
             # Every mistake is found before the folder is touched.
             has_work = not self._is_all_finished(stages) and self.pipeline is not None
             self._open.enter_context(self.folder.claimed())
-            status: RunStatus = "failed"
             try:
                 self.tell(events.RunStarted(self.record.name, self.folder.path, names))
-                self.folder.write_record(self.record.to_json())
-                self.folder.write_spec(self.plan.loaded.resolved(self.folder.path))
-                self._build(anew=has_work)
-                for bound in stages:
-                    self._stage(bound)
-                    self.folder.write_record(self.record.to_json())
-                status = "succeeded"
+                self._take_all(stages, has_work)
+                self.record.status = "succeeded"
             except KeyboardInterrupt:
-                status = "interrupted"
+                self.record.status = "interrupted"
                 raise
-            except OSError as error:
-                raise self._unwritable(error) from error
+            except BaseException as error:
+                self.record.fail(error)
+                raise
             finally:
-                self._finish(status)
+                self._finish()
+
+    def _take_all(self, stages: Sequence[StagePlan[Stage]], has_work: bool) -> None:
+        with self._writing():
+            self.folder.write_record(self.record.to_json())
+            self.folder.write_spec(self.plan.loaded.resolved(self.folder.path))
+            self._build(anew=has_work)
+            for bound in stages:
+                self._stage(bound)
+                self.folder.write_record(self.record.to_json())
+            self._keep_on_record(self.plan.stages[len(stages) :])
+
+    def _keep_on_record(self, later: Sequence[StagePlan[Stage]]) -> None:
+        """The stages after `--until` that this folder has finished still belong to its run."""
+        own = Shelf([run for run in self.shelf.runs if run == self.folder.path], self._note)
+        for bound, found in self._finished(own, later, self._weights):
+            self.record.stages[bound.stage.name] = _as_reused(found, seconds=0.0)
 
     def _is_all_finished(self, stages: Sequence[StagePlan[Stage]]) -> bool:
-        found = self.shelf.find(BUILD, self.keys.build())
-        for bound in stages:
-            if found:
-                weights = found.manifest["record"].get("weights_sha256")
-                found = self.shelf.find(bound.stage.name, self.keys.stage(bound, weights))
-        return found is not None
+        if not (build := self.shelf.find(BUILD, self.keys.build())):
+            return False
+        return len(list(self._finished(self.shelf, stages, _weights_after(build)))) == len(stages)
 
-    def _finish(self, status: RunStatus) -> None:
-        self.record.status = status
+    def _finished(
+        self, shelf: Shelf, stages: Sequence[StagePlan[Stage]], weights: str
+    ) -> Iterator[tuple[StagePlan[Stage], Finished]]:
+        """From these weights on, and up to the first stage that the shelf does not have."""
+        for bound in stages:
+            if not (found := shelf.find(bound.stage.name, self.keys.stage(bound, weights))):
+                return
+            yield bound, found
+            weights = _weights_after(found)
+
+    def _finish(self) -> None:
         try:
-            self.folder.write_record(self.record.to_json())
-        except OSError as error:
-            raise self._unwritable(error) from error
+            with self._writing():
+                self.folder.write_record(self.record.to_json())
         finally:
             self.tell(events.RunFinished(self.folder.path, self.record.to_json()))
 
-    def _unwritable(self, error: OSError) -> TfpipeError:
-        return run_error(
-            None,
-            f"the run folder {self.folder.path} cannot be written: {error.strerror or error}",
-            "Make room and run it again: the finished stages and the last checkpoint are kept.",
-        )
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise run_error(
+                None,
+                f"the run folder {self.folder.path} cannot be written: {error.strerror or error}",
+                "Make room and run it again: the finished stages and the last checkpoint are kept.",
+            ) from error
 
     def _build(self, anew: bool) -> None:
         key = self.keys.build()
@@ -174,8 +196,7 @@ class Execution:
         checkpoints.clear()
 
     def _reused(self, stage: Stage, found: Finished, seconds: float) -> None:
-        earlier = StageRecord.from_json(found.manifest["record"])
-        record = self.record.stages[stage.name] = replace(earlier, status="reused", seconds=seconds)
+        record = self.record.stages[stage.name] = _as_reused(found, seconds)
         self._started(stage, found.manifest.get("description", {}).get("rows"))
         entries = sorted({name.partition("/")[0] for name in found.files})
         files = tuple(self.folder.path / stage.name / entry for entry in entries)
@@ -188,44 +209,58 @@ class Execution:
         self.tell(events.StageStarted(stage.name, stage.type, data, rows, reason))
 
     def _compute(self, stage: Stage, key: Key, checkpoints: Checkpoints) -> None:
-        description = self.pipeline.stages[stage.name].description
+        """Whatever happens, the record and the listeners learn how far the stage got."""
         reason = self.shelf.why_not(stage.name, key)
-        self._started(stage, description["rows"], reason)
+        self._started(stage, self.pipeline.stages[stage.name].description["rows"], reason)
         began = time.perf_counter()
-        files: tuple[Path, ...] = ()
-        proofs: tuple[str, ...] = ()
         record = StageRecord(stage.name, stage.type, "failed")
+        proofs: tuple[str, ...] = ()
+        files: tuple[Path, ...] = ()
         try:
-            if self._loaded != self._weights:
-                self.pipeline.load_weights(self._weights_file)
-                self._loaded = self._weights
-            if self._team and stage.type == "train":
-                checkpoints = summon(self._team, key, self._weights_file, checkpoints)
             with self.folder.draft(stage.name) as draft:
-                outcome = self.pipeline.run(stage, draft, checkpoints)
-                details = {**outcome.details, **({"ran_because": reason} if reason else {})}
-                record, proofs = (
-                    replace(record, metrics=outcome.metrics, details=details),
-                    outcome.proofs,
-                )
-                if outcome.failure and not outcome.keep:
-                    raise outcome.failure
-                weights = self._save_weights(draft) if stage.changes_weights else self._weights
-                done = replace(record, weights_sha256=weights, details=outcome.details)
-                manifest = {"record": done.to_json(), "proofs": proofs, "description": description}
-                # With no key, a failed stage is never reused.
-                files = self.folder.publish(
-                    draft, manifest | {"key": None if outcome.failure else key}
-                )
-            record = replace(
-                record, weights_sha256=weights, status="failed" if outcome.failure else "ran"
-            )
+                outcome = self._outcome(stage, key, checkpoints, draft)
+                record = replace(record, metrics=outcome.metrics, details=outcome.details)
+                proofs = outcome.proofs
+                if outcome.keep or not outcome.failure:
+                    record, files = self._publish(stage, key, outcome, record, draft)
             if outcome.failure:
                 raise outcome.failure
-            if stage.changes_weights:
-                self._now_in_force(stage.name, weights)
         finally:
-            record = self.record.stages[stage.name] = replace(
-                record, seconds=time.perf_counter() - began
-            )
+            details = {**record.details, **({"ran_because": reason} if reason else {})}
+            record = replace(record, seconds=time.perf_counter() - began, details=details)
+            self.record.stages[stage.name] = record
             self.tell(events.StageFinished(record.to_json(), proofs, files))
+
+    def _outcome(self, stage: Stage, key: Key, checkpoints: Checkpoints, draft: Path) -> Outcome:
+        if self._loaded != self._weights:
+            self.pipeline.load_weights(self._weights_file)
+            self._loaded = self._weights
+        if self._team and stage.type == "train":
+            checkpoints = summon(self._team, key, self._weights_file, checkpoints)
+        return self.pipeline.run(stage, draft, checkpoints)
+
+    def _publish(
+        self, stage: Stage, key: Key, outcome: Outcome, record: StageRecord, draft: Path
+    ) -> tuple[StageRecord, tuple[Path, ...]]:
+        weights = self._save_weights(draft) if stage.changes_weights else self._weights
+        status: StageStatus = "failed" if outcome.failure else "ran"
+        record = replace(record, weights_sha256=weights, status=status)
+        manifest = {
+            "record": record.to_json(),
+            "proofs": outcome.proofs,
+            "description": self.pipeline.stages[stage.name].description,
+            "key": None if outcome.failure else key,  # without one, it is never reused
+        }
+        files = self.folder.publish(draft, manifest)
+        if stage.changes_weights:
+            self._now_in_force(stage.name, weights)
+        return record, files
+
+
+def _as_reused(found: Finished, seconds: float) -> StageRecord:
+    earlier = StageRecord.from_json(found.manifest["record"])
+    return replace(earlier, status="reused", seconds=seconds)
+
+
+def _weights_after(found: Finished) -> str:
+    return found.manifest["record"].get("weights_sha256", "")

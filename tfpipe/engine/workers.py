@@ -7,7 +7,7 @@ import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,44 +17,35 @@ from tfpipe import events
 from tfpipe.backend.cluster import read_cluster
 from tfpipe.backend.startup import start, threads_of
 from tfpipe.data.content import fingerprints
+from tfpipe.engine.replicas import with_replicas
 from tfpipe.engine.workshop import built
 from tfpipe.errors import Diagnostic, input_error
 from tfpipe.graph import Plan
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
 from tfpipe.runs.keys import CAUSES, Key, Keys
-from tfpipe.spec.types import Located
 
 if TYPE_CHECKING:
     from tfpipe.backend.distribution import Team
 
-_PARTS = {"seed": "seed policy or number of threads", "versions": "versions"}
+_PARTS = {"seed": "seed policy or number of threads"}  # of a key, where its name says too little
 
 
 @contextmanager
 def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Team | None]]:
-    """The plan with its number of replicas, which so enters every key, and the workers if any."""
-    runtime = plan.spec.runtime
-    how = runtime.distribute
-    if not how or how.value == "none" or runtime.replicas:
+    """Joins the other workers, if there are any. The plan then has their number of replicas."""
+    how = plan.spec.runtime.distribute
+    if not (how and how.value == "multi_worker"):
         yield plan, None
         return
-    cluster = read_cluster(how.at) if how.value == "multi_worker" else None
+    cluster = read_cluster(how.at)
     tell(events.Working("starting TensorFlow"))
     start(plan.spec.seed)
     from tfpipe.backend import distribution  # TensorFlow, which `start` has to import first
 
-    def counted(replicas: int) -> Plan:
-        known = replace(runtime, replicas=Located(replicas, at=how.at))
-        loaded = replace(plan.loaded, spec=replace(plan.spec, runtime=known))
-        return replace(plan, loaded=loaded)
-
-    if not cluster:
-        yield counted(len(distribution.local_devices(runtime))), None
-        return
     tell(events.Working("waiting for the other workers"))
     with distribution.joined(cluster, how.at) as team:
-        yield counted(team.strategy.num_replicas_in_sync), team
+        yield with_replicas(plan, team.strategy.num_replicas_in_sync), team
 
 
 @dataclass(frozen=True)

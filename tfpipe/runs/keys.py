@@ -14,13 +14,14 @@ from tfpipe.errors import InputError
 from tfpipe.graph import Plan
 from tfpipe.graph.fitted import learns
 from tfpipe.graph.graph import depth_first, prerequisites
-from tfpipe.graph.nodes import Classes, ImportNode, LayerNode, Node, lineage
+from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, lineage
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.identity import digest, source_identity
 from tfpipe.spec.expressions import Call
 from tfpipe.spec.types import (
     ClassWeight,
+    DataSource,
     EvaluateStage,
     ExportStage,
     FitStage,
@@ -98,8 +99,11 @@ class Keys:
         used = {p.type for p in parts if isinstance(p, Thing)}
         used |= {p.function.text for p in parts if isinstance(p, Call)}
         plugins = [p for p in spec.plugins if every_plugin or any(o.name in used for o in p.offers)]
+        packages = ["tensorflow", "keras", "tfpipe"]
+        if any(self._may_hold_images(spec.data[name]) for name in data):
+            packages.append("pillow")
         found = {
-            "versions": [version_of(name) for name in ("tensorflow", "keras", "tfpipe")],
+            "versions": [version_of(name) for name in packages],
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
             "data": [data, spec.seed.split if is_split else None],
@@ -108,6 +112,12 @@ class Keys:
             "settings": settings,
         }
         return {name: digest(part) for name, part in found.items()}
+
+    def _may_hold_images(self, source: DataSource) -> bool:
+        """Told from the spec, so that no file is opened: one column is to fill two or three axes."""
+        readers = (p for p in self.plan.stages if source.name in {r.source for r in p.stage.reads})
+        nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
+        return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)
 
     def _in_place(self, node: Node) -> Node:
         """The node with the pin and the seed that it has from the scopes around it."""
@@ -153,6 +163,13 @@ def _tools(stage: Stage) -> list[str]:
     if isinstance(stage, ExportStage) and any(each.value == "onnx" for each in stage.formats):
         return ["tf2onnx"]
     return ["scipy"] if isinstance(stage, FitStage) else []
+
+
+def _may_be_image(node: InputNode, source: DataSource) -> bool:
+    binding = source.inputs.get(node.name)
+    one_row = not source.window or (binding is not None and isinstance(binding.ahead, int))
+    axes = len(node.decl.shape) - (not one_row)
+    return axes in (2, 3) and node.decl.dtype != "string" and not (binding and binding.columns[1:])
 
 
 def _needs(node: Node) -> list[str]:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
+from tfpipe.errors import TfpipeError
+
 FORMAT = 1
 
 RunStatus: TypeAlias = Literal["running", "succeeded", "failed", "interrupted"]
@@ -42,12 +44,18 @@ class RunRecord:
     facts: dict[str, Any]  # the ID, the seed policy and the like
     stages: dict[str, StageRecord]
     status: RunStatus = "running"
+    error: str = ""
+
+    def fail(self, error: BaseException) -> None:
+        self.status = "failed"
+        self.error = str(error) if isinstance(error, TfpipeError) else repr(error)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "name": self.name,
             "status": self.status,
+            **({"error": self.error} if self.error else {}),
             **self.facts,
             "stages": [stage.to_json() for stage in self.stages.values()],
         }

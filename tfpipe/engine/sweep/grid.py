@@ -11,6 +11,7 @@ from typing import Any
 from tfpipe.backend.startup import threads_of
 from tfpipe.data.content import fingerprints
 from tfpipe.engine import up_to
+from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.folder import RUNS
@@ -82,7 +83,7 @@ def _trial(
     path: Path, fixed: Sequence[Override], chosen: Sequence[Override], until: str | None
 ) -> Trial:
     overrides = (*fixed, *chosen)
-    plan = load_plan(path, overrides)
+    plan = with_local_replicas(load_plan(path, overrides))
     stages = up_to(plan.spec.stages, until)
     keys = Keys(plan, threads_of(plan.spec.seed), fingerprints(plan))
     return Trial(
