@@ -1,3 +1,5 @@
+import runpy
+
 import keras
 import numpy as np
 import pytest
@@ -187,3 +189,21 @@ def test_a_checkpoint_of_names(lab):
     result = lab.run(spec("model.ckpt"))
     assert_has_fc(result)
     assert result.stage("load")["skipped"] == []
+
+
+def test_a_quantized_kernel_is_not_taken_for_floats(lab):
+    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(3, name="fc")])
+    model.quantize("int8")
+    model.save("small.keras")
+    assert "'fc.kernel' is quantized" in lab.error(spec("small.keras")).message
+
+
+def test_a_keras_file_may_hold_a_plugin_s_layer(lab):
+    source = "import keras\nclass Mine(keras.layers.Dense):\n    pass\n"
+    (lab.folder / "mine.py").write_text(source)
+    layer = runpy.run_path("mine.py")["Mine"](3, name="fc")
+    model = keras.Sequential([keras.Input([2]), layer])
+    model.set_weights([KERNEL, BIAS])
+    model.save("mine.keras")
+    assert "`plugins`" in lab.error(spec("mine.keras")).hint
+    assert_has_fc(lab.run({**spec("mine.keras"), "plugins": ["mine.py"]}))

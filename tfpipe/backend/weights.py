@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfpipe.backend.keras_files import Unloadable
 from tfpipe.backend.saved import read_saved
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph.nodes import lineage
@@ -29,7 +30,8 @@ def stored(stage: LoadStage) -> Arrays:
         return read_saved(path)
     except Exception as error:  # Keras, TensorFlow, h5py and zipfile each fail in their own ways
         cause = str(error).strip().partition("\n")[0][:300]
-        hint = "Copy it again, or save the weights anew, as with `model.save_weights`."
+        hint = error.hint if isinstance(error, Unloadable) else ""
+        hint = hint or "Copy it again, or save the weights anew, as with `model.save_weights`."
         raise input_error(stage.file.at, f"cannot read {path.name}: {cause}", hint) from error
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager import context
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
@@ -19,7 +18,6 @@ from tfpipe.export.graphs import GraphDef, all_nodes
 __all__ = [
     "AssetFileDef",
     "SavedModel",
-    "TrackableObjectGraph",
     "functional",
     "keras_origin",
     "restart_random_ops",

@@ -81,6 +81,9 @@ def _fault(name: str, array: Any, program: Program) -> str:
     if array.shape != tuple(variable.shape):
         shapes = f"{list(array.shape)} in the file, but {list(variable.shape)} in the graph"
         return f"has the shape {shapes}"
+    if array.dtype == np.int8 and array.ndim > 1 and tf.as_dtype(variable.dtype).is_floating:
+        # Such a kernel means nothing without its scale, which has no variable here.
+        return f"is quantized to int8 in the file, but {variable.dtype} in the graph"
     if not _survives(array, tf.as_dtype(variable.dtype)):
         return f"is {array.dtype.name} in the file, and the graph's {variable.dtype} cannot hold it"
     return ""

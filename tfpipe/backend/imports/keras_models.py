@@ -4,55 +4,33 @@ from __future__ import annotations
 
 import inspect
 import io
-import re
-import warnings
-import zipfile
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import h5py  # type: ignore[import-untyped]
 import keras
 
 from tfpipe.backend import private
-from tfpipe.backend.failures import cause_of, in_plugin
+from tfpipe.backend.failures import cause_of
+from tfpipe.backend.keras_files import Unloadable, load_model
 from tfpipe.backend.plugins import offered
-from tfpipe.errors import InputError, input_error, run_error, suggest
+from tfpipe.errors import input_error, run_error, suggest
 from tfpipe.spec.imports import PRETRAINED
 from tfpipe.spec.types import Located
-
-_UNKNOWN = re.compile(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'")
 
 
 def load_file(path: Located[Path]) -> Any:
     try:
-        with private.fresh_automatic_names(), warnings.catch_warnings(action="ignore"):
-            model = keras.saving.load_model(
-                path.value, custom_objects=dict(offered()), compile=False, safe_mode=True
-            )
-    except Exception as error:  # a layer's own code runs here, and may raise anything
-        raise _refusal(path, error) from error
+        model = load_model(path.value, offered())
+    except Unloadable as error:
+        hint = error.hint or "Where it loads, call `model.export(FOLDER)`, and import the folder."
+        message = f"{path.value.name} cannot be imported: {error}"
+        raise input_error(path.at, message, hint) from error
     if not model.built:
         message = f"{path.value.name} was saved before it was built, so it has no weights"
         raise input_error(path.at, message, "Call the model once, and save it again.")
     return _thawed(model)
-
-
-def _refusal(path: Located[Path], error: Exception) -> InputError:
-    text = str(error)
-    cause = cause_of(ValueError(text.rpartition("Exception encountered: ")[2]))
-    hint = in_plugin(error) or "Where it loads, call `model.export(FOLDER)`, and import the folder."
-    if isinstance(error, PermissionError):
-        cause, hint = "it may not be read", "Check its permissions."
-    elif not (zipfile.is_zipfile(path.value) or h5py.is_hdf5(path.value)):
-        cause, hint = "it is damaged, or another kind of file", "Save or download it again."
-    elif "safe_mode" in text or "unsafe_deserialization" in text:
-        cause = "it holds Python code, such as a Lambda layer, which tfpipe does not run"
-    elif unknown := _UNKNOWN.findall(text):
-        cause = f"it needs {unknown[-1]!r}, which is not part of Keras"
-        hint = "List the Python file that defines it under `plugins`."
-    return input_error(path.at, f"{path.value.name} cannot be imported: {cause}", hint)
 
 
 def load_application(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.backend import private
+from tfpipe.backend.private import outside_the_trace
 from tfpipe.backend.saved import checkpoint, hdf5, keras_model
 from tfpipe.files import sha256_of
 from tfpipe.runs.arrays import Arrays, storable
@@ -23,7 +23,7 @@ def read_saved(path: Path) -> Arrays:
 def _read(path: Path, digest: str) -> Arrays:
     """The digest is there for the cache, which must miss when the file has changed."""
     arrays = {}
-    with private.outside_the_trace():
+    with outside_the_trace():
         for name, value in _entries(path):
             if name in arrays:
                 raise ValueError(f"two of its variables have the name {name!r}")
@@ -38,6 +38,14 @@ def _entries(path: Path) -> Iterable[tuple[str, Any]]:
         case ".keras":
             return keras_model.entries(path)
         case ".npz":
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                return list(archive.items())
+            return _npz_entries(path)
     return hdf5.entries(path)
+
+
+def _npz_entries(path: Path) -> list[tuple[str, Any]]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        # NumPy gives the bytes of any other member, such as a .DS_Store.
+        arrays = [(name, array) for name, array in archive.items() if isinstance(array, np.ndarray)]
+    if not arrays:
+        raise ValueError("it is a zip archive with no NumPy array in it")
+    return arrays

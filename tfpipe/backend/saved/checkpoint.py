@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-_OBJECTS = "_CHECKPOINTABLE_OBJECT_GRAPH"
+from tfpipe.backend.saved.private import OBJECT_GRAPH_KEY, TrackableObjectGraph
+
 _SLOT = re.compile(r"(Adam|AdamW|Adadelta|Adagrad|Ftrl|Momentum|RMSProp)(_\d+)?")
 _POWER = re.compile(r"beta[12]_power(_\d+)?")
 _BOOKKEEPING = ("optimizer", "save_counter", "keras_api")
@@ -20,8 +20,8 @@ _BOOKKEEPING = ("optimizer", "save_counter", "keras_api")
 def entries(prefix: Path) -> Iterator[tuple[str, Any]]:
     reader = tf.train.load_checkpoint(str(prefix))
     keys = reader.get_variable_to_shape_map()
-    if _OBJECTS in keys:
-        named = _by_path(TrackableObjectGraph.FromString(reader.get_tensor(_OBJECTS)))
+    if OBJECT_GRAPH_KEY in keys:
+        named = _by_path(TrackableObjectGraph.FromString(reader.get_tensor(OBJECT_GRAPH_KEY)))
     else:
         named = ((key, key) for key in sorted(keys) if not _is_slot(key, keys))
     return ((name.replace("/", "."), reader.get_tensor(key)) for name, key in named)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import h5py  # type: ignore[import-untyped]
 
 from tfpipe.graph.nodes import join
 
@@ -31,7 +32,9 @@ _VARIABLES = {
 
 
 def entries(path: Path) -> Iterator[tuple[str, Any]]:
-    with import_module("h5py").File(path, "r") as file:
+    if not h5py.is_hdf5(path):
+        raise ValueError("it is damaged, or another kind of file")
+    with h5py.File(path, "r") as file:
         root = file.get("model_weights", file)
         if "layer_names" in root.attrs:
             yield from _named(root)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,23 +9,15 @@ from typing import Any
 import keras
 
 from tfpipe.backend import private
+from tfpipe.backend.keras_files import load_model
 from tfpipe.backend.layers import name_variables
+from tfpipe.backend.plugins import offered
 from tfpipe.backend.statistics import vocabulary_of
 from tfpipe.graph.nodes import join
 
 
 def entries(path: Path) -> Iterator[tuple[str, Any]]:
-    if not zipfile.is_zipfile(path):
-        raise ValueError("it is another kind of file, or it is damaged")
-    try:
-        with private.fresh_automatic_names():
-            model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (TypeError, ValueError) as error:
-        cause = str(error).rpartition("Exception encountered: ")[2].partition(". ")[0].strip()
-        if "safe_mode" in str(error) or "unsafe_deserialization" in str(error):
-            cause = "it holds Python code, such as a Lambda layer, which tfpipe does not run"
-        raise ValueError(cause) from error
-    return _of_model(model, "")
+    return _of_model(load_model(path, offered()), "")
 
 
 def _of_model(model: Any, scope: str) -> Iterator[tuple[str, Any]]:

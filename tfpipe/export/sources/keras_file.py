@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.keras_files import Unloadable, load_model
 from tfpipe.errors import input_error
 from tfpipe.export import private
 from tfpipe.export.graphs import node_name
@@ -20,9 +19,9 @@ from tfpipe.export.sources import names, values
 from tfpipe.export.sources.files import OpenedGraph
 from tfpipe.export.sources.source import Source, unreached
 
-_TRAINING = ("training", "is_training", "keras_learning_phase")
+_TRAINING = "training"
+_SPELLINGS_OF_TRAINING = (_TRAINING, "is_training", "keras_learning_phase")
 _HINT = "Where the model loads, call `model.export(FOLDER)`, and name that folder here."
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 def is_keras(path: Path) -> bool:
@@ -47,7 +46,7 @@ def read(path: Path, outputs: Sequence[str], constants: Sequence[tuple[str, str]
     chosen = _chosen(model, outputs)
     specs = _input_specs(model)
     given = _given(constants, specs)
-    training = bool(given.pop(_TRAINING[0], False)) if _TRAINING[0] not in specs else False
+    training = bool(given.pop(_TRAINING, False)) if _TRAINING not in specs else False
     function = _trace(model, chosen, training=training)
     traced, run = function_source.read(function), function_source.runner(function)
     used = traced.inputs
@@ -65,26 +64,14 @@ def _load(path: Path) -> Any:
         hint = 'Save the whole model, with `model.save("model.keras")`.'
         raise input_error(None, f"{path} holds weights, but no graph", hint)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            # An absolute path, which Keras cannot take for an address to download from.
-            model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
-        model.inputs  # noqa: B018  # a subclassed model, or one never built, has none
-    except Exception as error:  # a layer's own code runs here, and may raise anything
-        raise input_error(
-            None, f"{path} does not load in Keras: {_why(path, error)}", _HINT
-        ) from error
+        model = load_model(path)
+    except Unloadable as error:
+        message = f"{path} does not load in Keras: {error}"
+        raise input_error(None, message, error.hint or _HINT) from error
+    if not getattr(model, "inputs", None):
+        message = f"{path} declares no inputs: its model is subclassed, or was never built"
+        raise input_error(None, message, _HINT)
     return model
-
-
-def _why(path: Path, error: Exception) -> str:
-    if path.is_file() and not zipfile.is_zipfile(path):
-        with path.open("rb") as file:
-            if file.read(len(_HDF5_MAGIC)) != _HDF5_MAGIC:
-                return "it is another kind of file, or it is damaged"
-    if "safe_mode" in str(error) or "unsafe_deserialization" in str(error):
-        return "it holds Python code, such as a Lambda layer, which tfpipe does not run"
-    cause = str(error).rpartition("Exception encountered: ")[2]
-    return cause.strip().partition("\n")[0].partition(". ")[0][:200]
 
 
 def _input_specs(model: Any) -> dict[str, tf.TensorSpec]:
@@ -119,11 +106,11 @@ def _chosen(model: Any, wanted: Sequence[str]) -> dict[str, Any]:
 def _given(
     constants: Sequence[tuple[str, str]], specs: Mapping[str, tf.TensorSpec]
 ) -> dict[str, Any]:
-    known = {_TRAINING[0]: tf.TensorSpec([], tf.bool), **specs}
+    known = {_TRAINING: tf.TensorSpec([], tf.bool), **specs}
     given, texts = {}, dict[str, str]()
     for typed, text in constants:
         name = names.plain(typed)
-        name = _TRAINING[0] if name in _TRAINING and name not in specs else name
+        name = _TRAINING if name in _SPELLINGS_OF_TRAINING and name not in specs else name
         if name not in known:
             raise names.unknown(typed, "input", known, list(known))
         if texts.setdefault(name, text) != text:
@@ -143,7 +130,7 @@ def _trace(model: Any, outputs: Mapping[str, Any], *, training: bool) -> Any:
 
     try:
         function = tf.function(call, autograph=False).get_concrete_function(specs)
-    except Exception as error:  # as in `_load`
+    except Exception as error:  # a layer's own code runs here, and may raise anything
         cause = str(error).strip().partition("\n")[0]
         raise input_error(None, f"the model cannot be traced: {cause}", _HINT) from error
     function.owner = part  # a function holds its variables and tables only weakly

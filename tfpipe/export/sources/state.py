@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.saved.private import OBJECT_GRAPH_KEY, TrackableObjectGraph
 from tfpipe.errors import InputError, input_error, listing, suggest
 from tfpipe.export import private
 from tfpipe.export.graphs import TABLE_FILLERS, GraphDef, NodeDef, node_name
@@ -68,7 +69,15 @@ def read_state(opened: OpenedGraph, needed: Sequence[NodeDef], checkpoint: Path 
         with suppress(InputError):
             return _run_loaders(opened, variables, tables, checkpoint)
     values = _read_checkpoint(opened.graph, variables, checkpoint) if checkpoint else {}
-    return State(values, _run_loaders(opened, [], tables, None).tables if tables else {})
+    entries = _run_loaders(opened, [], tables, None).tables if tables else {}
+    for table in tables:
+        if table.op == "MutableHashTableV2" and not len(entries[table.name][0]):
+            raise input_error(
+                None,
+                f"nothing fills the table {table.name!r}, so every lookup would give its default",
+                "If a checkpoint has its entries, name the .meta of that checkpoint as the model.",
+            )
+    return State(values, entries)
 
 
 def _run_loaders(
@@ -200,7 +209,7 @@ def _saver_keys(graph: GraphDef) -> Iterator[tuple[str, str]]:
 
 def _object_keys(reader: Any) -> Iterator[tuple[str, str]]:
     """`tf.train.Checkpoint` stores by a path of attributes, and notes each variable's name."""
-    if reader.has_tensor("_CHECKPOINTABLE_OBJECT_GRAPH"):
-        content = reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
-        for node in private.TrackableObjectGraph.FromString(content).nodes:
+    if reader.has_tensor(OBJECT_GRAPH_KEY):
+        content = reader.get_tensor(OBJECT_GRAPH_KEY)
+        for node in TrackableObjectGraph.FromString(content).nodes:
             yield from ((each.full_name, each.checkpoint_key) for each in node.attributes)
