@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tfpipe.errors import InputError
+from tfpipe.export.sources.foreign import open_source
 from tfpipe.export.sources.modes import find_modes
 from tfpipe.export.sources.values import constant_for
 
@@ -86,3 +89,26 @@ def test_a_mode_is_known_by_its_use(dtype, use, inference):
         use(v1.placeholder(dtype, [], name="p"), v1.placeholder(tf.float32, [2], name="x"))
     found = {name: mode.inference for name, mode in find_modes(graph.as_graph_def()).items()}
     assert found == ({} if inference is None else {"p": inference})
+
+
+def stored_graph(path, build):
+    with tf.Graph().as_default() as graph:
+        tf.identity(build(v1.placeholder(tf.int64, [None], "x")), name="y")
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    return path
+
+
+def test_a_checkpoint_that_is_not_read_gets_a_warning(tmp_path):
+    frozen = stored_graph(tmp_path / "frozen.pb", lambda x: 2 * x)
+    prefix = tf.train.Checkpoint(w=tf.Variable(3)).write(str(tmp_path / "newer"))
+    assert not open_source(frozen, ["y"]).remarks
+    [warning] = open_source(frozen, ["y"], checkpoint=Path(prefix)).remarks
+    assert "nothing is taken from" in warning.message
+
+
+def test_a_table_that_nothing_fills_is_refused(tmp_path):
+    def look_up(x):
+        return tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1).lookup(x)
+
+    with pytest.raises(InputError, match="nothing fills the table"):
+        open_source(stored_graph(tmp_path / "graph.pb", look_up), ["y"])

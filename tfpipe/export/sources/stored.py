@@ -45,32 +45,39 @@ def read(
         for node, (name, text) in given.items()
         if node in reached
     }
-    checkpoint = checkpoint or opened.checkpoint
-    state = read_state(opened, needed, checkpoint)
+    state = read_state(opened, needed, checkpoint or opened.checkpoint)
     keys = names.input_keys(opened, signature)
     fed = [node.name for node in needed if _is_input(node, graph)]
     public = {node: keys.get(node, node) if signature else node for node in fed}
     inputs = {name: f"{node}:0" for node, name in public.items()}
     model = inject_constants(Model(graph, inputs, fetched, state.variables, state.tables), fixed)
-    every_mode = find_modes(graph)
-    modes = {node: mode for node, mode in every_mode.items() if node in public}
-    dtypes = {node: live.get_tensor_by_name(f"{node}:0").dtype for node in modes}
-    usual = {public[n]: np.array(modes[n].inference, dtypes[n].as_numpy_dtype) for n in modes}
+    modes = find_modes(graph)
+    unset = {node: mode for node, mode in modes.items() if node in public}
+    dtypes = {node: live.get_tensor_by_name(f"{node}:0").dtype for node in unset}
+    usual = {public[n]: np.array(unset[n].inference, dtypes[n].as_numpy_dtype) for n in unset}
     remarks = [unreached(name) for node, (name, _) in given.items() if node not in reached]
-    remarks += [_unset(public[node], mode, dtypes[node]) for node, mode in modes.items()]
+    remarks += [_unset(public[node], mode, dtypes[node]) for node, mode in unset.items()]
     remarks += [
         _drops_all(given[node][0], mode)
-        for node, mode in every_mode.items()
+        for node, mode in modes.items()
         if node in fixed and not mode.is_switch and np.all(fixed[node] == 1 - mode.inference)
     ]
+    if checkpoint and not (state.variables or state.tables):
+        remarks.append(_unread(checkpoint))
     return Source(
         model=_settled(model),
         run=_runner(live, model, state, fixed),
-        files=_files(opened, checkpoint),
+        files=_files(opened, checkpoint or opened.checkpoint),
         aliases={a: name for node, name in public.items() for a in (keys.get(node, node), node)},
         defaults={**_defaults(graph, public), **usual},
         remarks=remarks,
     )
+
+
+def _unread(checkpoint: Path) -> Diagnostic:
+    message = f"the outputs read no variable, so nothing is taken from {checkpoint}"
+    hint = "A frozen graph keeps its own weights. To use these, name the checkpoint's .meta."
+    return Diagnostic(None, message, hint, "warning")
 
 
 def _drops_all(name: str, mode: Mode) -> Diagnostic:
