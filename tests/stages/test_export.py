@@ -92,3 +92,9 @@ def test_dropout_that_is_kept_on_purpose_draws_anew_on_each_call(lab, spec):
     serve = serving(lab.run(spec, {"graph.nodes.encoder.training": True}))
     x = np.load("data.npz")["x"]
     assert not np.array_equal(serve(x=x)["probs"], serve(x=x)["probs"])
+
+
+def test_an_input_s_name_is_checked_before_any_stage_runs(lab):
+    graph = {"inputs": {"_x": {}}, "nodes": {"twice": "2 * _x"}}
+    given = {"graph": graph, "stages": [{"type": "export", "outputs": ["twice"]}]}
+    assert "'_x' cannot be the name" in lab.error(given).message

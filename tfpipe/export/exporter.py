@@ -103,11 +103,11 @@ def check_format(name: str, at: Position | None) -> None:
 
 
 def rehearse(function: Any, formats: Iterable[str], at: Position | None, locate: Locate) -> None:
-    """Converts the untrained graph, to find before any training what a format cannot hold."""
-    if not (converted := [name for name in formats if name in CONVERTED]):
-        return
+    """Finds before any training a name that cannot be exported, and what a format cannot hold."""
     original = function_source.read(function)
     audit.check_names(original, at)
+    if not (converted := [name for name in formats if name in CONVERTED]):
+        return
     model = _optimized(original, at)
     with tempfile.TemporaryDirectory() as scratch:
         for name in converted:
@@ -147,7 +147,8 @@ def _all_or_none(folder: Path, at: Position | None) -> Iterator[Path]:
             yield Path(scratch)
             with ExitStack() as undo:
                 for path in sorted(Path(scratch).iterdir()):
-                    undo.callback(path.replace(folder / path.name).replace, path)
+                    moved = path.replace(folder / path.name)
+                    undo.callback(moved.replace, path)
                 undo.pop_all()
     except OSError as error:
         raise run_error(
