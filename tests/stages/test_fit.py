@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 NIST = ROOT.parent / "shared" / "data" / "nist"
 X = np.arange(6.0)
 Y = np.array([1.1, 2.9, 5.2, 6.8, 9.3, 10.9])
+RIDGE = {"type": "L2", "l2": 0.5}
 LINE = "a * x + b - y"
 both = pytest.mark.parametrize("method", ["LeastSquares", "LBFGS"])
 
@@ -146,10 +147,22 @@ def test_through_layers_at_rest_and_grad(lab):
 
 
 def test_lbfgs_counts_regularizers(lab):
-    ridge = {"type": "L2", "l2": 0.5}
-    line = {"type": "Dense", "units": 1, "use_bias": False, "kernel_regularizer": ridge}
+    line = {"type": "Dense", "units": 1, "use_bias": False, "kernel_regularizer": RIDGE}
     fit = Fit(lab, spec("line[:, 0] - y", "LBFGS", {"line": line | {"in": "x[:, null]"}}))
     assert fit.weights["line.kernel"].item() == pytest.approx(X @ Y / (X @ X + 0.5 * len(X)))
+
+
+@pytest.mark.parametrize(("keys", "counted"), [({}, 1), ({"freeze": ["tail"]}, 0)])
+@pytest.mark.parametrize(
+    ("own", "after"),
+    [({"activity_regularizer": RIDGE}, []), ({}, [{"type": "ActivityRegularization", "l2": 0.5}])],
+)
+def test_lbfgs_counts_no_activity_of_an_excluded_layer(lab, own, after, keys, counted):
+    one = {"type": "Dense", "units": 1, "use_bias": False, "kernel_initializer": "Ones", **own}
+    tail = {"in": "a * x[:, null]", "layers": [one, *after]}
+    fit = Fit(lab, spec("tail[:, 0] - y", "LBFGS", {"tail": tail}, **keys))
+    slope = fit.weights["a"] * fit.weights["tail.dense_1.kernel"].item()
+    assert slope == pytest.approx(X @ Y / (X @ X) / (1 + 0.5 * counted), rel=1e-5)
 
 
 def test_a_draw_is_made_once(lab):

@@ -18,6 +18,7 @@ from tfpipe.backend.trace import Trace
 from tfpipe.backend.values import as_tensor, tensors_in, to_float
 from tfpipe.data.rows import Rows
 from tfpipe.errors import input_error
+from tfpipe.graph.nodes import Node, is_under
 from tfpipe.graph.partition import Partition, nothing_to_train
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
@@ -81,16 +82,31 @@ class Objective:
 
     def values(self, data: Tensors) -> tf.Tensor:
         """The residuals, or the loss alone, as a vector."""
-        return flattened(self._terms(self.trace(data)))
+        return flattened(self._terms(self._trace(data)))
 
     def pulled_back(self, values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
         """The gradient of the weighted sum of the values."""
         return self.parameters.pack(tf.gradients(values, self.parameters.variables, weights))
 
-    def trace(self, data: Tensors) -> Trace:
+    def _trace(self, data: Tensors) -> Trace:
+        """With the loss's nodes computed, and no activity loss of an excluded layer."""
         # The step never advances, so each draw is the same at every evaluation.
         moment = Moment(self.plan.stage.name, tf.constant(0))
-        return Trace(self.program, self.partition.setting, moment, data)
+        trace = Trace(self.program, self.partition.setting, moment, data)
+        for name in trace.graph.ancestors([self.plan.loss], trace.setting, cut=data):
+            earlier = len(trace.activity_losses)
+            trace.compute([name])
+            if trace.activity_losses[earlier:] and self._is_excluded(trace.graph.nodes[name]):
+                del trace.activity_losses[earlier:]
+        return trace
+
+    def _is_excluded(self, layer: Node) -> bool:
+        """None of its variables trains or, if it has none, none of its scope's."""
+        info = self.program.info
+        variables = {name for name in info if info[name].node == layer.origin}
+        if not variables and (scope := self.program.graph.nodes[layer.origin].scope):
+            variables = {name for name in info if is_under(name, scope)}
+        return bool(variables) and variables.isdisjoint(self.partition.trained)
 
     def _terms(self, trace: Trace) -> list[tf.Tensor]:
         if not self.squares:
@@ -108,7 +124,7 @@ class Objective:
         return [tf.reduce_sum(penalty) for penalty in (*trace.activity_losses, *own)]
 
     def _survey(self, data: Tensors) -> None:
-        trace = self.trace(data)
+        trace = self._trace(data)
         terms = self._terms(trace)
         variables = {name: self.program.variables[name].value for name in self.partition.trained}
         gradients = tf.gradients(terms, list(variables.values()))
@@ -126,7 +142,7 @@ class Objective:
         return tf.concat([loss, self.pulled_back(loss)], 0)
 
     def _reported(self, data: Tensors) -> Any:
-        trace = self.trace(data)
+        trace = self._trace(data)
         values = flattened(self._terms(trace))
         means = (tf.reduce_mean(trace.number(n)) for n in list(self.plan.reported.values())[1:])
         return flattened([tf.reduce_sum(tf.square(values) if self.squares else values), *means])
