@@ -100,3 +100,13 @@ def test_predictions_are_a_table_too_and_text_stays_text(lab):
             ["plain", "3.0", "4.0"],
         ]
     assert run.predictions()["note"].tolist() == ["=1+1", "plain"]
+
+
+def test_a_loss_does_not_line_the_labels_up_with_the_columns(lab):
+    """With as many rows as columns, the shapes would fit."""
+    given = {
+        "data": {"d": {"values": {"x": [[1, 2], [3, 4]], "y": [0, 1]}}},
+        "graph": {"inputs": {"x": {"shape": [2]}, "y": {}}, "nodes": {"fit": "2 * x"}},
+        "stages": [{"type": "evaluate", "data": "d", "metrics": {"m": "huber(y, fit)"}}],
+    }
+    assert "would broadcast over the batch" in lab.error(given).message

@@ -47,15 +47,18 @@ class Fitter:
             build_layer(program, complete, arguments, keywords)
             if hasattr(layer := program.layers[node.origin], "get_vocabulary"):
                 state = statistics.vocabulary_of(layer)
-            for key, value in state.items():
-                if key in statistics.ARGUMENTS:
-                    program.state[join(node.origin, key)] = value
-                elif (variable := program.variables[join(node.origin, key)]).shape == np.shape(
-                    value
-                ):
-                    variable.assign(value)  # the load stage explains one that does not fit
+        for key, value in state.items():
+            self._keep(join(node.origin, key), value)
         if "variance" in state:
             self._warn_of_constants(node, state["variance"])
+
+    def _keep(self, name: str, value: Any) -> None:
+        program = self.builder.program
+        if name.rpartition(".")[2] in statistics.ARGUMENTS:
+            program.state[name] = value
+        elif program.variables[name].shape == np.shape(value):  # or the load stage will refuse it
+            with private.outside_the_trace():
+                program.variables[name].assign(value)
 
     def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> Thing:
         if isinstance(thing := node.thing, Loaded):

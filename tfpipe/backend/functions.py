@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any
@@ -27,6 +28,8 @@ _NOT_ELEMENTWISE = {
     *("matmul", "dot", "vdot", "inner", "outer", "tensordot", "kron", "cross", "correlate"),
     *("append", "isin", "convolve"),
 }
+# Losses whose labels lack an axis of the predictions, or that check the ranks themselves.
+_CHECKS_ITS_LABELS = re.compile(r"crossentropy|circle|ctc")
 
 
 @cache
@@ -56,6 +59,8 @@ def call(name: str, bound: inspect.BoundArguments, floatx: tf.DType, at: Positio
         check_broadcast(list(given.values()), at)
     if "sparse" not in name:
         _match_labels(given, floatx)
+    if {"y_true", "y_pred"} <= given.keys() and not _CHECKS_ITS_LABELS.search(name):
+        check_broadcast([given["y_true"], given["y_pred"]], at)
 
     def attempt(convert: Callable[[Value], Value]) -> Value:
         return lookup(name)(*convert(bound.args), **convert(bound.kwargs))

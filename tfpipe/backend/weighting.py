@@ -121,7 +121,8 @@ def _table(
             )
         return [float(weight) for weight in given]
     by_name = {str(label): float(weight) for label, weight in given.items()}
-    for label in sorted(by_name.keys() - set(names)):
+    if strangers := by_name.keys() - set(names):
+        label = min(strangers)
         hint = suggest(label, names, "classes")
         raise input_error(declared.at, f"the labels have no class {label!r}", hint)
     return [by_name.get(name, 1.0) for name in names]
