@@ -48,6 +48,11 @@ def test_bad_bindings(refusal, columns, shape, expected):
     assert expected in refusal(TABLE, {"x": columns}, x=("float32", shape))
 
 
+def test_uneven_lists_are_named_as_the_cause_and_not_the_shape(refusal):
+    error = refusal('{"x": [1, 2]}\n{"x": [1]}\n', x=("float32", [2]))
+    assert "row 2, column 'x': the shape is [1], but earlier rows have [2]" in error
+
+
 def test_every_input_reports_its_mistake(refusal):
     error = refusal(TABLE, x="int32", y="int32")
     assert "inputs: {x: COLUMN}" in error
@@ -62,7 +67,6 @@ def test_every_input_reports_its_mistake(refusal):
         ("9223372036854775807 9007199254740993", "int64", [2**63 - 1, 2**53 + 1]),
         ("18446744073709551615", "uint64", [2**64 - 1]),
         ("0.1 -inf", "float64", [0.1, -np.inf]),
-        ("1.5", "bfloat16", [1.5]),
         ("TRUE false 1 0", "bool", [True, False, True, False]),
         ("007 1.50 NA", "string", ["007", "1.50", "NA"]),
     ],

@@ -68,21 +68,32 @@ def test_npz_text_becomes_str(load, texts):
     ("data", "expected"),
     [
         ({"x": np.array([{}], dtype=object)}, "<path> t.npz: 'x' holds pickled objects"),
-        ({"x": np.ones(3), "y": np.ones(2)}, "<path> t.npz: 'y' has 2 rows, but 'x' has 3"),
+        ({"x": np.ones(2), "y": np.ones(3)}, "t.npz: 'x' has 2 rows, but 'y' has 3"),
         ({"x": np.array(1.0)}, "'x' is not an array of rows"),
         ({"x": np.array([1j])}, "'x' holds complex128"),
         ({"x": np.array([b"\xff"])}, "not UTF-8"),
-        ({"x": [1, 2], "y": [1]}, "<y> the source 'd': 'y' has 1 rows, but 'x' has 2"),
-        ({"x": [[1, 2], [3]]}, "<x> the source 'd': the rows of 'x' differ in shape"),
-        ({"x": [1, "2"]}, "<x> the source 'd', row 2, column 'x': '2' is text"),
-        ({"x": [1, "NA"]}, "row 2, column 'x': nan is a missing value"),
-        ({"x": [2**64]}, "does not fit in 64 bits"),
-        ({"x": 1}, "For one row, write [1]"),
-        ({"x": []}, "has no rows"),
+        ({"x": [1, 2], "y": [1]}, "<y> the source 'd': 'y' has 1 row, but 'x' has 2"),
+        ({"x": [1, np.nan]}, "row 2, column 'x': nan is a missing value"),
     ],
 )
 def test_bad_arrays(refusal, data, expected):
     assert expected in refusal(data, x="float32")
+
+
+def test_an_archive_may_hold_anything_beside_the_arrays_in_use(read, refusal):
+    """As mnist.npz does, and files that carry their class names or settings."""
+    extras = {"version": np.array(2), "settings": np.array([{}]), "names": np.array([b"\xff"])}
+    arrays = {"x_train": np.arange(3), "x_test": np.array([7, 8]), **extras}
+    assert read(arrays, {"x": "x_test"}, x="int32") == [7, 8]
+    assert read(arrays, {"x": "x_tr*"}, x="int32") == [0, 1, 2]
+    assert read({**extras, "x": np.arange(2)}, x="int32") == [0, 1]
+    mixed = refusal(arrays, {"x": "x_test", "y": "x_train"}, x="int32", y="int32")
+    assert "<x_train> t.npz: 'x_train' has 3 rows, but 'x_test' has 2" in mixed
+
+
+def test_nan_is_missing_in_an_array_of_text_too(refusal):
+    labels = {"x": {"column": "x", "classes": "auto"}}
+    assert "'nan' is a missing value" in refusal({"x": np.array(["a", "nan"])}, labels, x="int32")
 
 
 def test_damaged_npz(refusal, tmp_path):

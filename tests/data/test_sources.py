@@ -184,6 +184,20 @@ def test_an_image_folder(lab, opened):
     assert ["notes.txt" in note.message for note in dataset.notes] == [True]
 
 
+@pytest.mark.parametrize("path", ["pets", "pets/*.png"])
+def test_images_outside_class_folders_are_explained(lab, opened, path):
+    paint(lab.folder / "pets/a.png", 1)
+    with pytest.raises(InputError, match="a subfolder of images for each class"):
+        opened({"path": path}, image=[2, 2, 1])
+
+
+def test_a_missing_image_is_named_with_its_row_before_anything_is_decoded(put, plan):
+    put("t.csv", "image", "gone.png")
+    spec = plan({"path": "t.csv"}, image=[2, 2, 1]).spec
+    with pytest.raises(InputError, match=r"row 2, column 'image': 'gone.png' does not exist"):
+        fingerprint(spec.data["d"], spec.graph.inputs)
+
+
 def test_the_fingerprint_covers_every_file_that_is_read(lab, put, plan):
     def prints():
         specs = [plan({"path": path}, image=[2, 2, 1]).spec for path in ("pets", "t/*.csv")]

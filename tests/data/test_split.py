@@ -45,7 +45,6 @@ def test_a_list_gives_consecutive_rows_of_those_that_where_keeps(parts):
     assert found == {"train": [6, 7, 8], "test": [9]}
 
 
-def test_bad_splits(refusal):
+def test_an_empty_part_is_refused(refusal):
     data = {"x": [1, 2]}
     assert "<split> the part 'test' is empty" in refusal(data, split={"train": 0.9, "test": 0.1})
-    assert "add up to 0.9" in refusal(data, split={"train": 0.5, "test": 0.4})

@@ -39,3 +39,14 @@ def test_a_missing_number_says_what_lets_it_through(lab, layer, output, words):
     """)
     with pytest.raises(InputError, match=words):
         read_data(plan)
+
+
+def test_a_run_is_not_reused_once_the_labels_behind_classes_change(lab):
+    spec = """
+        data: {d: {path: labels.csv, inputs: {y: {column: y, classes: auto}}}}
+        graph: {inputs: {y: {dtype: int32}}}
+        stages: [{type: evaluate, metrics: {count: "size(classes(y))"}}]
+    """
+    for count in (2, 3):
+        (lab.folder / "labels.csv").write_text("\n".join(["y", *"abc"[:count]]))
+        assert lab.run(spec, out=lab.folder / "out").metrics() == {"count": count}

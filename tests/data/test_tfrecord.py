@@ -60,6 +60,14 @@ def test_an_absent_feature_is_a_missing_value(write):
     assert table.column("s", AT).missing().tolist() == [True, False, True]
 
 
+def test_a_feature_may_first_appear_in_a_later_piece(write, monkeypatch):
+    monkeypatch.setattr(typed, "PIECE_ROWS", 1)
+    tables = pieces(write([{"n": [1]}, {"n": [2], "s": [b"a"], "v": [1.0, 2.0]}]))
+    assert [table.column("s", AT).texts().tolist() for table in tables] == [[""], ["a"]]
+    found = [table.column("v", AT).numbers() for table in tables]
+    np.testing.assert_equal(found, [[[np.nan, np.nan]], [[1, 2]]])
+
+
 def test_an_uneven_feature_is_refused_only_when_used(write):
     (table,) = pieces(write([{"a": [1], "b": [1]}, {"a": [2], "b": [1, 2]}]))
     assert table.column("a", AT).numbers().tolist() == [1, 2]

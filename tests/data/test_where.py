@@ -67,6 +67,7 @@ def test_only_kept_rows_are_checked_and_they_keep_their_numbers(read, refusal):
         ("abs(x, x) > 1", "abs(x)"),
         ("'c' in kind", "<kind> 'in' needs a list"),
         ("x[0] > 1", "an index picks one value of every row"),
+        ("x[()] > 1", "an index picks one value of every row"),
         ("x @ x", "not supported"),
         (f"x < {2**70}", "does not fit in 64 bits"),
     ],

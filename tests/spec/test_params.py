@@ -1,7 +1,7 @@
 import pytest
 
 from tfpipe.errors import InputError, Problems, Source
-from tfpipe.spec.params import apply_params
+from tfpipe.spec.expanding import apply_templates
 from tfpipe.spec.reader import read_tree
 from tfpipe.spec.tree import Broken, plain
 
@@ -12,7 +12,8 @@ params: {width: 64, low: -3, flag: true, word: relu, sizes: [8, 4], opt: {type: 
 
 def apply(text):
     problems = Problems()
-    return apply_params(read_tree(Source("s.yaml", text), problems), problems), problems.diagnostics
+    tree = read_tree(Source("s.yaml", text), problems)
+    return apply_templates(tree, problems), problems.diagnostics
 
 
 @pytest.mark.parametrize(

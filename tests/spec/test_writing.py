@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfpipe.errors import Position, Problems, Source
-from tfpipe.spec.params import apply_params
+from tfpipe.spec.expanding import apply_templates
 from tfpipe.spec.reader import read_tree
 from tfpipe.spec.scalars import from_python
 from tfpipe.spec.tree import plain
@@ -36,7 +36,7 @@ def reverse_keys(value):
 @given(st.dictionaries(TEXT, VALUES, min_size=1, max_size=3))
 def test_text_reads_back_and_ignores_key_order(value):
     problems, text = Problems(), write(value)
-    back = plain(apply_params(read_tree(Source("s", text), problems), problems))
+    back = plain(apply_templates(read_tree(Source("s", text), problems), problems))
     assert problems.diagnostics == []
     assert json.dumps(back, sort_keys=True) == json.dumps(value, sort_keys=True)
     assert write(reverse_keys(value)) == text

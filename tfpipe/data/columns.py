@@ -21,8 +21,9 @@ from tfpipe.errors import InputError, Position, input_error
 Array: TypeAlias = npt.NDArray[Any]
 Kind: TypeAlias = Literal["number", "flag", "text"]
 
-MISSING = ("", "NA", "N/A", "NaN", "null", "?")
+MISSING = ("", "NA", "N/A", "NaN", "nan", "null", "?")
 EXACT_IN_FLOAT64 = 2**53
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +79,16 @@ class Column(ABC):
             more = f" (and {count - 1:,} more in this column)" if count > 1 else ""
             raise self.error(int(np.argmax(bad)), cause + more, hint)
 
-    def error(self, index: int, cause: str, hint: str = "") -> InputError:
+    def place(self, index: int) -> str:
         row, *within = np.unravel_index(index, (len(self.row_numbers), *self.row_shape))
         item = str([int(axis) for axis in within]) if within else ""
-        place = f"{self.origin}, row {self.row_numbers[row]}, column {self.name!r}{item}"
+        return f"{self.origin}, row {self.row_numbers[row]}, column {self.name!r}{item}"
+
+    def error(self, index: int, cause: str, hint: str = "") -> InputError:
         cell = self.cell(index)
         shown = "an empty cell" if cell == "" else repr(cell)
         shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
-        return input_error(self.at, f"{place}: {shown} {cause}", hint)
+        return input_error(self.at, f"{self.place(index)}: {shown} {cause}", hint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +124,7 @@ class TypedColumn(Column):
 
     def texts(self) -> Array:
         if self.kind() != "text" and self.cells.size:
-            raise self.error(0, "is not text")
+            raise self.error(0, "is not text", "Give the input a numeric dtype, or save text.")
         return self.cells.astype(object, copy=False)
 
     def cell(self, index: int) -> object:
@@ -159,11 +162,7 @@ class WrittenColumn(Column):
         return self._shaped(_to_numpy(self._present.is_null()))
 
     def numbers(self) -> Array:
-        present = self._present
-        floats = _as_floats(present) if self.notation in (".", "plain") else None
-        if floats is None:
-            present = plain_numbers(present, self.notation)
-            floats = _as_floats(present)
+        present, floats = self._floats(self._present)
         if floats is None:
             raise self._no_number(_first_failure(present, lambda c: _as_floats(c) is not None))
         if not (np.abs(floats) >= EXACT_IN_FLOAT64).any():
@@ -193,12 +192,26 @@ class WrittenColumn(Column):
     def _present(self) -> Any:
         """The cells without their padding, and null where there is no value."""
         trimmed = pc.utf8_trim_whitespace(self.cells)
-        # NumPy writes NaN as `nan`.
-        absent = pc.is_in(trimmed, pa.array([*MISSING, "nan"]))
-        if self.also_missing:
-            pattern = "|".join(map(_spellings, self.also_missing))
-            absent = pc.or_(absent, pc.match_substring_regex(trimmed, f"^({pattern})$"))
-        return pc.if_else(absent, None, trimmed)
+        words = [each.strip() for each in self.also_missing if isinstance(each, str)]
+        present = pc.if_else(pc.is_in(trimmed, pa.array([*MISSING, *words])), None, trimmed)
+        # By value, as -3.4e38 is also written -3.40E+38, and 99 is not 99,000.
+        if markers := [each for each in self.also_missing if isinstance(each, int | float)]:
+            present = pc.if_else(np.isin(self._floats_or_nan(present), markers), None, present)
+        return present
+
+    def _floats(self, cells: Any) -> tuple[Any, Array | None]:
+        """The cells as Arrow spells numbers, and their values if all are numbers."""
+        if self.notation in (".", "plain") and (floats := _as_floats(cells)) is not None:
+            return cells, floats
+        cells = plain_numbers(cells, self.notation)
+        return cells, _as_floats(cells)
+
+    def _floats_or_nan(self, cells: Any) -> Array:
+        cells, floats = self._floats(cells)
+        if floats is not None:
+            return floats
+        is_number = pc.match_substring_regex(cells, _NUMBER, ignore_case=True)
+        return _to_numpy(pc.if_else(is_number, cells, None).cast(pa.float64()))
 
     def _shaped(self, flat: Array) -> Array:
         return flat.reshape(len(self.row_numbers), *self.shape)
@@ -220,6 +233,7 @@ class UnusableColumn(Column):
     """Cells that make no array, such as uneven lists. Only a use of them is an error."""
 
     cause: str
+    hint: str = "Leave this column out, or correct it in the file."
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -228,19 +242,10 @@ class UnusableColumn(Column):
     def take(self, rows: Array) -> Self:
         return replace(self, row_numbers=self.row_numbers[rows])
 
-    def _refuse_use(self, index: int = 0) -> NoReturn:
-        raise input_error(self.at, self.cause, "Leave this column out, or correct it in the file.")
+    def refuse_use(self, index: int = 0) -> NoReturn:
+        raise input_error(self.at, self.cause, self.hint)
 
-    kind = missing = numbers = texts = cell = _refuse_use
-
-
-def _spellings(value: object) -> str:
-    """A pattern for a missing value. The number -999 is also written -999.0."""
-    if isinstance(value, str):
-        return re.sub(r"[^\w\s]", lambda mark: rf"\x{{{ord(mark[0]):x}}}", value.strip())
-    whole, _, fraction = str(value).partition(".")
-    fraction = fraction.rstrip("0")
-    return re.escape(whole) + (f"[.,]{fraction}0*" if fraction else "([.,]0*)?")
+    kind = missing = numbers = texts = cell = refuse_use
 
 
 def _labels_hint(name: str) -> str:

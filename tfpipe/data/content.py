@@ -13,14 +13,26 @@ from tfpipe.spec.types import DataSource, InputDecl
 
 
 def fingerprints(plan: Plan) -> dict[str, str]:
-    """For each source that a stage reads."""
-    needed: dict[str, dict[str, InputDecl]] = {}
+    """For each source that a stage reads, or that may tell `classes(...)` its labels."""
+    sources, labelled = plan.spec.data, plan.graph.inputs_named_by_classes
+    needed: dict[str, dict[str, InputDecl]] = {
+        name: {}
+        for name, source in sources.items()
+        if any(_may_number(input, source) for input in labelled)
+    }
     for bound in plan.stages:
         for ref in bound.stage.reads:
             nodes = (plan.graph.nodes[name] for name in bound.inputs)
             inputs = {node.name: node.decl for node in nodes if isinstance(node, InputNode)}
             needed.setdefault(ref.source, {}).update(inputs)
-    return {name: fingerprint(plan.spec.data[name], inputs) for name, inputs in needed.items()}
+    return {name: fingerprint(sources[name], inputs) for name, inputs in needed.items()}
+
+
+def _may_number(input: str, source: DataSource) -> bool:
+    binding = source.inputs.get(input)
+    if binding and binding.classes is not None:
+        return True
+    return source.columns_for(input) == ["label"] and not _is_plain_files(source)  # of images
 
 
 def fingerprint(source: DataSource, inputs: Mapping[str, InputDecl]) -> str:
@@ -32,13 +44,16 @@ def fingerprint(source: DataSource, inputs: Mapping[str, InputDecl]) -> str:
 
 
 def _entries(source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterable[Entry]:
-    named = [(None, source.path)] if source.path else sorted((source.files or {}).items())
     may_name_images = any(len(decl.shape) > 1 for decl in inputs.values())
-    if may_name_images or not all(path.value.is_file() for _, path in named):
+    if may_name_images or not _is_plain_files(source):
         # The readers take longer to import than all the rest of a run that reuses every stage.
         from tfpipe.data.walking import files_read
 
         return files_read(source, inputs)
     if source.values is not None:
         return [(None, digest_values(source.values))]
-    return [(part, of_file(path.value, path.at)) for part, path in named]
+    return [(part, of_file(path.value, path.at)) for part, path in source.paths]
+
+
+def _is_plain_files(source: DataSource) -> bool:
+    return all(path.value.is_file() for _, path in source.paths)

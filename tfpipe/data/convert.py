@@ -41,10 +41,6 @@ def refuse_missing(column: Column, missing: Array) -> None:
 
 
 def numpy_dtype(dtype: str) -> np.dtype[np.generic]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # comes with Keras, and teaches NumPy this type
-
-        return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(object if dtype == "string" else dtype)
 
 

@@ -102,7 +102,7 @@ def _read(
         raise input_error(shards[0].at, f"{origin} has no rows")
     if source.where and not any(kept.any() for kept in flags):
         message = f"'where' keeps none of the {counts.sum():,} rows of {origin}"
-        raise input_error(source.where.at, message)
+        raise input_error(source.where.at, message, "Look at how the file spells the values.")
     strata, groups = (key.codes() if key else None for key in keys)
     owners = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
     return _Layout(np.concatenate(flags), owners, strata, groups)
@@ -111,7 +111,8 @@ def _read(
 def _make_room(source: DataSource, fillers: Sequence[Filler]) -> None:
     held = [filler.store for filler in fillers if filler.store]
     is_large = sum(store.bytes for store in held) > stores.MOST_BYTES_IN_MEMORY
-    if source.stream.value if source.stream else is_large:
+    streams = is_large if source.stream is None else source.stream.value
+    if streams:
         for store in held:
             store.move_to_disk()
 

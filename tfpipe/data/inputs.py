@@ -13,7 +13,9 @@ from tfpipe.data.convert import MissingValueError, convert
 from tfpipe.data.labels import class_indices, respell
 from tfpipe.data.table import Table
 from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing
+from tfpipe.spec.messages import written_shape
 from tfpipe.spec.types import DataSource, InputDecl, Scalar, Shape
+from tfpipe.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ def label_column(name: str, source: DataSource, table: Table) -> Column:
     first, *others = columns_of(name, source, table)
     if others:
         message = f"'classes' needs one column, but the input {name!r} has {len(others) + 1}"
-        raise input_error(source.inputs[name].at, message)
+        raise input_error(source.inputs[name].at, message, "Name the column of the labels.")
     return first
 
 
@@ -85,13 +87,13 @@ def _row_shape(name: str, wanted: Shape, columns: list[Column], at: Position) ->
         return ()
     names = listing((repr(column.name) for column in columns), most=4)
     if len(columns) == 1 and given:
-        offer = f"each row of {names} has the shape {_written(given)}"
+        offer = f"each row of {names} has the shape {written_shape(given)}"
     else:
-        offer = f"it gets {size} value{'' if size == 1 else 's'} a row, from {names}"
+        offer = f"it gets {counted(size, 'value')} a row, from {names}"
     raise input_error(
         at,
-        f"the input {name!r} has the shape {_written(wanted)}, but {offer}",
-        f"Declare it with shape: {_written(given)}, or bind other columns.",
+        f"the input {name!r} has the shape {written_shape(wanted)}, but {offer}",
+        f"Declare it with shape: {written_shape(given)}, or bind other columns.",
     )
 
 
@@ -107,7 +109,3 @@ def _fit(given: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
     # Filling [32, 32, 3] from [3, 32, 32] would scramble an image.
     before, after = ([size for size in each if size != 1] for each in (given, shape))
     return shape if before == after or min(len(before), len(after)) <= 1 else None
-
-
-def _written(shape: Shape) -> str:
-    return str(list(shape)).replace("None", "null")

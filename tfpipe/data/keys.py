@@ -24,8 +24,8 @@ class SplitKey:
         self._column = column
         self._spellings: Mapping[str, Located[Scalar]] = {
             spelling: label
-            for _, binding in sorted(source.inputs.items())
-            if [each.value for each in binding.columns] == [column.value]
+            for name, binding in sorted(source.inputs.items())
+            if source.columns_for(name) == [column.value]
             for spelling, label in binding.spellings.items()
         }
         self._numbers: dict[str, int] = {}

@@ -36,7 +36,11 @@ def holds_images(column: Column, decl: InputDecl) -> bool:
 
 def files(column: Column, folder: Path) -> list[Path]:
     """The file of each row that names one. A relative path starts from `folder`."""
-    return [each for each in _sources(column, folder) if isinstance(each, Path)]
+    sources = _sources(column, folder)
+    for row, source in enumerate(sources):
+        if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (never raises)
+            raise _absent(column, row, source)
+    return [each for each in sources if isinstance(each, Path)]
 
 
 def decode(column: Column, decl: InputDecl, folder: Path) -> Array:
@@ -113,8 +117,7 @@ def _unreadable(column: Column, row: int, source: Path | bytes, error: Exception
     from PIL import UnidentifiedImageError
 
     if isinstance(error, FileNotFoundError):
-        hint = "A path starts from the folder of the table that holds it."
-        return _error(column, row, source, "does not exist", hint)
+        return _absent(column, row, source)
     if isinstance(error, UnidentifiedImageError):
         hint = f"Replace or remove it. The formats are {', '.join(_FORMATS)}."
         return _error(column, row, source, "is not an image", hint)
@@ -122,10 +125,14 @@ def _unreadable(column: Column, row: int, source: Path | bytes, error: Exception
     return _error(column, row, source, cause, "Replace or remove it.")
 
 
+def _absent(column: Column, row: int, source: Path | bytes) -> InputError:
+    hint = "A path starts from the folder of the table that holds it."
+    return _error(column, row, source, "does not exist", hint)
+
+
 def _error(
     column: Column, row: int, source: Path | bytes | None, cause: str, hint: str
 ) -> InputError:
     """Unlike the column's own errors, this never shortens a path."""
     what = repr(shown_path(source)) if isinstance(source, Path) else "the value"
-    place = f"{column.origin}, row {column.row_numbers[row]}, column {column.name!r}"
-    return input_error(column.at, f"{place}: {what} {cause}", hint)
+    return input_error(column.at, f"{column.place(row)}: {what} {cause}", hint)

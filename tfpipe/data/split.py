@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fractions import Fraction
 from itertools import accumulate
-from math import floor, fsum, isclose
+from math import floor, fsum
 
 import numpy as np
 
@@ -66,11 +66,7 @@ def _folds(
 
 def _shares(split: Split) -> dict[str, Fraction]:
     # Exact decimals, so that no boundary hangs on the rounding of a float.
-    shares = {name: Fraction(str(share)) for name, share in split.fractions.items()}
-    total = sum(shares.values())
-    if not isclose(total, 1, abs_tol=1e-6):
-        raise input_error(split.at, f"the fractions add up to {float(total):g}, not to 1")
-    return shares
+    return {name: Fraction(str(share)) for name, share in split.fractions.items()}
 
 
 def _share_out(

@@ -12,8 +12,8 @@ from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic, InputError, Problems, listing
 from tfpipe.graph import Plan
 from tfpipe.graph.fitted import unguarded_inputs, why_unguarded
-from tfpipe.graph.graph import Graph, live_parts
-from tfpipe.graph.nodes import Classes, InputNode
+from tfpipe.graph.graph import Graph
+from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import DataSource, Scalar, Stage
 
@@ -41,7 +41,7 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     graph = plan.graph
     readers = [(p, ref) for p in plan.stages for ref in p.stage.reads if ref.source == source.name]
     needed = {input for bound, _ in readers for input in bound.inputs}
-    named = {p.input for n in graph.nodes.values() for p in live_parts(n) if isinstance(p, Classes)}
+    named = graph.inputs_named_by_classes
     needed |= {name for name in named - needed if _finds_classes(name, source, graph)}
     listed = {
         n: binding.classes for n, binding in source.inputs.items() if n in named and binding.classes
@@ -69,8 +69,8 @@ def _finds_classes(name: str, source: DataSource, graph: Graph) -> bool:
     binding, node = source.inputs.get(name), graph.nodes[name]
     if binding and binding.classes is not None:
         return not binding.classes
-    columns = [each.value for each in binding.columns] if binding else [name]
-    if columns != ["label"] or not (isinstance(node, InputNode) and "int" in node.decl.dtype):
+    takes_indices = isinstance(node, InputNode) and "int" in node.decl.dtype
+    if source.columns_for(name) != ["label"] or not takes_indices:
         return False
     shards, _ = list_shards(source)
     return any(shard.is_image_folder for shard in shards)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from tfpipe.data.columns import Array, Column
+from tfpipe.data.columns import Array, Column, UnusableColumn
 from tfpipe.errors import Position, input_error, suggest
+from tfpipe.spec.globs import is_glob
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,17 +17,6 @@ class Table:
     origin: str
     columns: Sequence[Column]  # in the file's order; a name may repeat
     rows: Array | None = None  # those in use, or None for all
-
-    def __post_init__(self) -> None:
-        for column in self.columns[1:]:
-            first = self.columns[0]
-            if len(column.row_numbers) != len(first.row_numbers):
-                raise input_error(
-                    column.at,
-                    f"{self.origin}: {column.name!r} has {len(column.row_numbers):,} rows, "
-                    f"but {first.name!r} has {len(first.row_numbers):,}",
-                    "The arrays of one source have one length. Give the others a source each.",
-                )
 
     @property
     def count(self) -> int:
@@ -58,7 +48,7 @@ class Table:
 
     def matching(self, pattern: str, at: Position) -> list[Column]:
         """The column of that very name, or else those that match it as a glob."""
-        if _folded(pattern) in map(_folded, self.names) or not set(pattern) & set("*?["):
+        if _folded(pattern) in map(_folded, self.names) or not is_glob(pattern):
             return [self.column(pattern, at)]
         found = [column for column in self.columns if fnmatchcase(column.name, pattern)]
         found = found or [c for c in self.columns if fnmatchcase(_folded(c.name), _folded(pattern))]
@@ -68,6 +58,8 @@ class Table:
         return [self._in_use(column, at) for column in found]
 
     def _in_use(self, column: Column, at: Position) -> Column:
+        if isinstance(column, UnusableColumn):
+            replace(column, at=at).refuse_use()
         return replace(column if self.rows is None else column.take(self.rows), at=at)
 
     def _suggest(self, name: str) -> str:

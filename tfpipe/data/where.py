@@ -163,9 +163,10 @@ def _choose(flags: Array, then: Expression, otherwise: Expression, table: Table)
 
 
 def _index(column: Column, axes: list[Expression], expression: Expression) -> Array:
-    every_row = isinstance(axes[0], Ellipsis_) or (
-        isinstance(axes[0], Slice)
-        and all(isinstance(end, Literal) and end.value is None for end in axes[0].operands)
+    first = axes[0] if axes else None
+    every_row = isinstance(first, Ellipsis_) or (
+        isinstance(first, Slice)
+        and all(isinstance(end, Literal) and end.value is None for end in first.operands)
     )
     picks = [
         axis.value

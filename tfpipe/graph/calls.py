@@ -8,6 +8,7 @@ from tfpipe.errors import Position, Problems, listing, nearest, suggest
 from tfpipe.graph.nodes import LayerNode, Loaded, MetricNode
 from tfpipe.spec import catalog, habits
 from tfpipe.spec.expressions import Call, Items
+from tfpipe.wording import counted
 
 RANDOM_FUNCTIONS = ("random_normal", "random_uniform")
 
@@ -92,11 +93,9 @@ def _check_arguments(
 ) -> None:
     known = listing(signature.parameters)
     if signature.positional is not None and positional > signature.positional:
-        problems.error(
-            at,
-            f"{what} takes at most {signature.positional} positional arguments, not {positional}",
-            f"Its arguments are {known}.",
-        )
+        most = counted(signature.positional, "positional argument")
+        message = f"{what} takes at most {most}, not {positional}"
+        problems.error(at, message, f"Its arguments are {known}.")
         return
     filled = signature.parameters[:positional] if signature.positional is not None else ()
     unknown = [k for k in keyword_at if k not in signature.parameters and not signature.open]

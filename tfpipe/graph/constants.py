@@ -6,7 +6,10 @@ from collections.abc import Iterator
 
 from tfpipe.errors import input_error
 from tfpipe.graph.nodes import InputNode, PlaceholderNode
-from tfpipe.spec.types import Constant, Located, Scalar
+from tfpipe.spec.dtypes import can_hold, values_of
+from tfpipe.spec.messages import describe, written_shape
+from tfpipe.spec.tree import Leaf
+from tfpipe.spec.types import Constant, Located, Scalar, Shape
 
 
 def shape_of(value: Constant) -> tuple[int, ...] | None:
@@ -26,39 +29,27 @@ def _scalars(value: Constant) -> Iterator[Scalar]:
         yield value
 
 
-def _fits(value: Scalar, dtype: str) -> bool:
-    if isinstance(value, bool | str):
-        return dtype == ("bool" if isinstance(value, bool) else "string")
-    if "int" in dtype and isinstance(value, int):
-        count = 2 ** int(dtype.partition("int")[2])
-        return 0 <= value < count if dtype.startswith("u") else -count // 2 <= value < count // 2
-    return "float" in dtype
-
-
 def check_constant(given: Located[Constant], node: InputNode | PlaceholderNode) -> None:
     is_input = isinstance(node, InputNode)
     dtype = node.decl.dtype if isinstance(node, InputNode) else node.dtype
-    wanted = node.decl.shape if isinstance(node, InputNode) else shape_of(node.default) or ()
     for value in _scalars(given.value):
-        if not _fits(value, dtype):
-            kind = {"bool": "true or false", "string": "text"}.get(
-                dtype, f"a number that is {dtype}"
-            )
-            raise input_error(
-                given.at, f"{node.name!r} is {dtype}, but got {value!r}", f"Give {kind}."
-            )
+        if not can_hold(dtype, value):
+            message = f"{node.name!r} is {dtype}, but got {describe(Leaf(value, given.at))}"
+            raise input_error(given.at, message, f"Give {values_of(dtype)}.")
 
     shape = shape_of(given.value)
-    if is_input and shape == () and None not in wanted:
-        return
-    if (
-        shape is None
-        or len(shape) != len(wanted)
-        or any(want not in (None, got) for want, got in zip(wanted, shape, strict=True))
-    ):
+    wanted = node.decl.shape if isinstance(node, InputNode) else shape_of(node.default) or ()
+    fills_the_input = is_input and shape == () and None not in wanted
+    if not (fills_the_input or _has_shape(shape, wanted)):
         got = "rows of different lengths" if shape is None else f"the shape {list(shape)}"
         raise input_error(
             given.at,
-            f"{node.name!r} has the shape {list(wanted)}, but got {got}",
+            f"{node.name!r} has the shape {written_shape(wanted)}, but got {got}",
             "Give the value of one example." if is_input else "Give the shape of its default.",
         )
+
+
+def _has_shape(shape: tuple[int, ...] | None, wanted: Shape) -> bool:
+    if shape is None or len(shape) != len(wanted):
+        return False
+    return all(want in (None, size) for want, size in zip(wanted, shape, strict=True))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tfpipe.errors import Problems
+from tfpipe.errors import Position, Problems
 from tfpipe.graph.calls import check_layer_call, check_metric_call
 from tfpipe.graph.cycles import break_cycles
 from tfpipe.graph.graph import Graph
@@ -36,14 +36,14 @@ from tfpipe.spec.imports import IMPORT, ImportDecl
 
 def flatten(
     declared: spec.GraphSpec,
-    builtin_at: spec.Placed,
+    builtin_at: Position,
     problems: Problems,
     opened: Mapping[str, Contents] | None = None,
 ) -> Graph:
     """`builtin_at` lends a place to `is_training`, which no line declares."""
     flat = _Flattener(opened or {})
     flat.nodes[IS_TRAINING] = PlaceholderNode(
-        name=IS_TRAINING, at=builtin_at.at, default=False, dtype="bool"
+        name=IS_TRAINING, at=builtin_at, default=False, dtype="bool"
     )
     for name, leaf in (*declared.inputs.items(), *declared.placeholders.items()):
         flat.nodes[name] = _leaf(name, leaf)

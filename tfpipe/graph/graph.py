@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tfpipe.graph.nodes import (
     IS_TRAINING,
+    Classes,
     ExpressionNode,
     InputNode,
     InvalidNode,
@@ -102,6 +103,11 @@ class Graph:
     def build_order(self) -> list[str]:
         declared_first = sorted(self.nodes, key=lambda name: (bool(self.nodes[name].copy_of), name))
         return depth_first(declared_first, lambda name: prerequisites(self.nodes[name]))
+
+    @cached_property
+    def inputs_named_by_classes(self) -> frozenset[str]:
+        parts = (part for node in self.nodes.values() for part in live_parts(node))
+        return frozenset(part.input for part in parts if isinstance(part, Classes))
 
     def reads(self, name: str, setting: Setting | None = None) -> list[str]:
         parts = live_parts(self.nodes[name], setting)

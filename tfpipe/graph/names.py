@@ -112,13 +112,10 @@ class Namespace:
         if nested:
             return f"Did you mean {min(nested)!r}?"
         function = habits.function_meant(name.text)
-        call = (
-            f"call it with its arguments, as {habits.example_call(function)}." if function else ""
-        )
+        call = function and f"call it with its arguments, as {habits.example_call(function)}."
         if close := nearest(head, visible):
-            return f"Did you mean {close[0] + dot + rest!r}?" + (
-                call and f" For the function, {call}"
-            )
+            guess = f"Did you mean {close[0] + dot + rest!r}?"
+            return f"{guess} For the function, {call}" if call else guess
         if call:
             return f"It is a function: {call}"
         return f"The names here are {listing(sorted(visible))}."

@@ -14,11 +14,13 @@ from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import Contents, InputNode, InvalidNode
 from tfpipe.graph.optimizing import check_optimizing
 from tfpipe.graph.partition import partition
+from tfpipe.graph.reach import check_reach
+from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StageBinder, StagePlan, settle
 from tfpipe.graph.variables import Variables
 from tfpipe.spec import LoadedSpec, Override, load
 from tfpipe.spec.plugins import known
-from tfpipe.spec.types import DataRef, Placed, Spec, Stage, TrainStage
+from tfpipe.spec.types import DataRef, LoadStage, Spec, Stage, TrainStage
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def with_imports(plan: Plan, opened: Mapping[str, Contents]) -> Plan:
 
 def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]) -> Plan:
     spec, path = loaded.spec, loaded.path
-    start = Placed(at=Position(Source(str(path), ""), 0, 0))
+    start = Position(Source(str(path), ""), 0, 0)
     declared = flatten(spec.graph, start, problems, opened)
     binder = StageBinder(declared, problems)
     bound = [binder.bind(stage) for stage in spec.stages]
@@ -59,16 +61,30 @@ def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]
     _check_bindings(spec, graph, problems)
     variables = Variables.declared(graph)
     for plan in stages:
+        check_reach(plan, graph, problems)
         for ref in plan.stage.reads:
             _check_data_ref(ref, spec, problems)
         if isinstance(plan.stage, TrainStage):
-            check_optimizing(cast(StagePlan[TrainStage], plan), variables, problems)
-            for turn in plan.turns or [cast(StagePlan[TrainStage], plan)]:
-                with problems.catching():
-                    problems.add(*partition(turn, variables).warnings)
+            _check_train(cast(StagePlan[TrainStage], plan), variables, problems)
+        elif isinstance(plan.stage, LoadStage):
+            _check_load(plan.stage, problems)
     check_fitted(graph, stages, problems)
     problems.raise_errors()
     return Plan(loaded, graph, stages, tuple(problems.diagnostics))
+
+
+def _check_train(plan: StagePlan[TrainStage], variables: Variables, problems: Problems) -> None:
+    check_optimizing(plan, variables, problems)
+    for turn in plan.turns or [plan]:
+        with problems.catching():
+            problems.add(*partition(turn, variables).warnings)
+
+
+def _check_load(stage: LoadStage, problems: Problems) -> None:
+    """Only the form of its selectors: what they match depends on the file too."""
+    for text in (*(stage.only or ()), *stage.exclude):
+        with problems.catching():
+            Selector.parse(text)
 
 
 def _check_bindings(spec: Spec, graph: Graph, problems: Problems) -> None:

@@ -158,7 +158,12 @@ class Copier:
         entry = self._nodes[target]
         while isinstance(entry, ScopeNode) and entry.first:
             entry = self._nodes[entry.first]
-        swaps = self._swaps(reuse, entry, wiring) if isinstance(entry, ScopeNode) else {}
+        swaps: Mapping[str, Expression] = {}
+        if isinstance(entry, CallNode):
+            self._warn_of_old_input(reuse, entry, originals)
+        elif not isinstance(entry, InvalidNode):  # it has no `in`, and reads outer names itself
+            scope = entry if isinstance(entry, ScopeNode) else self._nodes[entry.scope]
+            swaps = self._swaps(reuse, scope, wiring)
 
         def redirect(part: Expression) -> Expression:
             if not isinstance(part, Ref):
@@ -178,8 +183,21 @@ class Copier:
             copy = self._copy(node, reuse, target)
             self._nodes[copy.name] = copy
 
+    def _warn_of_old_input(self, reuse: Reuse, entry: CallNode, originals: list[str]) -> None:
+        """`in` replaces the input of a chain's first entry, and no later mention of it."""
+        if not isinstance(old := entry.argument, Ref):
+            return
+        later = (self._nodes[name] for name in originals if name != entry.name)
+        if reader := next((node for node in later if old in live_parts(node)), None):
+            self._problems.warn(
+                reuse.target.at,
+                f"{reader.name!r} reads {old.node!r} by name, so it still does in this reuse",
+                "To have it follow `in`, start the chain with {name: input, type: Identity}, "
+                "and read `input` there.",
+            )
+
     def _swaps(
-        self, reuse: Reuse, scope: ScopeNode, wiring: Expression | Mapping[str, Expression]
+        self, reuse: Reuse, scope: Node, wiring: Expression | Mapping[str, Expression]
     ) -> Mapping[str, Expression]:
         """What stands in for each outer node that a reused scope reads."""
         parts = [p for name in self._beneath(scope.name) for p in live_parts(self._nodes[name])]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-from tfpipe.errors import Problems, listing, suggest
+from tfpipe.errors import Problems, suggest
 from tfpipe.graph.constants import check_constant
 from tfpipe.graph.graph import Graph, Setting
 from tfpipe.graph.names import Namespace
@@ -15,7 +15,6 @@ from tfpipe.graph.nodes import (
     ExpressionNode,
     InputNode,
     InvalidNode,
-    MetricNode,
     Node,
     PlaceholderNode,
     Ref,
@@ -167,10 +166,7 @@ def settle(plan: StagePlan[spec.Stage], graph: Graph, problems: Problems) -> Sta
     inputs = graph.inputs_of(plan.roots, None if trains else setting)
     plan = replace(plan, setting=setting, inputs=tuple(n for n in inputs if n not in constants))
     turns = tuple(replace(turn, setting=setting, inputs=plan.inputs) for turn in plan.turns)
-    plan = replace(plan, turns=turns)
-    if stage.sound and graph.is_sound(plan.roots):
-        _check_reach(plan, graph, problems)
-    return plan
+    return replace(plan, turns=turns)
 
 
 def _given_constants(
@@ -191,64 +187,3 @@ def _given_constants(
             known = [other for other, n in searched.items() if isinstance(n, kinds)]
             problems.error(given.at, f"{name!r} is not {noun}", suggest(name, known, "choices"))
     return constants
-
-
-def _check_reach(plan: StagePlan[spec.Stage], graph: Graph, problems: Problems) -> None:
-    stage = plan.stage
-    used = {IS_TRAINING, *graph.ancestors(plan.roots)}
-    for name, given in stage.feed.items():
-        if name not in used and isinstance(graph.nodes.get(name), PlaceholderNode | InputNode):
-            problems.warn(given.at, f"nothing in this stage reads {name!r}", "Remove it.")
-
-    needs = f"the stage {stage.name!r} reads the input {listing(map(repr, plan.inputs))}"
-    if isinstance(stage, spec.AssignStage) and plan.inputs:
-        problems.error(stage.at, needs, "An assign stage has no data: it can read variables only.")
-    elif plan.inputs and not stage.data and not isinstance(stage, spec.ExportStage):
-        problems.error(stage.at, f"{needs}, but has no data", "Add `data: SOURCE`.")
-    elif stage.data and not plan.inputs:
-        problems.error(stage.data.at, f"the stage {stage.name!r} reads no input", "Remove `data`.")
-
-    if isinstance(stage, spec.TrainStage):
-        if stage.validation and not plan.inputs:
-            message = f"the stage {stage.name!r} reads no input"
-            problems.error(stage.validation.data.at, message, "Remove `validation`.")
-        if plan.outputs.get("loss", plan.loss) != plan.loss:
-            problems.error(
-                stage.metrics["loss"].at,
-                "in a train stage, `loss` is the name under which its own loss is reported",
-                "Give this metric another label: `metrics: {other_loss: loss}`.",
-            )
-        for name in graph.ancestors(turn.loss for turn in plan.turns or [plan]):
-            if isinstance(graph.nodes[name], MetricNode):
-                problems.error(
-                    stage.loss.at,
-                    f"the loss depends on the metric {name!r}, which has no gradient",
-                    "Compute the loss with a function of keras.ops or keras.losses.",
-                )
-    if isinstance(stage, spec.ExportStage):
-        _check_export(plan, stage, graph, problems)
-
-
-def _check_export(
-    plan: StagePlan[spec.Stage], stage: spec.ExportStage, graph: Graph, problems: Problems
-) -> None:
-    for label, node in plan.outputs.items():
-        at = stage.outputs[label].at
-        if not all(segment.isascii() and segment.isidentifier() for segment in label.split(".")):
-            problems.error(
-                at,
-                "an exported output needs a name",
-                "Declare the expression as a node, or write `outputs: {NAME: EXPRESSION}`.",
-            )
-        elif label.startswith("_"):
-            hint = "Write `outputs: {NAME: EXPRESSION}` with another name."
-            problems.error(at, "TensorFlow allows no output whose name starts with `_`", hint)
-        elif label != node and isinstance(graph.nodes.get(label), InputNode | PlaceholderNode):
-            problems.error(at, f"the output {label!r} has the name of an input", "Rename it.")
-        for name in graph.ancestors([node], plan.setting):
-            if isinstance(graph.nodes[name], MetricNode):
-                problems.error(
-                    at,
-                    f"the metric {name!r} cannot be exported",
-                    "Measure it in an evaluate stage, and export the predictions.",
-                )

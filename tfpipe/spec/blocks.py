@@ -11,9 +11,7 @@ from tfpipe.errors import Position, Problems, suggest
 from tfpipe.spec import schema
 from tfpipe.spec.keys import Keys
 from tfpipe.spec.limits import MAX_SUGGESTIONS, measure
-from tfpipe.spec.merging import is_null
-from tfpipe.spec.params import parts
-from tfpipe.spec.tree import Broken, Leaf, Map, Tree
+from tfpipe.spec.tree import Broken, Leaf, Map, Tree, is_null, parts
 
 INPUT = "input"  # what a block's entries call the value that the block is given
 REQUIRED = "required"  # stands for the default of a param that has none

@@ -14,10 +14,9 @@ from typing import NamedTuple
 from tfpipe.errors import InputError, Position, Problems, input_error, nearest
 from tfpipe.spec.blocks import INPUT, USE_KEYS, Block, Library
 from tfpipe.spec.limits import VALUES_PER_BLOCK, LimitError, check_nesting, measure
-from tfpipe.spec.merging import text_at, without
 from tfpipe.spec.params import Scope, apply_params
 from tfpipe.spec.repeats import INDEX, rounds
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
+from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree, text_at, without
 
 
 def apply_templates(spec: Map, problems: Problems) -> Map:

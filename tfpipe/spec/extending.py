@@ -22,11 +22,10 @@ from tfpipe.spec.limits import (
     LimitError,
     measure,
 )
-from tfpipe.spec.merging import is_null, merge, without
+from tfpipe.spec.merging import merge
 from tfpipe.spec.ordering import place_known_stages
-from tfpipe.spec.params import parts
 from tfpipe.spec.reader import read_file
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq
+from tfpipe.spec.tree import Broken, Leaf, Map, Seq, is_null, parts, without
 
 
 def read_extended(path: Path, problems: Problems) -> Map:

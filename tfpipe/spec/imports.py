@@ -13,6 +13,7 @@ from typing import Any
 from tfpipe.spec.types import Decl, Located, Wiring
 
 IMPORT = "Import"
+OWN_TYPES = ("Variable", IMPORT)  # what a node's `type` may name beside a class
 PRETRAINED = "imagenet"  # any other text under `weights` names a file
 
 

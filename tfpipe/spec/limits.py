@@ -45,7 +45,11 @@ class Budget:
 
 def check_nesting(depth: int, at: Position) -> None:
     if depth > MAX_NESTING:
-        raise LimitError(Diagnostic(at, f"the spec is nested more than {MAX_NESTING} levels deep"))
+        raise LimitError(too_deep(at))
+
+
+def too_deep(at: Position) -> Diagnostic:
+    return Diagnostic(at, f"the spec is nested more than {MAX_NESTING} levels deep")
 
 
 def weight(scalar: object) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfpipe.errors import Position
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
+from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree, is_null, text_at
 
 _CLASS_KEYS = ("optimizer", "initializer", "regularizer", "constraint")
 _NODE_FORMS = frozenset({"layers", "nodes", "reuse", "expression"})
@@ -56,20 +56,6 @@ def long_form(tree: Tree, path: tuple[str, ...]) -> Tree:
 
 def single(key: str, value: Tree, at: Position) -> Map:
     return Map({key: value}, {key: at}, at)
-
-
-def without(tree: Map, *keys: str) -> Map:
-    entries = {key: value for key, value in tree.entries.items() if key not in keys}
-    return Map(entries, {key: tree.key_at[key] for key in entries}, tree.at)
-
-
-def is_null(tree: Tree) -> bool:
-    return isinstance(tree, Leaf) and tree.value is None
-
-
-def text_at(tree: Tree, key: str) -> str | None:
-    found = tree.entries.get(key) if isinstance(tree, Map) else None
-    return found.value if isinstance(found, Leaf) and isinstance(found.value, str) else None
 
 
 def stage_name(stage: Tree) -> str | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfpipe.errors import Diagnostic, suggest
@@ -104,3 +105,8 @@ def _repeated(tree: Seq) -> Tree:
                 return item
             seen.add(value)
     return tree
+
+
+def written_shape(shape: Iterable[int | None]) -> str:
+    """As a spec writes it: `[null, 3]`."""
+    return json.dumps(list(shape))

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tfpipe.errors import Problems, nearest, suggest
 from tfpipe.spec.limits import MAX_SUGGESTIONS
-from tfpipe.spec.merging import stage_name, text_at, without
-from tfpipe.spec.tree import Broken, Map, Seq, Tree
+from tfpipe.spec.merging import stage_name
+from tfpipe.spec.tree import Broken, Map, Seq, Tree, text_at, without
 
 _SIDES = ("before", "after")
 

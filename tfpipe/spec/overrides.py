@@ -11,11 +11,11 @@ from pathlib import Path
 
 from tfpipe.errors import Position, Problems, Source, input_error, suggest
 from tfpipe.spec.limits import Budget, check_nesting, measure
-from tfpipe.spec.merging import is_null, long_form, merge, single, stage_name, text_at
+from tfpipe.spec.merging import long_form, merge, single, stage_name
 from tfpipe.spec.params import unknown_param
 from tfpipe.spec.reader import read_tree
 from tfpipe.spec.scalars import from_python
-from tfpipe.spec.tree import Broken, Map, Seq, Tree
+from tfpipe.spec.tree import Broken, Map, Seq, Tree, is_null, text_at
 from tfpipe.spec.types import Located
 
 _KEY = r'"[^"]+"|[^."\s](?:[^."]*[^."\s])?'

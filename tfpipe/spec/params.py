@@ -29,7 +29,7 @@ from tfpipe.spec.limits import (
 )
 from tfpipe.spec.scalars import from_python
 from tfpipe.spec.syntax import parse_expression
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree, plain
+from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree, parts, plain
 
 _PLACEHOLDER = re.compile(
     r"""\$(?:\$|(?P<name>[^\W\d]\w*)"""
@@ -39,11 +39,7 @@ _POWER = re.compile(r"\s*\*\*")
 _SPACED_OPERATOR = re.compile(r" (?:[-+*/%@<>=!]+|and|or|not|if|in) ")
 
 
-def apply_params(
-    tree: Map,
-    problems: Problems,
-    section: Callable[[Scope, str, Tree], Tree] = lambda scope, _, tree: scope.substitute(tree, 1),
-) -> Map:
+def apply_params(tree: Map, problems: Problems, section: Callable[[Scope, str, Tree], Tree]) -> Map:
     """The result keeps `params`, with their final values. `section` fills each other key."""
     declared = tree.entries.get("params", Map({}, {}, tree.at))
     scope = Scope(problems, Budget(), sound=isinstance(declared, Map) or plain(declared) is None)
@@ -99,7 +95,8 @@ class Scope:
         except CycleError as error:
             cycle = error.args[1][::-1]
             message = f"the param {cycle[0]!r} depends on itself: {' -> '.join(cycle)}"
-            self._problems.error(params.key_at[cycle[0]], message)
+            hint = "Give one of them a value that does not come from the others."
+            self._problems.error(params.key_at[cycle[0]], message, hint)
             self.values.update({name: Broken(params.at) for name in cycle})
         while ready := order.get_ready():
             for name in ready:
@@ -143,7 +140,8 @@ class Scope:
                 whole = whole and isinstance(filled, Leaf)
                 key = plain(filled) or written
             if key in entries:
-                self._problems.error(at, f"duplicate key {key!r}, once params are applied")
+                message = f"duplicate key {key!r}, once params are applied"
+                self._problems.error(at, message, "Keep one of the two.")
             entries[key], key_at[key] = value, at
         return Map(entries, key_at, tree.at) if whole else Broken(tree.at)
 
@@ -263,15 +261,3 @@ def _has_operator(text: str, at: Position) -> bool:
         )
     except InputError:
         return False
-
-
-def parts(tree: Tree) -> Iterator[Tree]:
-    """The tree and everything in it, with keys as leaves."""
-    pending = [tree]
-    while pending:
-        yield (part := pending.pop())
-        if isinstance(part, Seq):
-            pending += part.items
-        elif isinstance(part, Map):
-            pending += part.entries.values()
-            pending += (Leaf(key, at) for key, at in part.key_at.items())

@@ -7,7 +7,7 @@ import re
 from yaml import MarkedYAMLError
 
 from tfpipe.errors import Diagnostic, Position, Source
-from tfpipe.spec.limits import MAX_NESTING
+from tfpipe.spec.limits import too_deep
 
 _OPENER = {")": "(", "]": "[", "}": "{"}
 _PUNCTUATION = re.compile(r""""[^"\n]*"|'[^'\n]*'|[][(){},\n]""")
@@ -61,7 +61,7 @@ def explain(error: MarkedYAMLError, source: Source, offset: int) -> Diagnostic:
     starts_line = at.column <= len(indent) + 1
 
     if "nesting depth" in problem:  # libyaml looks ahead, so it may notice first
-        return Diagnostic(at, f"the spec is nested more than {MAX_NESTING} levels deep")
+        return too_deep(at)
     if line.startswith("```"):
         return Diagnostic(at, "this is a Markdown code fence, not YAML", "Remove the line.")
     if "quoted scalar" in context and "escape" in problem:

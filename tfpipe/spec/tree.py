@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -52,3 +52,29 @@ def plain(tree: Tree) -> Any:
         case Map(entries):
             return {key: plain(value) for key, value in entries.items()}
     return None
+
+
+def parts(tree: Tree) -> Iterator[Tree]:
+    """The tree and everything in it, with keys as leaves."""
+    pending = [tree]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, Seq):
+            pending += part.items
+        elif isinstance(part, Map):
+            pending += part.entries.values()
+            pending += (Leaf(key, at) for key, at in part.key_at.items())
+
+
+def without(tree: Map, *keys: str) -> Map:
+    entries = {key: value for key, value in tree.entries.items() if key not in keys}
+    return Map(entries, {key: tree.key_at[key] for key in entries}, tree.at)
+
+
+def is_null(tree: Tree) -> bool:
+    return isinstance(tree, Leaf) and tree.value is None
+
+
+def text_at(tree: Tree, key: str) -> str | None:
+    found = tree.entries.get(key) if isinstance(tree, Map) else None
+    return found.value if isinstance(found, Leaf) and isinstance(found.value, str) else None

@@ -189,6 +189,21 @@ def test_further_missing_values(saved):
     assert contents(path, missing=(-999, "n.a.")) == {"x": [None, -9990], "y": [None, "nxax"]}
 
 
+@pytest.mark.parametrize(
+    ("cells", "marker", "expected"),
+    [
+        ("-3.4e+38 -3.40E38 1.5", -3.4e38, [None, None, 1.5]),
+        ("1e20 1.0E+20 1e2", 1e20, [None, None, 100]),
+        ('99 "99,000" "1,234.5"', 99, [None, 99000, 1234.5]),
+        ('"-99,90" "1,5"', -99.9, [None, 1.5]),
+        ("9.0 +9 word", 9, [None, None, "word"]),
+    ],
+)
+def test_a_number_that_means_missing_is_matched_by_value(saved, cells, marker, expected):
+    text = "x,y\n" + "".join(f"{cell},a\n" for cell in cells.split())
+    assert contents(saved(text), missing=(marker,))["x"] == expected
+
+
 def test_a_name_is_found_in_any_case_but_its_own_case_wins(saved):
     (table,) = pieces(saved("Body  Mass,x,X\n1,2,3\n"))
     found = [table.matching(name, AT)[0].numbers()[0] for name in ("body mass", "body*", "X")]

@@ -99,6 +99,7 @@ def test_a_long_chain(parse):
         ("a: {type: Varible, value: 1}", "Varible", "Did you mean 'Variable'?"),
         ("a: {type: Variable, value: 1, initializer: Ones}", "initializer", "not both"),
         ("a: {type: Variable, value: 1, bounds: [2, 1]}", "[2, 1]", "must be below"),
+        ("a: {type: Variable, value: 1, dtype: int8, trainable: true}", "true", "has no gradient"),
         ("a: {type: Variable, value: 1, bounds: [2]}", "[2]", "exactly 2 items"),
     ],
 )
@@ -134,3 +135,10 @@ def test_mistakes_in_sections(refused, text, mark, words):
 )
 def test_one_mistake_hides_no_other(mistakes, text, marks):
     assert [mark for mark, _, _ in mistakes(nodes(text))] == marks
+
+
+def test_an_import_is_found_in_any_case_and_guessed_if_misspelt(parse, refused, tmp_path):
+    (tmp_path / "base.H5").touch()
+    found = parse(nodes("a: {type: Import, in: x, path: base.H5}")).graph.nodes["a"]
+    assert found.path.value.name == "base.H5"
+    refused(nodes("a: {type: Import, in: x, path: bse.H5}"), "bse.H5", "Did you mean 'base.H5'?")

@@ -27,6 +27,21 @@ def test_a_train_stage(parse):
     assert [[update.variable for update in entry] for entry in stage.updates] == [["w"], ["w"]]
 
 
+def test_the_order_of_an_entry_of_updates_changes_nothing(parse):
+    graph = "graph: {nodes: {a: {type: Variable, value: 1}, b: {type: Variable, value: 2}}}\n"
+    one, other = (
+        parse(graph + stages(f"type: assign, updates: [{{{entry}}}]"))
+        for entry in ("a: b, b: a", "b: a, a: b")
+    )
+    assert one == other
+
+
+def test_a_metric_cannot_take_a_label_of_the_validation(refused):
+    keys = "type: train, data: d, loss: fit, optimizer: SGD, steps: 1, validation: d"
+    text = stages(f"{keys}, metrics: {{val_loss: w}}") + "data: {d: {values: {x: [[1, 2]]}}}"
+    refused(text, "w", "`validation` reports a metric named 'val_loss' already")
+
+
 def test_labels(parse):
     listed, mapped = parse(
         stages("type: predict, outputs: [w, 2 * w]", "type: evaluate, metrics: {twice: 2 * w}")
@@ -71,6 +86,7 @@ def test_expect_adds_its_metrics(parse):
         ("type: evaluate, expect: {w: 0.9}", "0.9", 'such as ">= 0.95"'),
         ("type: evaluate, expect: {w: '=> 1'}", "'=> 1'", 'such as ">= 0.95"'),
         ("type: evaluate, expect: {los: '< 1'}", "los", "Did you mean 'loss'?"),
+        ("type: export, outputs: [fit], constants: {x: true}", "x", "but got true. Give a number"),
         ("type: assign, updates: {w: 1}", "{w: 1}", "a list of mappings"),
         ("type: export, outputs: [w], formats: [savedmodel]", "savedmodel", "'saved_model'?"),
         ("type: predict, outputs: [w], name: ../x", "../x", "folder's name"),

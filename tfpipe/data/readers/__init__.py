@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tfpipe.data.readers import images, npz, tables, tfrecord
@@ -47,9 +48,8 @@ def list_shards(source: DataSource) -> tuple[list[Shard], tuple[Diagnostic, ...]
     """In order of part and path, with notes on the files that are passed over."""
     if source.values is not None:
         return [Shard(None, f"the source {source.name!r}", source.at)], ()
-    named = [(None, source.path)] if source.path else sorted((source.files or {}).items())
     shards, notes = [], []
-    for part, path in named:
+    for part, path in source.paths:
         try:
             found, strays = _find(path, part)
         except OSError as error:
@@ -68,8 +68,14 @@ def read_shard(shard: Shard, source: DataSource) -> Iterator[Table]:
         yield read_values(source.values or {}, shard.origin)
         return
     reader = images.read_image_folder if shard.is_image_folder else _reader(shard.path)
+    if reader is npz.read_npz:
+        bound = [column for name in sorted(source.inputs) for column in source.columns_for(name)]
+        reader = partial(npz.read_npz, bound=bound)
+    elif reader is None:
+        is_image = shard.path.suffix.lower() in images.SUFFIXES
+        reader = images.refuse_loose_image if is_image else tables.read_table
     try:
-        yield from (reader or tables.read_table)(shard.path, shard.origin, shard.at, source.reading)
+        yield from reader(shard.path, shard.origin, shard.at, source.reading)
     except OSError as error:
         raise cannot_read(shard.at, shard.origin, error) from None
 

@@ -17,26 +17,26 @@ from tfpipe.errors import InputError, Position, input_error
 from tfpipe.runs.checksums import checksums
 
 _HEADER = struct.Struct("<QI")
-_AGAIN = "Copy or write the file again."
 
 
 def read_records(path: Path, origin: str, at: Position) -> Iterator[list[bytes]]:
     """Runs of records of bounded size, their checksums verified."""
     done = 0
-    records: list[bytes] = []
 
-    def damaged(index: int, cause: str, hint: str = _AGAIN) -> InputError:
+    def damaged(index: int, cause: str, hint: str = typed.WRITE_AGAIN) -> InputError:
         return input_error(at, f"{origin}, record {done + index + 1}: {cause}", hint)
 
     with _open(path) as file:
         while True:
-            records, sums = [], bytearray()
+            records: list[bytes] = []
+            sums = bytearray()
             try:
                 _read_run(file, records, sums)
             except EOFError:
                 raise damaged(len(records), "the file is cut short here") from None
             except (_BadLength, zlib.error, gzip.BadGzipFile) as error:
-                hint = _AGAIN if done or records else "Is it a TFRecord file, plain or in gzip?"
+                other_kind = "Is it a TFRecord file, plain or in gzip?"
+                hint = typed.WRITE_AGAIN if done or records else other_kind
                 raise damaged(len(records), f"it is corrupt ({error})", hint) from None
             if not records:
                 return

@@ -9,24 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.data.columns import TypedColumn, WrittenColumn
-from tfpipe.data.readers.typed import allow_only
+from tfpipe.data.readers.keys import allow_only
 from tfpipe.data.table import Table
 from tfpipe.errors import Position, input_error
 from tfpipe.spec.types import Reading
 
 SUFFIXES = (
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+    ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
+)  # fmt: skip
 
 _PIECE_ROWS = 256  # few, since each row becomes a whole image
 _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
@@ -35,9 +25,6 @@ _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 def read_image_folder(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
     allow_only(reading, (), origin, "a folder of images")
     images = [file for file in _files(path) if _is_example(file, path)]
-    if not images:
-        hint = "Put each image in a subfolder that is named after its class."
-        raise input_error(at, f"{origin} has no subfolder with images", hint)
     for start in range(0, len(images), _PIECE_ROWS):
         piece = images[start : start + _PIECE_ROWS]
         numbers = np.arange(start + 1, start + len(piece) + 1)
@@ -46,6 +33,14 @@ def read_image_folder(path: Path, origin: str, at: Position, reading: Reading) -
         image = TypedColumn("image", origin, numbers, at, paths)
         # As written, so that the folders 0 to 10 count as they would in a CSV file.
         yield Table(origin, [image, WrittenColumn("label", origin, numbers, at, labels)])
+
+
+def refuse_loose_image(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+    raise input_error(
+        at,
+        f"{origin} is one image, and no source of rows",
+        "Name a folder with a subfolder of images for each class, or a table that lists them.",
+    )
 
 
 def is_image_folder(path: Path) -> bool:

@@ -3,41 +3,55 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from math import prod
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 
-from tfpipe.data.columns import Array, TypedColumn
+from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers import typed
+from tfpipe.data.readers.keys import allow_only
 from tfpipe.data.table import Table
-from tfpipe.errors import InputError, Position, input_error
+from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.spec.types import Located, Reading
+from tfpipe.wording import counted
 
 
-def read_npz(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
-    typed.allow_only(reading, ("missing",), origin, "a NumPy archive")
+def read_npz(
+    path: Path, origin: str, at: Position, reading: Reading, bound: Sequence[str] = ()
+) -> Iterator[Table]:
+    """`bound` holds the names and globs in the source's `inputs`, which tell what a row is.
+
+    An array of another length, or one that cannot be read, is a mistake only if it is used.
+    """
+    allow_only(reading, ("missing",), origin, "a NumPy archive")
     if not zipfile.is_zipfile(path):
         hint = "Write it with numpy.savez(path, x=..., y=...)."
         raise input_error(at, f"{origin} is not a complete .npz archive", hint)
     with _naming_damage(origin, at), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path))
-        arrays = {}
+        members: dict[str, _Member] = {}
         for member in archive.namelist():
             name = member.removesuffix(".npy")
             file = stack.enter_context(archive.open(member))
-            arrays[name] = _OpenArray(file, f"{origin}: {name!r}", at)
-        yield from _pieces(arrays, origin, at, reading)
+            try:
+                members[name] = _OpenArray(file, f"{origin}: {name!r}", at)
+            except InputError as error:
+                members[name] = error.diagnostics[0]
+        if members:
+            yield from _pieces(_of_one_length(members, bound), origin, at, reading)
 
 
 def read_npy(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
     """One column, named after the file, unless `columns` names each place of the second axis."""
-    typed.allow_only(reading, ("missing", "columns"), origin, "a NumPy array")
+    allow_only(reading, ("missing", "columns"), origin, "a NumPy array")
     with _naming_damage(origin, at), path.open("rb") as file:
         for piece in _pieces({path.stem: _OpenArray(file, origin, at)}, origin, at, reading):
             yield _named(piece, reading.columns) if reading.columns else piece
@@ -73,14 +87,14 @@ class _OpenArray:
             raise input_error(self.at, f"{self.what} is not an array of rows", "Leave it out.")
         if self.dtype.kind not in "biufSU":
             message = f"{self.what} holds {self.dtype}, not real numbers, flags or text"
-            raise input_error(self.at, message)
+            raise input_error(self.at, message, "Convert it with array.astype(...), and save it.")
 
     def _read(self, shape: tuple[int, ...]) -> Array:
         size = prod(shape) * self.dtype.itemsize
         content = self.file.read(size)
         if len(content) < size:
             message = f"{self.what} is cut short: its header promises {self.shape[0]:,} rows"
-            raise input_error(self.at, message, "Copy or write the file again.")
+            raise input_error(self.at, message, typed.WRITE_AGAIN)
         return np.frombuffer(content, self.dtype).reshape(shape)
 
     def _decoded(self, array: Array) -> Array:
@@ -93,33 +107,48 @@ class _OpenArray:
         return texts.astype(object)
 
 
+_Member: TypeAlias = _OpenArray | Diagnostic  # an array, or why it is of no use
+
+
+def _of_one_length(members: Mapping[str, _Member], bound: Sequence[str]) -> dict[str, _Member]:
+    """The length is that of the first array that is bound, or else the most common one."""
+    arrays = {name: each for name, each in members.items() if isinstance(each, _OpenArray)}
+    if not arrays:
+        raise InputError(next(each for each in members.values() if isinstance(each, Diagnostic)))
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
+    shared_by = Counter(lengths.values())
+    named = (name for glob in bound for name in arrays if name == glob or fnmatchcase(name, glob))
+    first = next(named, max(arrays, key=lambda name: (shared_by[lengths[name]], lengths[name])))
+    others = {
+        name: Diagnostic(
+            array.at,
+            f"{array.what} has {counted(lengths[name], 'row')}, "
+            f"but {first!r} has {lengths[first]:,}",
+            "Declare a source for each length, and name its arrays under `inputs`.",
+        )
+        for name, array in arrays.items()
+        if lengths[name] != lengths[first]
+    }
+    return {**members, **others}
+
+
 def _pieces(
-    arrays: Mapping[str, _OpenArray], origin: str, at: Position, reading: Reading
+    members: Mapping[str, _Member], origin: str, at: Position, reading: Reading
 ) -> Iterator[Table]:
-    count = _common_length(arrays, origin, at)
-    row_bytes = sum(array.row_bytes for array in arrays.values())
+    arrays = [each for each in members.values() if isinstance(each, _OpenArray)]
+    count, row_bytes = arrays[0].shape[0], sum(array.row_bytes for array in arrays)
     step = max(1, typed.PIECE_BYTES // max(1, row_bytes))
     for start in range(0, max(count, 1), step):
         stop = min(start + step, count)
-        numbers = np.arange(start + 1, stop + 1)
-        columns = []
-        for name, array in arrays.items():
-            cells = typed.blank_missing(array.rows(start, stop), reading, array.what)
-            columns.append(TypedColumn(name, origin, numbers, at, cells))
+        place = (origin, np.arange(start + 1, stop + 1), at)
+        columns: list[Column] = []
+        for name, member in members.items():
+            if isinstance(member, Diagnostic):
+                columns.append(UnusableColumn(name, *place, member.message, member.hint))
+            else:
+                cells = typed.blank_missing(member.rows(start, stop), reading, member.what)
+                columns.append(TypedColumn(name, *place, cells))
         yield Table(origin, columns)
-
-
-def _common_length(arrays: Mapping[str, _OpenArray], origin: str, at: Position) -> int:
-    lengths = [(name, array.shape[0]) for name, array in arrays.items()]
-    first, count = lengths[0] if lengths else ("", 0)
-    for name, length in lengths:
-        if length != count:
-            raise input_error(
-                at,
-                f"{origin}: {name!r} has {length:,} rows, but {first!r} has {count:,}",
-                "The arrays of one source have one length. Give the others a source each.",
-            )
-    return count
 
 
 def _named(piece: Table, names: Located[tuple[str, ...]]) -> Table:
@@ -128,7 +157,8 @@ def _named(piece: Table, names: Located[tuple[str, ...]]) -> Table:
     cells = whole.cells if whole.row_shape else whole.cells[:, None]
     if len(names.value) != cells.shape[1]:
         message = f"'columns' has {len(names.value)} names, but {piece.origin} needs"
-        raise input_error(names.at, f"{message} {cells.shape[1]}")
+        hint = "Give one name for each place of the array's second axis."
+        raise input_error(names.at, f"{message} {cells.shape[1]}", hint)
     columns = [replace(whole, name=name, cells=cells[:, i]) for i, name in enumerate(names.value)]
     return Table(piece.origin, columns)
 
@@ -140,4 +170,4 @@ def _naming_damage(origin: str, at: Position) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # damage surfaces as errors of zipfile, zlib, tokenize and NumPy
-        raise input_error(at, f"cannot read {origin}: {error}") from None
+        raise input_error(at, f"cannot read {origin}: {error}", typed.WRITE_AGAIN) from None

@@ -9,15 +9,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from tfpipe.data.columns import Array, TypedColumn
+from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.framing import read_records
+from tfpipe.data.readers.keys import allow_only
 from tfpipe.data.table import Table
 from tfpipe.errors import Position, input_error
 from tfpipe.spec.types import Reading
@@ -28,14 +30,12 @@ _DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int6
 
 
 def read_tfrecord(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
-    typed.allow_only(reading, ("missing",), origin, "a TFRecord file")
-    features: dict[str, _Feature] = {}
+    allow_only(reading, ("missing",), origin, "a TFRecord file")
+    features = _survey(path, origin, at)
     done = 0
     for records in read_records(path, origin, at):
         for row, record in enumerate(records):
             for name, stored in _parse(record, origin, done + row + 1, at).items():
-                if name not in features:
-                    features[name] = _Feature(name, origin, at)
                 features[name].add(row, stored, done + row + 1)
         numbers = np.arange(done + 1, done + len(records) + 1)
         # Sorted, as a record's features are in no fixed order.
@@ -43,6 +43,19 @@ def read_tfrecord(path: Path, origin: str, at: Position, reading: Reading) -> It
         done += len(records)
     if not done:
         yield Table(origin, [])
+
+
+def _survey(path: Path, origin: str, at: Position) -> dict[str, _Feature]:
+    """A feature may first appear in the last record, so a first pass finds the columns."""
+    features: dict[str, _Feature] = {}
+    settled: set[str] = set()
+    for number, record in enumerate(chain.from_iterable(read_records(path, origin, at)), 1):
+        stored = _parse(record, origin, number, at)
+        for name in set(stored) - settled:
+            feature = features.setdefault(name, _Feature(name, origin, at))
+            if feature.settle(stored[name], number):
+                settled.add(name)
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +74,6 @@ class BytesColumn(TypedColumn):
         return _decoded(self.cells)
 
 
-@dataclass(frozen=True, eq=False)
-class UnevenColumn(TypedColumn):
-    """A feature that makes no array. That is a mistake only if the spec uses it."""
-
-    def _refuse(self, *_: object) -> NoReturn:
-        hint = "Write it with one type and one length in every record, padded if need be."
-        raise input_error(self.at, self.cells.item(0), hint)
-
-    row_shape = property(_refuse)
-    missing = numbers = texts = _refuse
-
-
 class _Feature:
     """Gathers one feature's values. Its first value settles its type and length for the file."""
 
@@ -83,12 +84,17 @@ class _Feature:
         self.rows: list[int] = []
         self.values: list[Any] = []
 
+    def settle(self, stored: Any, number: int) -> bool:
+        """False if the record holds no value to go by."""
+        kind = stored.WhichOneof("kind")
+        if kind and (values := getattr(stored, kind).value):
+            self.kind, self.length, self.first = kind, len(values), number
+        return bool(self.kind)
+
     def add(self, row: int, stored: Any, number: int) -> None:
         kind = stored.WhichOneof("kind")
         if not kind or not (values := getattr(stored, kind).value):
             return
-        if not self.kind:
-            self.kind, self.length, self.first = kind, len(values), number
         if kind == self.kind and len(values) == self.length:
             self.rows.append(row)
             self.values.append(values[0] if self.length == 1 else np.array(values, _DTYPES[kind]))
@@ -98,13 +104,14 @@ class _Feature:
                 f"but {self.kind}[{self.length}] in record {self.first}"
             )
 
-    def column(self, numbers: Array, reading: Reading) -> TypedColumn:
+    def column(self, numbers: Array, reading: Reading) -> Column:
         """What was gathered since the last call."""
         place = (self.name, self.origin, numbers, self.at)
         cells = self._cells(len(numbers))
         self.rows, self.values = [], []
         if self.fault:
-            return UnevenColumn(*place, np.array([self.fault] * len(numbers), object))
+            hint = "Write it with one type and one length in every record, padded if need be."
+            return UnusableColumn(*place, self.fault, hint)
         if cells.dtype == object:
             try:
                 cells = _decoded(cells)

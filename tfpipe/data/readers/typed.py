@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
-
 import numpy as np
 
 from tfpipe.data.columns import EXACT_IN_FLOAT64, Array
@@ -12,14 +10,7 @@ from tfpipe.spec.types import Reading
 
 PIECE_BYTES = 1 << 23
 PIECE_ROWS = 1 << 15
-
-
-def allow_only(reading: Reading, keys: tuple[str, ...], origin: str, kind: str) -> None:
-    for field in fields(reading):
-        given = getattr(reading, field.name)
-        if given is not None and field.name not in keys:
-            message = f"{field.name!r} does not apply to {origin}, which is {kind}"
-            raise input_error(given.at, message, "Remove the key.")
+WRITE_AGAIN = "Copy or write the file again."
 
 
 def blank_missing(cells: Array, reading: Reading, what: str) -> Array:

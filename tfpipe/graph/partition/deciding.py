@@ -119,7 +119,8 @@ class _Partitioner:
     def _hold(self, selector: Selector, selection: Selection) -> None:
         tensors = self._tensors(selection)
         ancestors = self.graph.ancestors(tensors)
-        held = self.variables.read_by(ancestors) | selection.variables
+        held = self.variables.read_by(ancestors)
+        self._exclude(selection.variables, Reason(f"hold: {selector}", selector.at))
         self._exclude(held, Reason(f"ancestor of {selector}", selector.at))
         self.resting.update(self.graph.nodes[name].origin for name in ancestors)
 
@@ -152,7 +153,10 @@ class _Partitioner:
         for variable, shape in {part.variable: part.shape for part in free}.items():
             if not any(variable in selection.variables for selection in whole):
                 self._pin(Slice.whole(variable, shape).without(free), reason)
+        self._rest_weightless_nodes()
 
+    def _rest_weightless_nodes(self) -> None:
+        """One rests if its own scope has variables and none of them trains."""
         training: dict[str, bool] = defaultdict(bool)  # by scope that has variables
         for name, node in self.graph.named.items():
             for variable in self.variables.owned[node.origin]:
@@ -193,7 +197,8 @@ class _Partitioner:
             tensors = [name for name in self._tensors(selection) if name in feeding_loss]
             behind = self.variables.read_by(self.graph.ancestors(tensors, setting), setting)
             reason = Reason(f"behind stop_gradient: {selector}", selector.at)
-            self._exclude((behind - flowing) | selection.variables, reason)
+            self._exclude(selection.variables, Reason(f"stop_gradient: {selector}", selector.at))
+            self._exclude(behind - flowing, reason)
             shared = [n for n in behind - self.excluded.keys() if self._is_trainable(n)]
             if shared and self.variables.built:
                 self.problems.warn(
@@ -218,8 +223,8 @@ class _Partitioner:
                     self.problems.error(
                         update.at,
                         f"{update.variable!r} is updated, but it is excluded ({reason.text})",
-                        "Remove the update or the exclusion. For a variable that only `updates` "
-                        "should move, declare it with `trainable: false`.",
+                        "Remove the update or the exclusion. A variable that only `updates` should "
+                        "move has `trainable: false`, and is listed in `only` if there is one.",
                     )
                 elif parts := self.pinned.get(update.variable):
                     self.problems.error(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import Any
 
 from tfpipe.spec import types as spec
@@ -26,7 +27,7 @@ def labelled(fields: Fields, key: str) -> dict[str, Expression]:
     """In a list, each expression is its own label."""
     problems = fields.problems
     # Sorted, or the order of a mapping's keys would decide the order of a table's columns.
-    written = sorted(fields.entries(key), key=lambda entry: entry[0])
+    written = sorted(fields.entries(key), key=itemgetter(0))
     found = {label: expression(tree, problems) for label, _, tree in written}
     for item in fields.items(key):
         if isinstance(item, Leaf):
@@ -39,10 +40,11 @@ def labelled(fields: Fields, key: str) -> dict[str, Expression]:
 
 
 def updates(fields: Fields) -> tuple[tuple[spec.Update, ...], ...]:
+    """Each entry is sorted, or the order of its keys would change the run's ID."""
     return tuple(
         tuple(
             spec.Update(variable, expression(value, fields.problems), at=at)
-            for variable, at, value in entries(entry)
+            for variable, at, value in sorted(entries(entry), key=itemgetter(0))
         )
         for entry in fields.items("updates")
     )

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.errors import Position, Problems, suggest
-from tfpipe.spec.globs import is_glob, matches
-from tfpipe.spec.parser.paths import did_you_mean, where_it_leads
+from tfpipe.spec.globs import matches
+from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_sound, texts
 from tfpipe.spec.tree import Leaf, Map, Seq, Tree
 from tfpipe.spec.types import Binding, Constant, DataSource, Fold, Located, Reading, Split, Window
@@ -127,20 +127,12 @@ def _window(fields: Fields) -> Window | None:
 
 
 def _path(written: Located[str], problems: Problems) -> Located[Path]:
-    path = written.at.source.folder / written.value
+    path = Located(absolute(written), at=written.at)
     with suppress(OSError, ValueError, RuntimeError):
-        # A link keeps its own name, whose suffix tells the format.
-        path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
-        if matches(path):
-            return Located(path, at=written.at)
-    cause = "no file matches" if is_glob(written.value) else "there is no file"
-    problems.error(written.at, f"{cause} {written.value!r}", _path_hint(written.value, path))
-    return Located(path, at=written.at)
-
-
-def _path_hint(written: str, path: Path) -> str:
-    otherwise = "Check the path." if Path(written).is_absolute() else where_it_leads(path)
-    return did_you_mean(written, path) or otherwise
+        if matches(path.value):
+            return path
+    report_absent(written, problems)
+    return path
 
 
 def _values(fields: Fields) -> dict[str, Located[Constant]]:

@@ -8,10 +8,9 @@ from typing import Any
 from tfpipe.errors import Problems
 from tfpipe.spec import types as spec
 from tfpipe.spec.keys import Keys
-from tfpipe.spec.merging import text_at
 from tfpipe.spec.messages import describe
 from tfpipe.spec.parser.values import Fields, expression
-from tfpipe.spec.tree import Broken, Leaf, Map, Tree
+from tfpipe.spec.tree import Broken, Leaf, Map, Tree, text_at
 
 METHODS = {
     "LeastSquares": ("max_evaluations", "tolerance"),

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TypeVar
 
 from tfpipe.errors import Position, Problems
+from tfpipe.spec.dtypes import can_hold, values_of
 from tfpipe.spec.messages import describe
 from tfpipe.spec.parser.nodes import NodeParser
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, is_sound, kind_of, leaves
-from tfpipe.spec.tree import Broken, Leaf, Map, Tree
+from tfpipe.spec.tree import Broken, Map, Tree
 from tfpipe.spec.types import GraphSpec, InputDecl, InvalidDecl, Placed, PlaceholderDecl
 
 D = TypeVar("D", bound=Placed)
@@ -69,18 +70,8 @@ def _placeholder(
     dtype = float_dtype if kind == "number" else kind
     if isinstance(tree, Map):
         dtype = Fields(tree, problems).get("dtype", dtype)
-    if misfit := next((leaf for leaf in leaves(value) if not _fits(leaf, dtype)), None):
+    if misfit := next((leaf for leaf in leaves(value) if not can_hold(dtype, leaf.value)), None):
         message = f"{name!r} is {dtype}, but its default holds {describe(misfit)}"
-        problems.error(misfit.at, message, "Change the value or the `dtype`.")
+        problems.error(misfit.at, message, f"Give {values_of(dtype)}, or another `dtype`.")
         return InvalidDecl(at=at)
     return PlaceholderDecl(default=constant(value), dtype=dtype, at=at)
-
-
-def _fits(leaf: Leaf, dtype: str) -> bool:
-    if (kind := kind_of(leaf)) != "number":
-        return kind == dtype
-    if "int" not in dtype or not isinstance(leaf.value, int):
-        return "float" in dtype
-    count = 2 ** int(dtype.partition("int")[2])
-    lowest = 0 if dtype.startswith("u") else -count // 2
-    return lowest <= leaf.value < lowest + count

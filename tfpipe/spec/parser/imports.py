@@ -8,7 +8,7 @@ from typing import Any
 
 from tfpipe.errors import Problems, suggest
 from tfpipe.spec.imports import PRETRAINED, ImportDecl, applications
-from tfpipe.spec.parser.paths import where_it_leads
+from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, constant
 from tfpipe.spec.tree import Map, Tree
 from tfpipe.spec.types import Located
@@ -60,18 +60,17 @@ def _model_path(written: Located[str], problems: Problems) -> Located[Path] | No
         return None
     if path.is_dir() and not any(path.glob("saved_model.pb*")):
         problems.error(written.at, f"the folder {written.value!r} is not a SavedModel", _KINDS)
-    elif path.name.endswith(".weights.h5"):
+    elif path.name.lower().endswith(".weights.h5"):
         hint = "Declare the layers or name the `application`, and give it these weights."
         problems.error(written.at, f"{written.value!r} holds weights, but no model", hint)
-    elif not path.is_dir() and path.suffix not in _KERAS_SUFFIXES:
+    elif not path.is_dir() and path.suffix.lower() not in _KERAS_SUFFIXES:
         problems.error(written.at, f"{written.value!r} is not a model's file", _KINDS)
     return Located(path, at=written.at)
 
 
 def _existing(written: Located[str], problems: Problems, hint: str = "") -> Path | None:
-    path = written.at.source.folder / written.value
-    with suppress(OSError, ValueError):  # a name that is too long, or holds a null
-        if path.exists():
-            return path.parent.resolve() / path.name
-    problems.error(written.at, f"there is no file {written.value!r}", hint or where_it_leads(path))
+    with suppress(OSError, ValueError):
+        if (path := absolute(written)).exists():
+            return path
+    report_absent(written, problems, hint)
     return None

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Problems
-from tfpipe.spec.parser.paths import did_you_mean
+from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, texts
 from tfpipe.spec.types import LoadStage, Located
 
 _SUFFIXES = (".npz", ".keras", ".h5", ".hdf5", ".index")
 _KINDS = "Name a stage's weights.npz, a .keras or .h5 file, or a TensorFlow checkpoint."
-_SEGMENT = re.compile(r"\*\*|(?!.*\*\*)[\w*-]+")
 _SHARD = re.compile(r"\.(data-\d+-of-\d+|meta)$")
 _LATEST = re.compile(r'^model_checkpoint_path: "(.*)"', re.MULTILINE)
 
@@ -22,30 +21,29 @@ _LATEST = re.compile(r'^model_checkpoint_path: "(.*)"', re.MULTILINE)
 def parse_load(fields: Fields, common: dict[str, Any]) -> LoadStage:
     file = Located(Path(), at=fields.tree.at)
     if written := fields.located("from"):
-        file = Located(written.at.source.folder / written.value, at=written.at)
-        if not common["skip"]:  # a stage that is off may name a file that is yet to be made
-            file = Located(_find(file.value, written, fields.problems), at=written.at)
+        # A stage that is off may name a file that is yet to be made.
+        path = absolute(written) if common["skip"] else _find(written, fields.problems)
+        file = Located(path, at=written.at)
     return LoadStage(
         **common,
         file=file,
-        only=_selectors(fields, "only") or None,
-        exclude=_selectors(fields, "exclude"),
+        only=texts(fields.raw("only")) or None,
+        exclude=texts(fields.raw("exclude")),
         rename=_renames(fields),
     )
 
 
-def _find(path: Path, written: Located[str], problems: Problems) -> Path:
+def _find(written: Located[str], problems: Problems) -> Path:
     """The one file that stands for the weights. A checkpoint's index holds its data's checksums."""
-    hint = "A path starts from the folder of the file that names it."
-    with suppress(OSError, ValueError, RuntimeError):
+    path = absolute(written)
+    with suppress(OSError, ValueError):
         for candidate in _candidates(path):
             if candidate.suffix.lower() in _SUFFIXES and candidate.is_file():
                 return candidate.parent.resolve() / candidate.name
         if path.exists():
             problems.error(written.at, f"{written.value!r} holds no known kind of weights", _KINDS)
             return path
-        hint = did_you_mean(written.value, path) or hint
-    problems.error(written.at, f"there is no file {written.value!r}", hint)
+    report_absent(written, problems)
     return path
 
 
@@ -55,15 +53,6 @@ def _candidates(path: Path) -> list[Path]:
         # By its name alone, as the folder may have been moved since.
         found.append(path / f"{Path(latest[1]).name}.index")
     return [*found, path / "weights.npz", path / "variables" / "variables.index"]
-
-
-def _selectors(fields: Fields, key: str) -> tuple[Located[str], ...]:
-    selectors = texts(fields.raw(key))
-    for each in selectors:
-        if not all(map(_SEGMENT.fullmatch, each.value.split("."))):
-            hint = "Write dotted names, with `*` or `**` if need be: head, block_*.conv, **.bias."
-            fields.problems.error(each.at, f"{each.value!r} is not a selector", hint)
-    return selectors
 
 
 def _renames(fields: Fields) -> dict[str, Located[str]]:

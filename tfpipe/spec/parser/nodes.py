@@ -12,7 +12,7 @@ from tfpipe.errors import Position, Problems, nearest
 from tfpipe.spec import catalog, schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Invalid
-from tfpipe.spec.imports import IMPORT, ImportDecl
+from tfpipe.spec.imports import IMPORT, OWN_TYPES, ImportDecl
 from tfpipe.spec.parser.imports import parse_import
 from tfpipe.spec.parser.things import (
     as_mapping,
@@ -26,7 +26,6 @@ from tfpipe.spec.tree import Broken, Leaf, Map, Tree
 
 # The key that tells each form without a `type`, and the stem of its automatic names.
 _STEMS = {"layers": "chain", "nodes": "scope", "reuse": "reuse", "expression": "expression"}
-_OWN_TYPES = ("Variable", IMPORT)
 
 
 class NodeParser:
@@ -90,7 +89,7 @@ class NodeParser:
 
     def _call(self, at: Position, fields: Fields) -> tuple[spec.Decl, Fields]:
         problems, rule = self._problems, schema.rule("layer")
-        found = find_class(fields.tree, ("layer", "metric"), problems, others=_OWN_TYPES)
+        found = find_class(fields.tree, ("layer", "metric"), problems, others=OWN_TYPES)
         if found is None:
             _wiring(fields)  # for the mistakes in it
             return spec.InvalidDecl(at=at), fields
@@ -110,13 +109,18 @@ class NodeParser:
         value, bounds = fields.expression("value"), _bounds(fields)
         if not (value or initializer) or fields.is_broken("dtype"):
             return spec.InvalidDecl(at=at)
+        dtype, trainable = fields.get("dtype", self._dtype), fields.located("trainable")
+        if trainable and trainable.value and "float" not in dtype:
+            message = f"a variable of {dtype} has no gradient, so it cannot be trained"
+            hint = "Give it a float `dtype`, or remove `trainable` and set it with `updates`."
+            self._problems.error(trainable.at, message, hint)
         return spec.VariableDecl(
             **_common(at, fields),
             **fields.given("trainable"),
             value=value,
             initializer=initializer,
             shape=fields.get("shape"),
-            dtype=fields.get("dtype", self._dtype),
+            dtype=dtype,
             bounds=bounds,
         )
 
@@ -158,7 +162,7 @@ def _stem(decl: spec.Decl, fields: Fields) -> str:
     if isinstance(decl, spec.LayerDecl | spec.MetricDecl):
         return decl.thing.type.lower()
     if written := fields.get("type"):
-        return "".join(nearest(written, [*catalog.classes("layer"), *_OWN_TYPES])).lower()
+        return "".join(nearest(written, [*catalog.classes("layer"), *OWN_TYPES])).lower()
     return next((stem for key, stem in _STEMS.items() if key in fields), "")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfpipe.errors import Problems
 from tfpipe.spec import types as spec
-from tfpipe.spec.expressions import Invalid
+from tfpipe.spec.expressions import Expression, Invalid
 from tfpipe.spec.parser.common import batch_size, data, labelled, updates
 from tfpipe.spec.parser.load import parse_load
 from tfpipe.spec.parser.training import parse_train
@@ -18,7 +18,6 @@ from tfpipe.spec.tree import Leaf, Map
 # What a run's folder holds beside its stages.
 _RESERVED_NAMES = ("build", "run.json", "spec.yaml", "report.html", "tensorboard")
 
-_CONFUSION = ("labels", "predictions")
 _COMPARISON = re.compile(r" *([<>=!]+)(.*)")
 
 
@@ -61,19 +60,20 @@ def _evaluate(fields: Fields, common: dict[str, Any]) -> spec.Stage:
             named = expression(Leaf(metric, at), fields.problems) if readable else Invalid(at=at)
             metrics[metric] = named
         expectations += [_expectation(metric, bound) for bound in texts(bounds)]
-    section = fields.section("confusion")
-    pair = (
-        [expression(section.tree.entries[k], fields.problems) for k in _CONFUSION]
-        if section
-        else ()
-    )
     return spec.EvaluateStage(
-        confusion=(pair[0], pair[1]) if pair else None,
         **common,
         **batch_size(fields),
         metrics=metrics,
         expect=tuple(expectations),
+        confusion=_confusion(fields.section("confusion")),
     )
+
+
+def _confusion(fields: Fields | None) -> tuple[Expression, Expression] | None:
+    if fields is None:
+        return None
+    given, problems = fields.tree.entries, fields.problems
+    return expression(given["labels"], problems), expression(given["predictions"], problems)
 
 
 def _predict(fields: Fields, common: dict[str, Any]) -> spec.Stage:

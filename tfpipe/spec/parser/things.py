@@ -10,11 +10,12 @@ from tfpipe.errors import Problems, listing, nearest, suggest
 from tfpipe.spec import catalog, habits, schema
 from tfpipe.spec.catalog import Kind
 from tfpipe.spec.keys import Keys, either
+from tfpipe.spec.merging import single
 from tfpipe.spec.messages import describe
 from tfpipe.spec.parser.fitting import METHODS
 from tfpipe.spec.parser.ranges import check_range
 from tfpipe.spec.parser.values import entries
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
+from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree, without
 from tfpipe.spec.types import Argument, Thing
 
 _EVERY_KIND: tuple[Kind, ...] = get_args(Kind)
@@ -49,7 +50,7 @@ def parse_thing(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> Thin
 
 def as_mapping(tree: Tree) -> Tree:
     """`Adam` is short for `{type: Adam}`."""
-    return Map({"type": tree}, {"type": tree.at}, tree.at) if isinstance(tree, Leaf) else tree
+    return single("type", tree, tree.at) if isinstance(tree, Leaf) else tree
 
 
 def find_class(
@@ -97,9 +98,7 @@ def mend_arguments(
             "a layer takes no `trainable`: each train stage says what it leaves out",
             "Name the layer in the stage's `freeze: [...]`.",
         )
-        tree = Map(
-            {k: v for k, v in tree.entries.items() if k != "trainable"}, tree.key_at, tree.at
-        )
+        tree = without(tree, "trainable")
     offered = (key for key in (*signature.parameters, *own_keys) if key != "trainable")
     keys = Keys(
         owner=name,

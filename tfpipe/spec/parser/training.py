@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tfpipe.errors import suggest
+from tfpipe.errors import Problems, suggest
 from tfpipe.spec import schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.directions import mode_of
@@ -19,6 +19,7 @@ from tfpipe.spec.tree import Map
 
 _LENGTH = ("epochs", "steps")
 _EXCLUSIONS = ("freeze", "only", "hold", "stop_gradient")
+_NONE_EXCLUDED = spec.Exclusions()
 _OF_EVERY_FORM = ("type", "name", "skip", "before", "after", "data", "feed", "metrics")
 
 
@@ -39,11 +40,8 @@ def parse_train(fields: Fields, shared: dict[str, Any]) -> list[spec.Stage]:
 def _in_its_form(fields: Fields) -> Fields:
     """The schema knows every key of a train stage. Which of them go together is checked here."""
     every = set(schema.rule("train").properties)
-    owner, known, needed = (
-        "a train stage",
-        every - {"residuals"},
-        [["loss"], ["optimizer"], _LENGTH],
-    )
+    owner, known = "a train stage", every - {"residuals"}
+    needed = [["loss"], ["optimizer"], _LENGTH]
     advice = "It goes with `optimizer: LeastSquares`."
     special: dict[str, str] = {}
     if method := method_of(fields):
@@ -60,6 +58,7 @@ def _in_its_form(fields: Fields) -> Fields:
     given = fields.tree.entries
     # A key that the schema has refused already is not reported again.
     known |= given.keys() - every
+    # `loss` in place of `residuals`, or the reverse, is one mistake: neither is also missing.
     swapped = {"loss", "residuals"} & given.keys() - known
     needed = [keys for keys in needed if not (swapped and {"loss", "residuals"} & set(keys))]
     keys = Keys(owner, sorted(known), needed, _LENGTH, advice=lambda key: special.get(key, advice))
@@ -83,7 +82,8 @@ def _single(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
     )
 
 
-def _exclusions(fields: Fields, outer: spec.Exclusions = spec.Exclusions()) -> spec.Exclusions:  # noqa: B008
+def _exclusions(fields: Fields, outer: spec.Exclusions = _NONE_EXCLUDED) -> spec.Exclusions:
+    """For a turn, `outer` holds those of its stage."""
     freeze, only, hold, stop_gradient = (texts(fields.raw(key)) for key in _EXCLUSIONS)
     if only and outer.only:
         message = "the stage has `only` too"
@@ -127,12 +127,22 @@ def _watched(stage: spec.TrainStage, fields: Fields) -> spec.TrainStage:
     if data := common.data(section, "data") if section else common.data(fields, "validation"):
         more = section.given("every") | common.batch_size(section) if section else {}
         stage = replace(stage, validation=spec.Validation(data=data, **more))
+        _check_validation_labels(stage, fields.problems)
     if section := fields.section("early_stopping"):
         stage = replace(stage, early_stopping=spec.Watch(**_watch(section, stage)))
     if section := fields.section("reduce_on_plateau"):
         more = section.given("factor", "min_scale")
         stage = replace(stage, plateau=spec.Plateau(**_watch(section, stage), **more))
     return stage
+
+
+def _check_validation_labels(stage: spec.TrainStage, problems: Problems) -> None:
+    labels = stage.labels
+    for turn in stage.turns or [stage]:
+        for label, metric in turn.metrics.items():
+            if label.startswith("val_") and label.removeprefix("val_") in labels:
+                message = f"`validation` reports a metric named {label!r} already"
+                problems.error(metric.at, message, "Give this one another label.")
 
 
 def _watch(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:

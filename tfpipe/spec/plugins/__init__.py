@@ -11,13 +11,13 @@ from typing import get_args
 from tfpipe.errors import Position, Problems, input_error
 from tfpipe.spec import catalog
 from tfpipe.spec.catalog import Kind, Offer
+from tfpipe.spec.imports import OWN_TYPES
 from tfpipe.spec.plugins.modules import Module, find_module, import_root
 from tfpipe.spec.plugins.offers import offers_of
 from tfpipe.spec.tree import Leaf, Map, Seq
 from tfpipe.spec.types import Plugin
 
 MOST_SOURCES = 1000
-_NODE_TYPES = ("Variable", "Import")
 
 
 def read_plugins(spec: Map, problems: Problems) -> tuple[Plugin, ...]:
@@ -86,7 +86,7 @@ def _sources(module: Module) -> tuple[Path, ...]:
 
 
 def _unclashed(plugin: Plugin, earlier: list[Plugin], problems: Problems) -> Iterator[Offer]:
-    builtin = {*_NODE_TYPES, *catalog.functions()}
+    builtin = {*OWN_TYPES, *catalog.functions()}
     builtin.update(name for kind in get_args(Kind) for name in catalog.classes(kind))
     owners = dict.fromkeys(builtin, "Keras or tfpipe")
     owners |= {o.name: other.path.name for other in earlier if other.path for o in other.offers}

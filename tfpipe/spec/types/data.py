@@ -7,12 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types.values import (
-    Constant,
-    Located,
-    Placed,
-    Scalar,
-)
+from tfpipe.spec.types.values import Constant, Located, Placed, Scalar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +72,16 @@ class DataSource(Placed):
     @property
     def parts(self) -> tuple[str, ...]:
         return tuple(self.split.fractions if self.split else self.files or ())
+
+    def columns_for(self, input: str) -> list[str]:
+        """The names and globs that fill a graph input."""
+        binding = self.inputs.get(input)
+        return [each.value for each in binding.columns] if binding else [input]
+
+    @property
+    def paths(self) -> list[tuple[str | None, Located[Path]]]:
+        """Each with the part that it holds, in order of name."""
+        return [(None, self.path)] if self.path else [*sorted((self.files or {}).items())]
 
 
 @dataclass(frozen=True)

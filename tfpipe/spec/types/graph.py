@@ -7,13 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types.values import (
-    Constant,
-    Located,
-    Placed,
-    Shape,
-    Thing,
-)
+from tfpipe.spec.types.values import Constant, Located, Placed, Shape, Thing
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,7 @@ from typing import ClassVar
 
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
-from tfpipe.spec.types.values import (
-    Constant,
-    Located,
-    Placed,
-)
+from tfpipe.spec.types.values import Constant, Located, Placed
 
 CLASS_METRICS = ("macro_precision", "macro_recall", "macro_f1")  # which `confusion` adds
 

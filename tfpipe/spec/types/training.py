@@ -7,16 +7,8 @@ from dataclasses import dataclass, field
 
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
-from tfpipe.spec.types.stages import (
-    Exclusions,
-    Stage,
-    Update,
-)
-from tfpipe.spec.types.values import (
-    Located,
-    Placed,
-    Thing,
-)
+from tfpipe.spec.types.stages import Exclusions, Stage, Update
+from tfpipe.spec.types.values import Located, Placed, Thing
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,17 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tfpipe.spec.types.data import DataSource
-from tfpipe.spec.types.graph import (
-    GraphSpec,
-)
-from tfpipe.spec.types.stages import (
-    Stage,
-)
-from tfpipe.spec.types.values import (
-    Located,
-    Plugin,
-    SeedPolicy,
-)
+from tfpipe.spec.types.graph import GraphSpec
+from tfpipe.spec.types.stages import Stage
+from tfpipe.spec.types.values import Located, Plugin, SeedPolicy
 
 
 @dataclass(frozen=True, kw_only=True)

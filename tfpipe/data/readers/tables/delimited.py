@@ -24,7 +24,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 
 
 def read_delimited(file: TableFile) -> Iterator[Table]:
-    file.refuse_keys("text, not a workbook", "sheet")
+    file.allow_only("text, not a workbook", "columns", "delimiter", "decimal", "encoding", "skip")
     lines, above, delimiter = _head(file)
     dialect = Dialect(delimiter)
     if delimiter == "\t" and _has_bare_quotes(file, above):

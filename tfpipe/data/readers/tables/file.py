@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
+from tfpipe.data.readers.keys import allow_only
 from tfpipe.errors import InputError, Position, input_error
 from tfpipe.spec.types import Reading
 
@@ -43,11 +44,9 @@ class TableFile:
         """`cause` goes on from the file's name."""
         return input_error(self.at, self.origin + cause, hint)
 
-    def refuse_keys(self, kind: str, *keys: str) -> None:
-        for key in keys:
-            if given := getattr(self.reading, key):
-                message = f"{key!r} does not apply to {self.origin}, which is {kind}"
-                raise input_error(given.at, message, "Remove the key.")
+    def allow_only(self, kind: str, *keys: str) -> None:
+        """Every kind of table takes `missing` too."""
+        allow_only(self.reading, ("missing", *keys), self.origin, kind)
 
     def open(self) -> IO[bytes]:
         with self.path.open("rb") as raw:

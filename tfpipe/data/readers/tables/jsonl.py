@@ -18,7 +18,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def read_jsonl(file: TableFile) -> Iterator[Table]:
-    file.refuse_keys("JSON Lines", "columns", "delimiter", "decimal", "sheet")
+    file.allow_only("JSON Lines", "encoding", "skip")
     # A key may first appear on the last line, so a first pass finds the columns.
     shapes: dict[str, Shape | None] = {}
     faults: dict[str, str] = {}

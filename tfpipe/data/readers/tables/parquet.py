@@ -20,7 +20,7 @@ class _UnevenError(Exception):
 
 
 def read_parquet(file: TableFile) -> Iterator[Table]:
-    file.refuse_keys("Parquet", "columns", "delimiter", "decimal", "encoding", "skip", "sheet")
+    file.allow_only("Parquet")
     with file.open() as content:
         reader = pyarrow.parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
         shapes = _shapes(reader)

@@ -20,7 +20,7 @@ from tfpipe.extras import require_extra
 
 
 def read_workbook(file: TableFile) -> Iterator[Table]:
-    file.refuse_keys("a workbook", "delimiter", "encoding")
+    file.allow_only("a workbook", "columns", "decimal", "skip", "sheet")
     require_extra("excel", f"reading {file.origin}", file.at)
     import openpyxl
 
