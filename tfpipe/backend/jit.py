@@ -25,24 +25,24 @@ STEPS_OF_A_LOOP = 8  # what an inner loop counts for
 _QUICK = frozenset(
     """
     Abs Add AddN AddV2 All Any ArgMax ArgMin Assert AssignAddVariableOp AssignSubVariableOp
-    AssignVariableOp Atan BatchMatMulV2 BiasAdd BiasAddGrad BitwiseXor BroadcastArgs
-    BroadcastGradientArgs BroadcastTo Cast Ceil ClipByValue ConcatOffset ConcatV2 Const Cos Cosh
-    Cumsum DivNoNan DynamicStitch Einsum Elu EluGrad EmptyTensorList EnsureShape Equal Erf Exp
-    ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual Identity
-    IdentityN If InvertPermutation IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Less
-    LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max Maximum Mean Min
-    Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 Placeholder Pow Prod
-    Range Rank ReadVariableOp RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad
-    Reshape ResourceApplyAdam ResourceApplyGradientDescent ResourceApplyKerasMomentum
-    ResourceGather ReverseV2 Round Rsqrt RsqrtGrad ScatterNd Select SelectV2 Selu SeluGrad Shape
-    ShapeN Sigmoid SigmoidGrad Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits
-    Softplus SoftplusGrad Softsign SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad
-    Square SquaredDifference Squeeze StatelessIf StatelessRandomGetAlg StatelessRandomGetKeyCounter
-    StatelessRandomNormalV2 StatelessRandomUniformV2 StatelessWhile StopGradient StridedSlice
-    StridedSliceGrad Sub Sum Tan Tanh TanhGrad TensorListElementShape TensorListFromTensor
-    TensorListGetItem TensorListLength TensorListPopBack TensorListPushBack TensorListReserve
-    TensorListSetItem TensorListStack Tile Transpose Unpack UnsortedSegmentSum VariableShape While
-    Xlogy ZerosLike
+    AssignVariableOp Atan BatchMatMulV2 BiasAdd BiasAddGrad BitwiseXor BlockLSTM BlockLSTMGrad
+    BroadcastArgs BroadcastGradientArgs BroadcastTo Cast Ceil ClipByValue ConcatOffset ConcatV2
+    Const Cos Cosh Cumsum DivNoNan DynamicStitch Einsum Elu EluGrad EmptyTensorList EnsureShape
+    Equal Erf Exp ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherNd GatherV2 Greater
+    GreaterEqual Identity IdentityN If InvertPermutation IsFinite IsInf IsNan L2Loss LeakyRelu
+    LeakyReluGrad Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max
+    Maximum Mean Min Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2
+    Placeholder Pow Prod Range Rank ReadVariableOp RealDiv Reciprocal ReciprocalGrad Relu Relu6
+    Relu6Grad ReluGrad Reshape ResourceApplyAdam ResourceApplyGradientDescent
+    ResourceApplyKerasMomentum ResourceGather ReverseV2 Round Rsqrt RsqrtGrad ScatterNd Select
+    SelectV2 Selu SeluGrad Shape ShapeN Sigmoid SigmoidGrad Sign Sin Sinh Size Slice Softmax
+    SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad Softsign
+    SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference Squeeze
+    StatelessIf StatelessRandomGetAlg StatelessRandomGetKeyCounter StatelessRandomNormalV2
+    StatelessRandomUniformV2 StatelessWhile StopGradient StridedSlice StridedSliceGrad Sub Sum Tan
+    Tanh TanhGrad TensorListElementShape TensorListFromTensor TensorListGetItem TensorListLength
+    TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack Tile
+    Transpose Unpack UnsortedSegmentSum VariableShape While Xlogy ZerosLike
     """.split()  # noqa: SIM905
 )
 _IMPOSSIBLE = (
@@ -89,7 +89,7 @@ def choose(jit: Located[bool] | None, loop: Any, batch_size: int, steps: int) ->
 def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
     """Each op that a step runs, and about how often. The outermost loop is that over the steps."""
     for op in graph.get_operations():
-        if depth:
+        if depth and not op.type.startswith("_"):  # oneDNN's ops stand beside the ordinary ones
             yield op, STEPS_OF_A_LOOP ** (depth - 1) * (op.type not in ("Const", "Placeholder"))
         for inner in private.inner_graphs(op):
             yield from _ops(inner, depth + op.type.endswith("While"))
@@ -113,6 +113,9 @@ def _is_large(op: Any, batch_size: int) -> bool:
     if op.type in ("MatMul", "BatchMatMulV2", "Einsum"):
         # For [a, b] by [b, c], the three sizes multiply to the square of a * b * c.
         return math.prod(map(size, [*op.inputs, *op.outputs])) > MOST_MULTIPLICATIONS**2
+    if op.type == "BlockLSTM":  # XLA would get Keras's loop in its place
+        weights = op.inputs[4]
+        return size(weights) * batch_size > MOST_MULTIPLICATIONS
     return any(size(tensor) > MOST_VALUES for tensor in op.outputs if _is_of_one_batch(tensor))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -11,7 +12,9 @@ import tensorflow as tf
 
 from tfpipe.backend import private
 from tfpipe.backend.failures import blamed_on, op_scope
+from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.lowering import Lowering
+from tfpipe.backend.plugins import offered
 from tfpipe.backend.precision import widened
 from tfpipe.backend.program import Program
 from tfpipe.backend.rowwise import keeps_rows
@@ -19,7 +22,8 @@ from tfpipe.backend.streams import Moment, drawing_from
 from tfpipe.backend.values import Value, as_dtype, as_tensor, described, tensors_in, to_float
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
-from tfpipe.graph.graph import Setting
+from tfpipe.graph.graph import Setting, live_parts
+from tfpipe.spec.expressions import Call
 from tfpipe.spec.types import Constant
 
 _NEEDS_AN_AXIS = "If it needs an axis of features, write `in: x[:, null]`, or give x `shape: [1]`."
@@ -143,12 +147,20 @@ class Trace:
             guard = keras.StatelessScope() if training and not self.learning else nullcontext()
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
-            with outer, guard, drawing_from(lowering.stream, layer):
+            kernels = fused_lstms() if self._is_differentiated_once else nullcontext()
+            with outer, guard, kernels, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
                 result = layer(*arguments, **keywords, training=training)
         self.activity_losses += private.activity_losses(layer)
         lowering.rowwise &= not training and keeps_rows(operands, result)
         return result
+
+    @cached_property
+    def _is_differentiated_once(self) -> bool:
+        """Whether it is a training step in which neither `grad` nor a plugin adds a derivative."""
+        return (
+            self.learning and not offered() and not any(map(takes_grad, self.graph.nodes.values()))
+        )
 
     def _metric(self, node: nodes.MetricNode, lowering: Lowering) -> Value:
         keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
@@ -168,6 +180,11 @@ class Trace:
 
 def constant(value: Constant, dtype: str) -> tf.Tensor:
     return as_dtype(value, tf.as_dtype(dtype))
+
+
+def takes_grad(node: nodes.Node, setting: Setting | None = None) -> bool:
+    parts = live_parts(node, setting)
+    return any(isinstance(part, Call) and part.function.text == "grad" for part in parts)
 
 
 def _scope(name: str) -> Any:

@@ -1,0 +1,12 @@
+"""Faster CPU kernels that TensorFlow ships and Keras does not call. Only training steps use them."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpipe.backend.kernels import private
+
+
+def runs_on_cpu_kernels() -> bool:
+    """Whether the ops being traced will run neither on a GPU nor through XLA."""
+    return not (tf.config.get_visible_devices("GPU") or private.is_for_xla())

@@ -1,0 +1,52 @@
+"""The private parts of TensorFlow and Keras through which one kernel takes another's place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+from keras.src.backend import rnn
+from tensorflow.python.framework import kernels
+from tensorflow.python.ops import control_flow_util
+from tensorflow.python.util import _pywrap_util_port
+
+_ONEDNN = "_MklNative"
+
+
+def is_for_xla() -> bool:
+    return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+def onednn_is_idle() -> bool:
+    """Whether this build has oneDNN's kernels, and does not choose them by itself."""
+    registered = kernels.get_registered_kernels_for_op(f"{_ONEDNN}Conv2D").kernel
+    return bool(registered) and not _pywrap_util_port.IsMklEnabled()
+
+
+def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags: bool) -> Any:
+    """Adds oneDNN's version of the op, as TensorFlow's own rewrite would, and hands it the readers."""
+    value = tf.compat.v1.AttrValue
+    attributes = {**op.node_def.attr, "_kernel": value(s=b"MklNameChangeOp")}
+    attributes |= {name: value(b=flag) for name, flag in flags.items()}
+    with tf.device(op.device), tf.name_scope(f"{op.name}/"):
+        twin = op.graph._create_op_internal(
+            _ONEDNN + op.type, [*op.inputs, *more_inputs], attrs=attributes, name="oneDNN"
+        )
+    old, new = op.outputs[0], twin.outputs[0]
+    new.set_shape(old.shape)
+    for reader in old.consumers():
+        for index in [i for i, tensor in enumerate(reader.inputs) if tensor is old]:
+            reader._update_input(index, new)
+    return twin
+
+
+@contextmanager
+def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
+    """Keras offers each LSTM to cuDNN here, and runs its own loop on NotImplementedError."""
+    before, rnn.lstm = rnn.lstm, function
+    try:
+        yield
+    finally:
+        rnn.lstm = before
