@@ -44,3 +44,12 @@ def test_cut_and_pickled_arrays_are_refused(tmp_path):
     np.save(path, np.array([{}]))
     with pytest.raises(InputError, match="pickled"):
         pieces(path)
+
+
+@pytest.mark.parametrize("array", [GRID, np.asfortranarray(GRID)])
+def test_an_appended_array_is_not_dropped_in_silence(tmp_path, array):
+    with (path := tmp_path / "x.npy").open("wb") as file:
+        np.save(file, array)
+        np.save(file, array)
+    with pytest.raises(InputError, match="goes on after the 10 rows of its header"):
+        pieces(path)

@@ -142,6 +142,7 @@ def test_spellings_of_one_table(saved, name, content, keys):
         ('{"x": 1}\n', {"delimiter": ";"}, "'delimiter' does not apply"),
         (pa.table({"x": [[1], [2, 3]]}), {}, "row 2, column 'x': the shape is not [1]"),
         (pa.table({"x": [1]}), {"skip": 0}, "'skip' does not apply"),
+        (b"\x11\0\0\0\0\0\0\0" + b"\x90\xff" * 20, {}, "told by its suffix"),
         (b"PK\x03\x04 and no more", {}, "damaged or cut short"),
     ],
 )
@@ -245,6 +246,26 @@ def test_parquet_types(saved, monkeypatch, size):
         "price": [0.1, None],
         "a.b": [1, None],
     }
+
+
+def test_a_damaged_parquet_file_gives_its_own_rows_or_an_error(tmp_path):
+    path = tmp_path / "t.parquet"
+    table = pa.table({"x": [1.0, 2.0, 3.0]})
+    pyarrow.parquet.write_table(table, path, store_schema=False, write_page_checksum=True)
+    whole, said = path.read_bytes(), set()
+    for place in range(5, len(whole)):
+        path.write_bytes(whole[:place] + b"\0" + whole[place + 1 :])
+        try:
+            assert list(contents(path).values()) == [[1, 2, 3]], place
+        except InputError as error:
+            said.add(error.diagnostics[0].message)
+    assert all(message.startswith("t.parquet is damaged") for message in said)
+    assert any("promises 3 rows, and holds 0" in message for message in said)
+    assert any("checksum" in message for message in said)
+
+
+def test_an_empty_parquet_file_has_its_columns(saved):
+    assert contents(saved(pa.table({"x": pa.array([], pa.int8())}), "t.parquet")) == {"x": []}
 
 
 def test_workbook(saved, monkeypatch):

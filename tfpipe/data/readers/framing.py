@@ -19,8 +19,10 @@ from tfpipe.runs.checksums import checksums
 _HEADER = struct.Struct("<QI")
 
 
-def read_records(path: Path, origin: str, at: Position) -> Iterator[list[bytes]]:
-    """Runs of records of bounded size, their checksums verified."""
+def read_records(
+    path: Path, origin: str, at: Position, verify: bool = True
+) -> Iterator[list[bytes]]:
+    """Runs of records of bounded size. Without `verify`, only their lengths are checked."""
     done = 0
 
     def damaged(index: int, cause: str, hint: str = typed.WRITE_AGAIN) -> InputError:
@@ -40,8 +42,7 @@ def read_records(path: Path, origin: str, at: Position) -> Iterator[list[bytes]]
                 raise damaged(len(records), f"it is corrupt ({error})", hint) from None
             if not records:
                 return
-            wrong = checksums(records) != np.frombuffer(sums, "<u4")
-            if wrong.any():
+            if verify and (wrong := checksums(records) != np.frombuffer(sums, "<u4")).any():
                 raise damaged(int(wrong.argmax()), "it is corrupt (its content fails the checksum)")
             yield records
             done += len(records)

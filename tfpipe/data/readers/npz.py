@@ -73,10 +73,16 @@ class _OpenArray:
 
     def rows(self, start: int, stop: int) -> Array:
         if not self.by_column:
-            return self._decoded(self._read((stop - start, *self.shape[1:])))
-        if self._whole is None:  # in Fortran's order, a row is spread over the whole file
-            self._whole = self._read(self.shape[::-1]).T
-        return self._decoded(np.ascontiguousarray(self._whole[start:stop]))
+            cells = self._read((stop - start, *self.shape[1:]))
+        else:  # in Fortran's order, a row is spread over the whole file
+            if self._whole is None:
+                self._whole = self._read(self.shape[::-1]).T
+            cells = np.ascontiguousarray(self._whole[start:stop])
+        if stop == self.shape[0] and self.file.read(1):
+            message = f"{self.what} goes on after the {counted(stop, 'row')} of its header"
+            hint = "If arrays were appended to it, join them and save once. Else copy it again."
+            raise input_error(self.at, message, hint)
+        return self._decoded(cells)
 
     def _check(self) -> None:
         if self.dtype.hasobject:
@@ -103,7 +109,8 @@ class _OpenArray:
         try:
             texts = np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
         except UnicodeDecodeError:
-            raise input_error(self.at, f"{self.what} holds bytes that are not UTF-8 text") from None
+            message = f"{self.what} holds bytes that are not UTF-8 text"
+            raise input_error(self.at, message, "Decode them, and save text.") from None
         return texts.astype(object)
 
 

@@ -49,8 +49,12 @@ def _survey(path: Path, origin: str, at: Position) -> dict[str, _Feature]:
     """A feature may first appear in the last record, so a first pass finds the columns."""
     features: dict[str, _Feature] = {}
     settled: set[str] = set()
-    for number, record in enumerate(chain.from_iterable(read_records(path, origin, at)), 1):
-        stored = _parse(record, origin, number, at)
+    records = chain.from_iterable(read_records(path, origin, at, verify=False))
+    for number, record in enumerate(records, 1):
+        try:
+            stored = _example_class().FromString(record).features.feature
+        except message.DecodeError:
+            continue  # the second pass tells whether it is corrupt or another message
         for name in set(stored) - settled:
             feature = features.setdefault(name, _Feature(name, origin, at))
             if feature.settle(stored[name], number):

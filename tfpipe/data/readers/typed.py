@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tfpipe.data.columns import EXACT_IN_FLOAT64, Array
@@ -13,17 +15,25 @@ PIECE_ROWS = 1 << 15
 WRITE_AGAIN = "Copy or write the file again."
 
 
+def marked(cells: Array, markers: Iterable[object]) -> Array:
+    """Which cells hold one of the source's `missing` values."""
+    if cells.dtype == object:
+        return np.isin(cells, [str(marker) for marker in markers])
+    gaps = np.zeros(cells.shape, bool)
+    with np.errstate(over="ignore"):
+        for marker in markers:
+            if not isinstance(marker, str):
+                gaps |= cells == marker  # at the cells' precision, so that -99.9 matches a float32
+    return gaps
+
+
 def blank_missing(cells: Array, reading: Reading, what: str) -> Array:
     """Turns the spec's own spellings of "no value" into the usual ones."""
     if reading.missing is None:
         return cells
-    spellings = reading.missing.value
+    gaps = marked(cells, reading.missing.value)
     if cells.dtype == object:
-        return np.where(np.isin(cells, [str(each) for each in spellings]), "", cells)
-    gaps = np.zeros(cells.shape, bool)
-    for each in spellings:
-        if not isinstance(each, str | bool):
-            gaps |= cells == each  # at the cells' precision, so that -99.9 matches a float32
+        return np.where(gaps, "", cells)
     if not gaps.any():
         return cells
     if not exact_as_floats(cells[~gaps]):

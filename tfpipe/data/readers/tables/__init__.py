@@ -49,14 +49,14 @@ def read_table(path: Path, origin: str, at: Position, reading: Reading) -> Itera
             "Name its encoding, as in encoding: cp1251, or save the file as UTF-8.",
         ) from None
     except (EOFError, BadGzipFile, BadZipFile, zlib.error, pa.ArrowException) as error:
-        raise file.error(f" is damaged or cut short: {error}") from None
+        raise file.damaged(error) from None
     except OSError as error:
         raise file.error(f" cannot be read: {error.strerror or error}") from None
 
 
 def _reader(file: TableFile) -> Callable[[TableFile], Iterator[Table]]:
     with file.open() as content:
-        head = content.read(8)
+        head = content.read(256)
     if head.startswith(b"PAR1\x15"):
         return read_parquet
     if head.startswith(b"PK\x03\x04"):
@@ -65,5 +65,7 @@ def _reader(file: TableFile) -> Callable[[TableFile], Iterator[Table]]:
         raise file.error(" is an old or encrypted workbook", "Save it as plain .xlsx or as CSV.")
     if file.suffix in _READERS:
         return _READERS[file.suffix]
+    if b"\0" in head and not file.encoding.startswith(("utf-16", "utf-32")):
+        raise file.not_text()
     with file.open_text() as text:
         return read_jsonl if re.match(r'\s*\{\s*"', text.read(1024)) else read_delimited

@@ -59,7 +59,7 @@ def _head(file: TableFile) -> tuple[list[str], int, str]:
     with _opened_below(file, above) as text:
         lines = [line.removesuffix("\n") + "\n" for line in text.readlines(1 << 20)[:SAMPLE_ROWS]]
     if any("\0" in line for line in lines):
-        raise file.error(" is not a table of text", "If it is text after all, set 'encoding'.")
+        raise file.not_text()
     if given := file.reading.delimiter:
         return lines, above, "\t" if given.value == "tab" else given.value
     return lines, above, declared[1] if declared else find_delimiter(lines, file.suffix)

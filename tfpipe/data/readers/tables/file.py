@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from tfpipe.data.readers.keys import allow_only
+from tfpipe.data.readers.typed import WRITE_AGAIN
 from tfpipe.errors import InputError, Position, input_error
 from tfpipe.spec.types import Reading
 
@@ -43,6 +44,17 @@ class TableFile:
     def error(self, cause: str, hint: str = "") -> InputError:
         """`cause` goes on from the file's name."""
         return input_error(self.at, self.origin + cause, hint)
+
+    def damaged(self, cause: object) -> InputError:
+        first_line = str(cause).partition("\n")[0]
+        return self.error(f" is damaged or cut short: {first_line}", WRITE_AGAIN)
+
+    def not_text(self) -> InputError:
+        return self.error(
+            " is not a table of text",
+            "A NumPy or TFRecord file is told by its suffix: .npy, .npz or .tfrecord. "
+            "If this is text after all, set 'encoding'.",
+        )
 
     def allow_only(self, kind: str, *keys: str) -> None:
         """Every kind of table takes `missing` too."""

@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
+from tfpipe.data.readers.typed import marked
 from tfpipe.data.table import Table
 
 
@@ -22,25 +23,34 @@ class _UnevenError(Exception):
 def read_parquet(file: TableFile) -> Iterator[Table]:
     file.allow_only("Parquet")
     with file.open() as content:
-        reader = pyarrow.parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
-        shapes = _shapes(reader)
-        first = 1
-        for batch in _batches(reader):
-            numbers = np.arange(first, first + batch.num_rows)
-            first += batch.num_rows
-            columns = [
-                _column(file, name, cells, numbers, shapes.get(name, ()))
-                for name, cells in _flattened(batch)
-            ]
-            yield Table(file.origin, columns)
+        try:
+            reader = pyarrow.parquet.ParquetFile(
+                content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+            )
+            yield from _tables(file, reader)
+        except (OSError, UnicodeError) as error:  # Arrow raises these too for what it cannot decode
+            raise file.damaged(error) from None
+
+
+def _tables(file: TableFile, reader: Any) -> Iterator[Table]:
+    shapes, done = _shapes(reader), 0
+    for batch in _batches(reader):
+        numbers = np.arange(done, done + batch.num_rows) + 1
+        done += batch.num_rows
+        columns = [
+            _column(file, name, cells, numbers, shapes.get(name, ()))
+            for name, cells in _flattened(batch)
+        ]
+        yield Table(file.origin, columns)
+    if done != reader.metadata.num_rows:
+        raise file.damaged(f"it promises {reader.metadata.num_rows:,} rows, and holds {done:,}")
 
 
 def _batches(reader: Any) -> Iterator[Any]:
-    if not reader.metadata.num_rows:
+    if (probe := next(reader.iter_batches(64, use_threads=False), None)) is None:
         yield pa.RecordBatch.from_pylist([], reader.schema_arrow)
         return
     # The stored size says little: a dictionary of long texts is tiny on disk.
-    probe = next(reader.iter_batches(64, use_threads=False))
     rows = PIECE_BYTES * probe.num_rows // max(probe.nbytes, 1)
     yield from reader.iter_batches(min(max(rows, 1), 1 << 16), use_threads=False)
 
@@ -91,9 +101,8 @@ def _column(
     filler = "" if is_text else pa.scalar(0).cast(flat.type)
     values = flat.fill_null(filler).to_numpy(zero_copy_only=False)
     absent = flat.is_null().to_numpy(zero_copy_only=False)
-    for marker in file.also_missing:
-        if is_text or not isinstance(marker, str):
-            absent = absent | (values == (str(marker) if is_text else marker))
+    if file.also_missing:
+        absent = absent | marked(values, file.also_missing)
     whole = (len(numbers), *shape)
     marks = absent.reshape(whole) if absent.any() else None
     return TypedColumn(name, file.origin, numbers, file.at, values.reshape(whole), marks)

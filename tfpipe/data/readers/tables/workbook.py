@@ -30,8 +30,9 @@ def read_workbook(file: TableFile) -> Iterator[Table]:
                 book = openpyxl.load_workbook(content, read_only=True, data_only=True)
             with closing(book):
                 yield from _tables(file, _sheet(file, book.worksheets))
-        except (KeyError, ValueError, SyntaxError, IndexError):
-            raise file.error(" is not a complete .xlsx workbook", "Save it again.") from None
+        except (LookupError, ValueError, SyntaxError, TypeError, RuntimeError):
+            hint = "Save a workbook again, unpack any other archive, or end NumPy's name in .npz."
+            raise file.error(" is a zip file, but no complete .xlsx workbook", hint) from None
 
 
 def _sheet(file: TableFile, sheets: list[Any]) -> Any:
