@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import subprocess
 from itertools import combinations, pairwise
@@ -33,6 +34,14 @@ def test_names_stay_text_in_dot():
 
 def test_names_stay_text_in_mermaid():
     assert mermaid(NAMED).count("#60;script#62;#34;a#34; #38; #92;N #96;b#96;#93;") == 3
+
+
+def test_mermaid_finds_no_markdown_formula_icon_or_direction_in_a_label():
+    line = "t**2*u __init__ $$x$$ \\n fa:fa-car www.a direction LR a * b_c"
+    drawn = mermaid(Diagram("", (Box("a", "", "layer", ("a", line)),), (), ""))
+    [label] = re.findall(r'n0\["<b>a</b><br/>(.*)"]', drawn)
+    decoded = re.sub(r"#(\d+);", lambda code: chr(int(code[1])), label).replace("\ufeff", "|")
+    assert decoded == "t**|2*|u __|init__ $|$x$|$ \\|n fa:|fa-car www|.a direction| LR a * b_c"
 
 
 def tangle(seed):

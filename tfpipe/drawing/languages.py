@@ -10,6 +10,16 @@ from tfpipe.drawing.diagram import EDGE_COLOURS, EDGE_MEANINGS, Box, Diagram
 
 _DOT_STYLES = {"data": "solid", "update": "bold", "order": "dashed"}
 _MERMAID_ARROWS = {"data": "-->", "update": "==>", "order": "-.->"}
+# What some versions of Mermaid act on even in an escaped label. A space of no width defuses it.
+_MERMAID_OPENERS = re.compile(
+    r"""
+      \*+(?=[^*\s]) | \b_+(?=[^_\s])  # emphasis
+    | www(?=\.) | :(?=//) | ](?=\()   # links
+    | \$(?=\$) | \\(?=n) | :(?=fa-)   # a formula, a line break, an icon
+    | direction(?=\s)                 # a statement
+    """,
+    re.VERBOSE,
+)
 
 
 def _identifiers(diagram: Diagram) -> dict[str, str]:
@@ -60,22 +70,20 @@ def dot(diagram: Diagram) -> str:
 def mermaid(diagram: Diagram) -> str:
     ids = _identifiers(diagram)
 
-    def label(*lines: str) -> str:
-        first, *rest = (re.sub(r"[^\w ,.?=/-]", lambda m: f"#{ord(m[0])};", s) for s in lines)
-        return '["' + "<br/>".join([f"<b>{first}</b>", *rest]) + '"]'
-
     def declare(box: Box, indent: str) -> Iterator[str]:
         if box.kind != "group":
-            yield f"{indent}{ids[box.key]}{label(*box.lines)}"
+            yield f"{indent}{ids[box.key]}{_mermaid_label(*box.lines)}"
             return
-        yield f"{indent}subgraph {ids[box.key]}{label(*box.lines)}"
+        yield f"{indent}subgraph {ids[box.key]}{_mermaid_label(*box.lines)}"
         for child in diagram.children[box.key]:
             yield from declare(child, f"{indent}  ")
         yield f"{indent}end"
 
     lines = [
+        # Or the lines of a box are broken.
+        *("---", "config: {flowchart: {wrappingWidth: 500}}", "---"),
         "flowchart TB",
-        f"  legend{label(diagram.title, *_legend(diagram))}",
+        f"  legend{_mermaid_label(diagram.title, *_legend(diagram))}",
         *(line for box in diagram.children[""] for line in declare(box, "  ")),
         *(f"  {ids[e.source]} {_MERMAID_ARROWS[e.kind]} {ids[e.target]}" for e in diagram.edges),
         "  style legend fill:none,stroke:none",
@@ -85,3 +93,9 @@ def mermaid(diagram: Diagram) -> str:
         ),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _mermaid_label(*lines: str) -> str:
+    defused = (_MERMAID_OPENERS.sub("\\g<0>\ufeff", line) for line in lines)
+    first, *rest = (re.sub(r"[^\w ,.?=/-]", lambda m: f"#{ord(m[0])};", line) for line in defused)
+    return '["' + "<br/>".join([f"<b>{first}</b>", *rest]) + '"]'
