@@ -295,3 +295,11 @@ def test_text_specs_take_an_empty_text_and_ignore_the_batch(shipped):
     among = serve(folder, **{name: ["a big", "", "a small one " * 9]})["probabilities"]
     assert np.isfinite(among).all()
     np.testing.assert_allclose(among[:1], alone, rtol=1e-5)
+
+
+def test_a_long_sorted_target_is_measured_to_its_end(capsys):
+    rows = np.arange(300_000)
+    pyarrow.parquet.write_table(pa.table({"x": rows % 7, "y": rows / 2}), "t.parquet", 50_000)
+    spec = init("y", data="t.parquet")
+    assert "runs from 0 to 150000" in capsys.readouterr().out
+    assert spec["graph"]["nodes"]["y_2"] == "score[:, 0] * 43000.0 + 75000.0"

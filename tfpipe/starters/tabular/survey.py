@@ -46,7 +46,8 @@ class Profile:
         column = column.take(present)
         kind = column.kind()
         self.kinds.add(kind)
-        if len(self.counts) < _MOST_COUNTED:
+        is_target = bool(self.pieces)  # whose range and mean go into the spec
+        if is_target or len(self.counts) < _MOST_COUNTED:
             self.counts.update(column.read(kind).tolist())
         if kind == "number" and not self.too_large:
             huge = np.abs(column.numbers().astype(np.float64)) >= LARGEST
