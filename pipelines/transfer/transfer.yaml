@@ -2,12 +2,12 @@
 version: 1
 
 params:
-  photos: photos # one subfolder a class
+  photos: photos  # one subfolder a class
   classes: 5
-  model: resnet18.keras # see README.md
+  model: resnet18.keras  # see README.md
   size: 128
 
-seed: 7
+seed: {value: 7, threads: 2}
 
 data:
   photos:
