@@ -68,14 +68,20 @@ def test_three_rates_by_two_constants_pretrain_once_and_tune_three_times(sweep):
     assert ran(again) == {"pre": 1, "tune": 2}
 
 
-def test_a_crash_and_a_failure_cost_one_trial_each(lab, sweep):
-    lab.write(SPEC.replace("graph:", "plugins: [mine.py]\n    graph:"))
-    (lab.folder / "mine.py").write_text("import os\ndef crash(x): os._exit(7)\n")
-    losses = "stages.pre.loss=crash(loss),loss / 0,loss"
-    status, document, err = sweep("--over", losses, "--until", "pre")
+@pytest.mark.skipif(sys.platform == "win32", reason="names a signal")
+def test_a_crash_and_a_failure_cost_one_trial_each(sweep, monkeypatch):
+    begin = Worker.begin
+
+    def begin_and_kill(worker, job):  # only the first, which then never waits for TensorFlow
+        monkeypatch.setattr(Worker, "begin", begin)
+        begin(worker, job)
+        worker._process.kill()
+
+    monkeypatch.setattr(Worker, "begin", begin_and_kill)
+    status, document, err = sweep("--over", "stages.pre.loss=out,loss / 0,loss", "--until", "pre")
     assert status == 1
     assert [trial["status"] for trial in document["trials"]] == ["failed", "failed", "succeeded"]
-    assert "with stages.pre.loss=crash(loss): its process ended with status 7" in err
+    assert "with stages.pre.loss=out: its process ended with signal 9" in err
 
 
 @pytest.mark.parametrize(
