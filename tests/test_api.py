@@ -2,9 +2,18 @@
 
 import inspect
 
+import pytest
+import yaml
+
 import tfpipe
 
 
 def test_the_public_names_and_arguments_stay():
     assert tfpipe.__all__ == ["TfpipeError", "run"]
     assert list(inspect.signature(tfpipe.run).parameters) == ["path", "overrides", "out", "fresh"]
+
+
+def test_what_the_system_refuses_is_a_tfpipe_error_too(lab):
+    spec = "{graph: {nodes: {a: 1 + 1}}, stages: [{type: evaluate, metrics: [a]}]}"
+    with pytest.raises(tfpipe.TfpipeError, match="too long"):
+        lab.run(yaml.safe_load(spec), out="x" * 300)

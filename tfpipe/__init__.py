@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfpipe.errors import TfpipeError
+from tfpipe.errors import TfpipeError, system_error
 
 if TYPE_CHECKING:
     from tfpipe.engine import Run
@@ -35,7 +35,10 @@ def run(
 
     changes = [Override.of(key, value) for key, value in (overrides or {}).items()]
     folder = None if out is None else Path(out)
-    return execute(load_plan(Path(path), changes), out=folder, fresh=fresh, listener=_warn)
+    try:
+        return execute(load_plan(Path(path), changes), out=folder, fresh=fresh, listener=_warn)
+    except OSError as error:
+        raise system_error(error) from error
 
 
 def _warn(event: Event) -> None:

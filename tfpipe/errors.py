@@ -108,6 +108,12 @@ def cannot_read(at: Position | None, file: Path | str, error: OSError) -> InputE
     return input_error(at, f"cannot read {file}: {error.strerror or error}")
 
 
+def system_error(error: OSError) -> RunError:
+    """For what the system refused where nothing more is known about it."""
+    place = f"{error.filename}: " if error.filename else ""
+    return run_error(None, f"{place}{error.strerror or error}")
+
+
 class Problems:
     """Gathers diagnostics, so that one pass can report every mistake."""
 

@@ -12,6 +12,8 @@ import pytest
 
 from tfpipe.cli import main
 from tfpipe.cli.dispatch import COMMANDS
+from tfpipe.cli.display import RunDisplay
+from tfpipe.events import Progress
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SPEC = """\
@@ -123,7 +125,7 @@ def test_an_output_that_cannot_be_written_is_an_error():
 @pytest.mark.parametrize(
     ("raised", "status", "said"),
     [
-        (KeyboardInterrupt(), 130, "interrupted\n"),
+        (KeyboardInterrupt(), 130, "goes on from the last checkpoint.\n"),
         (OSError(errno.ENOSPC, "Disk full", "out/run.json"), 1, "error: out/run.json: Disk full\n"),
     ],
 )
@@ -136,6 +138,26 @@ def test_the_machine_stops_a_run_without_a_traceback(tfpipe, monkeypatch, raised
     returned, out, err = tfpipe("run", "good.yaml", "--json")
     assert (returned, json.loads(out)["ok"]) == (status, False)
     assert err.endswith(said)
+
+
+def test_ctrl_c_names_the_checkpoint_that_the_next_run_goes_on_from(tfpipe, monkeypatch):
+    stage = "type: train, loss: w * w, optimizer: SGD, steps: 9"
+    Path("good.yaml").write_text(f"{SPEC}  - {{{stage}}}\n")
+
+    def show_and_interrupt(display, event, show=RunDisplay.__call__):
+        show(display, event)
+        if isinstance(event, Progress):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunDisplay, "__call__", show_and_interrupt)
+        status, out, err = tfpipe("run", "good.yaml", "--fresh")
+    assert (status, "failed" in out) == (130, False)
+    assert "train  train  (interrupted)" in out
+    assert "saved    a checkpoint after step 1\n" in out
+    assert "The same command, without --fresh," in err
+    record = json.loads(tfpipe("run", "good.yaml", "--json")[1])
+    assert record["stages"][-1]["resumed_from_step"] == 1
 
 
 def test_a_missed_expectation_exits_1_and_still_prints_the_record():

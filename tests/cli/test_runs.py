@@ -102,6 +102,12 @@ def test_compare_sees_data_that_changed_under_one_path(call):
     assert differences == {"data.d.path": ["a.csv (aaaaaaaa)", "a.csv (bbbbbbbb)"]}
 
 
+def test_an_infinite_value_stays_valid_json(call):
+    other = SPEC.replace("units: 2", "units: .inf")
+    differences = call("compare", store("a/1"), store("a/2", spec=other))["differences"]
+    assert differences == {"graph.nodes.net.layers.fc.units": [2, "Infinity"]}
+
+
 def test_a_run_whose_record_is_damaged_is_named(lab, capsys):
     (lab.folder / "runs/a/1").mkdir(parents=True)
     (lab.folder / "runs/a/1/run.json").write_text("{")

@@ -108,6 +108,8 @@ def test_a_rerun_that_fails_differs(lab, data, capsys):
     status, found = verdict(run, capsys)
     assert (status, found["differences"][0]["how"]) == (1, "was ran, is failed")
     assert "< 100" in found["failure"]
+    assert main(["verify", str(run)]) == 1
+    assert "not checked, as the rerun ended before them: predict" in capsys.readouterr().out
 
 
 def test_it_goes_as_far_as_the_run_got(lab, data, capsys):

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from tfpipe.cli.diagnostics import report
 from tfpipe.cli.terminal import Terminal
-from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, suggest
+from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, suggest, system_error
 
 # A command is the module of its name in this package, with `add_arguments(parser)` and
 # `execute(arguments, terminal)`. Only the one that is called is imported.
@@ -33,6 +33,7 @@ COMMANDS = {
 }
 
 INTERRUPTED = 130
+_RESUMABLE = {"run", "crossval", "sweep"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,11 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except TfpipeError as error:
         return _fail(terminal, error.exit_code, *error.diagnostics)
     except KeyboardInterrupt:
-        return _fail(terminal, INTERRUPTED, Diagnostic(None, "interrupted"))
+        return _fail(terminal, INTERRUPTED, _interruption(words))
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        message = f"{place}{error.strerror or error}"
-        return _fail(terminal, RunError.exit_code, Diagnostic(None, message))
+        return _fail(terminal, RunError.exit_code, *system_error(error).diagnostics)
     return 0
 
 
@@ -104,6 +103,14 @@ def _without_command(words: list[str], terminal: Terminal) -> None:
     # Importing the module alone costs a tenth of what `validate` takes.
     version = import_module("importlib.metadata").version("tfpipe")
     terminal.results.write(f"tfpipe {version}\n")
+
+
+def _interruption(words: Sequence[str]) -> Diagnostic:
+    if not _RESUMABLE.intersection(words[:1]):
+        return Diagnostic(None, "interrupted")
+    but = ", without --fresh," if "--fresh" in words else ""
+    hint = f"The same command{but} keeps the finished stages, and goes on from the last checkpoint."
+    return Diagnostic(None, "interrupted", hint)
 
 
 def _fail(terminal: Terminal, status: int, *diagnostics: Diagnostic) -> int:

@@ -64,7 +64,9 @@ class Terminal:
         """Prints the JSON document, if one was asked for and none has been printed."""
         stream, self._awaiting_document = self._awaiting_document, None
         if stream:
-            stream.write(json.dumps(document, indent=2) + "\n")
+            # A spec may hold `.inf` or `.nan`, which JSON can only have as text.
+            strict = json.loads(json.dumps(document), parse_constant=str)
+            stream.write(json.dumps(strict, indent=2) + "\n")
 
 
 def _discard_from_now_on(file: TextIO) -> None:

@@ -3,35 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from tfpipe.cli import options
 from tfpipe.cli.diagnostics import report
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import InputError
+from tfpipe.graph import load_plan
 from tfpipe.wording import counted
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing and parsing make many objects and little garbage: searching them is lost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-with _collector_paused():
-    from tfpipe.cli import options
-    from tfpipe.graph import load_plan
-
-atexit.register(gc.freeze)  # spares the collector's last search, as Python shuts down
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +26,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     failed = False
     for path in arguments.specs:
         try:
-            with _collector_paused():
-                plan = load_plan(path, overrides)
+            plan = load_plan(path, overrides)
         except InputError as error:
             failed, diagnostics = True, error.diagnostics
         else:

@@ -7,16 +7,15 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from tfpipe import events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Line, Span
 from tfpipe.engine.verification import Verdict, verify
 from tfpipe.errors import listing, run_error
-from tfpipe.runs.stored import open_run
+from tfpipe.runs.stored import StoredRun, open_run
 
 MOST_SHOWN = 8
 
@@ -28,23 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     run = open_run(arguments.run)
-    with redirect_stdout(sys.stderr), closing(RunDisplay(terminal.aside())) as display:
-        verdict = verify(run, lambda event: _show(event, display))
-    terminal.results.print(_lines(verdict))
-    if unchecked := [s["name"] for s in run.record["stages"] if s["name"] not in verdict.stages]:
-        terminal.results.print(
-            [[Span(f"not checked, as the run lacks them: {listing(unchecked)}")]]
-        )
+    display = RunDisplay(terminal.aside(), temporary=True)
+    with redirect_stdout(sys.stderr), closing(display):
+        verdict = verify(run, display)
+    terminal.results.print([*_lines(verdict), *_unchecked(run, verdict)])
     terminal.answer({"identical": not verdict.differences, **asdict(verdict)})
     if verdict.differences:
         raise run_error(None, f"the rerun differs from {run.path}")
-
-
-def _show(event: events.Event, display: RunDisplay) -> None:
-    if isinstance(event, events.StageFinished):
-        display(replace(event, files=()))  # they are temporary
-    elif not isinstance(event, events.RunFinished):
-        display(event)
 
 
 def _lines(verdict: Verdict) -> Iterator[Line]:
@@ -58,6 +47,12 @@ def _lines(verdict: Verdict) -> Iterator[Line]:
         yield [Span("nothing that the run recorded of its environment and inputs has changed")]
     for change in verdict.changes:
         yield [Span(f"  {change.what}: {_brief(change.was)} -> {_brief(change.now)}")]
+
+
+def _unchecked(run: StoredRun, verdict: Verdict) -> Iterator[Line]:
+    if names := [s["name"] for s in run.record["stages"] if s["name"] not in verdict.stages]:
+        why = "the rerun ended before them" if verdict.failure else "the run did not finish them"
+        yield [Span(f"not checked, as {why}: {listing(names)}")]
 
 
 def _differences(verdict: Verdict) -> Iterator[Line]:

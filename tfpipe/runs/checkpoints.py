@@ -74,3 +74,11 @@ class Checkpoints:
         paths = (path for run in runs for path in (run / CHECKPOINTS / self.stage).glob("*.npz"))
         named = ((re.fullmatch(rf"{self.key}-(\d+)", path.stem), path) for path in paths)
         return iter(sorted(((int(name[1]), path) for name, path in named if name), reverse=True))
+
+
+def latest_step(run: Path, stage: str) -> int:
+    """That of the stage's last checkpoint in this run's folder, or 0."""
+    names = (path.stem for path in (run / CHECKPOINTS / stage).glob("*.npz"))
+    return max(
+        (int(found[1]) for name in names if (found := re.search(r"-(\d+)$", name))), default=0
+    )

@@ -28,15 +28,26 @@ class ProgressView(Protocol):
 
 
 class RunDisplay:
-    """A `Listener`. Close it before anything else is printed."""
+    """A `Listener`. Close it before anything else is printed.
 
-    def __init__(self, terminal: Terminal, clock: Callable[[], float] = time.monotonic) -> None:
+    A `temporary` run's folder is about to be removed, so none of its files is named.
+    """
+
+    def __init__(
+        self,
+        terminal: Terminal,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        temporary: bool = False,
+    ) -> None:
+        self._temporary = temporary
         self._terminal = terminal
         self._clock = clock
         self._began = clock()
         self._progress = _progress_view(terminal.messages)
         self._folder: Path | None = None
         self._stage: StageState | None = None
+        self._stopped: events.StageFinished | None = None
         self._work = ""
         self._noted: set[Diagnostic] = set()
 
@@ -52,12 +63,12 @@ class RunDisplay:
                 self._show(StageState(event))
             case events.TrainingStarted() | events.Progress():
                 self._advance(event)
+            case events.StageFinished(record) if record["status"] == "failed":
+                self._stopped = event  # only the run's end tells a failure from an interruption
             case events.StageFinished():
                 self._finish_stage(event)
             case events.RunFinished():
-                self._progress.clear()
-                self._terminal.results.print([run_summary(event, self._clock() - self._began)])
-                self._terminal.answer(event.record)
+                self._finish_run(event)
             case events.Measured():
                 return
             case _:
@@ -96,13 +107,25 @@ class RunDisplay:
             reading = Reading(event, self._clock())
             self._show(replace(self._stage, first=self._stage.first or reading, latest=reading))
 
-    def _finish_stage(self, event: events.StageFinished) -> None:
+    def _finish_stage(self, event: events.StageFinished, *, interrupted: bool = False) -> None:
         self._progress.clear()
         results = self._terminal.results
+        event, folder = (
+            (replace(event, files=()), None) if self._temporary else (event, self._folder)
+        )
+        symbols = results.shows_symbols
         results.print(
-            stage_summary(event, self._stage, self._folder, symbols=results.shows_symbols)
+            stage_summary(event, self._stage, folder, symbols=symbols, interrupted=interrupted)
         )
         self._stage, self._work = None, ""
+
+    def _finish_run(self, event: events.RunFinished) -> None:
+        if self._stopped:
+            self._finish_stage(self._stopped, interrupted=event.record["status"] == "interrupted")
+        self._progress.clear()
+        if not self._temporary:
+            self._terminal.results.print([run_summary(event, self._clock() - self._began)])
+            self._terminal.answer(event.record)
 
 
 def _progress_view(stream: Stream) -> ProgressView:

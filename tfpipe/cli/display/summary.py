@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfpipe.cli.display.confusion import confusion_lines
@@ -17,22 +17,28 @@ _MARKS: dict[str, Span] = {
     "ran": Span("✓ ", "green"),
     "reused": Span("✓ ", "dim"),
     "failed": Span("✗ ", "red"),
+    "interrupted": Span("- ", "yellow"),
 }
-_OUTCOMES: dict[str, Style] = {"succeeded": "green", "failed": "red"}
+_OUTCOMES: dict[str, Style] = {"succeeded": "green", "failed": "red", "interrupted": "yellow"}
 _LABEL_WIDTH = 9
 
 
 def stage_summary(
-    finished: StageFinished, state: StageState | None, folder: Path | None, *, symbols: bool
+    finished: StageFinished,
+    state: StageState | None,
+    folder: Path | None,
+    *,
+    symbols: bool,
+    interrupted: bool = False,
 ) -> Iterator[Line]:
     record = finished.record
-    status = record["status"]
+    status = "interrupted" if interrupted else record["status"]
     outcome = duration(record["seconds"]) if status == "ran" else status
     yield [
         *([_MARKS.get(status, Span("- ", "dim"))] if symbols else []),
         Span(record["name"], "bold"),
         Span(f"  {state.activity if state else record['type']}"),
-        Span(f"  ({outcome})", "red" if status == "failed" else "dim"),
+        Span(f"  ({outcome})", _OUTCOMES.get(status, "dim")),
     ]
     if reason := record.get("ran_because"):
         yield from _labelled("again", [[Span(reason)]])
@@ -41,19 +47,13 @@ def stage_summary(
     if record["type"] == "load":
         for label, text in load_facts(record):
             yield from _labelled(label, [[Span(text)]])
-    metrics = record.get("metrics", {})
-    width = max(map(cells, metrics), default=0)
-    yield from _labelled(
-        "metrics",
-        (
-            [Span(name + " " * (width - cells(name) + 2)), Span(number(value), "bold")]
-            for name, value in metrics.items()
-        ),
-    )
+    yield from _labelled("metrics", _metrics(record.get("metrics", {})))
     if "confusion" in record:
         yield from _labelled("classes", confusion_lines(record["confusion"]))
     yield from _labelled("checked", ([Span(proof)] for proof in finished.proofs))
     yield from _labelled("files", ([Span(_file(path, folder), "cyan")] for path in finished.files))
+    if interrupted and state and folder:
+        yield from _labelled("saved", _checkpoint(state, folder))
     yield []
 
 
@@ -75,6 +75,20 @@ def run_summary(finished: RunFinished, seconds: float) -> Line:
 def _labelled(label: str, rows: Iterable[Line]) -> Iterator[Line]:
     for index, row in enumerate(rows):
         yield [Span(f"    {'' if index else label:{_LABEL_WIDTH}}", "dim"), *row]
+
+
+def _metrics(metrics: Mapping[str, float | None]) -> Iterator[Line]:
+    width = max(map(cells, metrics), default=0)
+    for name, value in metrics.items():
+        yield [Span(name + " " * (width - cells(name) + 2)), Span(number(value), "bold")]
+
+
+def _checkpoint(state: StageState, folder: Path) -> Iterator[Line]:
+    from tfpipe.runs.checkpoints import latest_step  # NumPy, which checking a spec does without
+
+    # One from before the last report of progress is not of this attempt.
+    if 0 < state.step <= (step := latest_step(folder, state.started.name)):
+        yield [Span(f"a checkpoint after step {step:,}")]
 
 
 def _group(group: VariableGroup) -> Line:
