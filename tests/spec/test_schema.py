@@ -124,7 +124,7 @@ def test_each_keyword_and_condition_agrees_with_jsonschema():
     for rule in map(json.loads, rules):
         valid = Draft202012Validator(rule).is_valid
         for value in values:
-            if value != [[]]:  # the walk shows a keyword no more than one level
+            if value != [[]]:  # the walk hides what lies deeper than one level
                 assert (failed_keyword(rule, value) is None) == valid(value), (rule, value)
     for condition in (part["if"] for part in parts if "if" in part):
         valid = Draft202012Validator(condition).is_valid

@@ -137,8 +137,9 @@ def test_one_mistake_hides_no_other(mistakes, text, marks):
     assert [mark for mark, _, _ in mistakes(nodes(text))] == marks
 
 
-def test_an_import_is_found_in_any_case_and_guessed_if_misspelt(parse, refused, tmp_path):
+@pytest.mark.parametrize(
+    ("path", "words"), [("base.H5", "Rename it to .h5"), ("bse.H5", "Did you mean 'base.H5'?")]
+)
+def test_an_import_says_how_to_mend_its_path(refused, tmp_path, path, words):
     (tmp_path / "base.H5").touch()
-    found = parse(nodes("a: {type: Import, in: x, path: base.H5}")).graph.nodes["a"]
-    assert found.path.value.name == "base.H5"
-    refused(nodes("a: {type: Import, in: x, path: bse.H5}"), "bse.H5", "Did you mean 'base.H5'?")
+    refused(nodes(f"a: {{type: Import, in: x, path: {path}}}"), path, words)

@@ -65,6 +65,9 @@ def _model_path(written: Located[str], problems: Problems) -> Located[Path] | No
         problems.error(written.at, f"{written.value!r} holds weights, but no model", hint)
     elif not path.is_dir() and path.suffix.lower() not in _KERAS_SUFFIXES:
         problems.error(written.at, f"{written.value!r} is not a model's file", _KINDS)
+    elif not path.is_dir() and not path.suffix.islower():
+        message = f"Keras does not know the ending {path.suffix}"
+        problems.error(written.at, message, f"Rename it to {path.suffix.lower()}.")
     return Located(path, at=written.at)
 
 
