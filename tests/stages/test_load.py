@@ -1,4 +1,6 @@
+import re
 import runpy
+import zipfile
 
 import keras
 import numpy as np
@@ -207,3 +209,16 @@ def test_a_keras_file_may_hold_a_plugin_s_layer(lab):
     model.save("mine.keras")
     assert "`plugins`" in lab.error(spec("mine.keras")).hint
     assert_has_fc(lab.run({**spec("mine.keras"), "plugins": ["mine.py"]}))
+
+
+def test_an_inner_name_that_ends_like_its_model_s_is_kept(lab):
+    inner = keras.Sequential([keras.Input([2]), keras.layers.Dense(3, name="my_net")], name="net")
+    keras.Sequential([keras.Input([2]), inner]).save("m.h5")
+    assert read_saved(lab.folder / "m.h5").keys() == {"net.my_net.kernel", "net.my_net.bias"}
+
+
+@pytest.mark.parametrize("file", ["w.keras", "w.h5", "w.npz"])
+def test_an_archive_of_something_else_is_named_as_such(lab, file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("notes.txt", "no weights")
+    assert re.search("another kind of file|no NumPy array", lab.error(spec(file)).message)

@@ -48,7 +48,8 @@ def _named(root: Any) -> Iterator[tuple[str, Any]]:
     """The older layout, with paths such as `model/lstm/lstm_cell/kernel:0`."""
     for layer in _texts(root.attrs["layer_names"]):
         for key in _texts(root[layer].attrs["weight_names"]):
-            *inner, variable = key.removesuffix(":0").rpartition(f"{layer}/")[2].split("/")
+            below = f"/{key}".removesuffix(":0").rpartition(f"/{layer}/")[2]
+            *inner, variable = below.removeprefix("/").split("/")
             inner = [name for name in inner if not re.search(r"_cell(_\d+)?$", name)]
             yield ".".join([*layer.split("/"), *inner, variable]), _array(root[layer][key])
 
