@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from tfpipe.backend.fitting.lbfgs import lbfgs
-from tfpipe.backend.fitting.least_squares import Solution, least_squares
+from tfpipe.backend.fitting.least_squares import least_squares
 from tfpipe.backend.fitting.objective import Objective
 from tfpipe.backend.fitting.search import NotConverged, Search
-from tfpipe.backend.fitting.uncertainty import uncertainty
 from tfpipe.errors import Diagnostic, input_error, listing, run_error
 from tfpipe.events import Noted, Progress, TrainingStarted
 from tfpipe.graph.nodes import IS_TRAINING
@@ -23,13 +22,14 @@ from tfpipe.runs.history import write_history
 from tfpipe.spec.types import TrainStage
 from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
 from tfpipe.stages.descriptions import modes, partitioned, variable_groups
+from tfpipe.stages.estimates import estimates
 from tfpipe.stages.exclusions import late_warnings, record_fields
 from tfpipe.stages.proof import Unchanged
 
 EVALUATIONS, MEMORY = 20_000, 30
-TOLERANCES = {"LeastSquares": (1e-15, 1e-7), "LBFGS": (1e-9, 1e-6)}  # in float64, and below it
+TOLERANCES = {"LeastSquares": 1e-15, "LBFGS": 1e-9}
+TOLERANCES_BELOW_FLOAT64 = {"LeastSquares": 1e-7, "LBFGS": 1e-6}
 SECONDS_A_REPORT = 0.2  # of progress, between the rows of the history
-MOST_SHOWN = 12  # parameters, each with its error
 HISTORY_GROWTH = 1.05  # the length is not known beforehand, so the rows thin out
 
 
@@ -142,13 +142,14 @@ class _Log:
 
 def _fit(search: Search, context: Context) -> Outcome:
     objective, stage = search.objective, search.objective.plan.stage
-    default = TOLERANCES[stage.optimizer.type][objective.dtype.name != "float64"]
+    defaults = TOLERANCES if objective.dtype.name == "float64" else TOLERANCES_BELOW_FLOAT64
+    default = defaults[stage.optimizer.type]
     tolerance = max(_argument(stage, "tolerance", default), np.finfo(np.float64).eps)
     details: Description = {}
     lines: list[str] = []
     try:
         if objective.squares:
-            details, lines = _estimates(search, least_squares(search, tolerance), context)
+            details, lines = estimates(search, least_squares(search, tolerance), context)
         else:
             lbfgs(search, tolerance, int(_argument(stage, "memory", MEMORY)))
     except NotConverged as stop:
@@ -160,47 +161,3 @@ def _fit(search: Search, context: Context) -> Outcome:
         return Outcome(details={"converged": False}, failure=failure, keep=began)
     proofs = (f"converged in {search.evaluations:,} evaluations", *lines)
     return Outcome(details={"converged": True, **details}, proofs=proofs)
-
-
-def _estimates(
-    search: Search, solution: Solution, context: Context
-) -> tuple[Description, list[str]]:
-    """The record's fields, and a line for each parameter of a small fit."""
-    objective, parameters = search.objective, search.objective.parameters
-    found = uncertainty(solution, search.loss, objective.epsilon)
-
-    def warn(message: str, hint: str) -> None:
-        context.tell(Noted(Diagnostic(objective.plan.stage.loss.at, message, hint, "warning")))
-
-    if names := listing(parameters.labels(solution.on_bound), most=6):
-        hint = "The other errors take that value as fixed. Widen the bounds if it is not meant."
-        warn(f"there is no standard error for {names}, on a bound", hint)
-    if not found.degrees_of_freedom:
-        hint = "Fit more rows or fewer parameters."
-        warn("there are no standard errors, as no degrees of freedom are left", hint)
-    elif names := listing(parameters.labels(found.undetermined), most=6):
-        hint = "The Jacobian is rank-deficient. Freeze one of them, or start elsewhere."
-        warn(f"there is no standard error for {names}, which the data do not determine", hint)
-    if solution.estimated:
-        hint = "Look for a root or a power of zero."
-        warn("some derivatives are undefined, and finite differences stand in for them", hint)
-
-    objective.evaluate(search.best)
-    variables = zip(parameters.names, parameters.variables, strict=True)
-    details = {
-        "values": {name: variable.numpy().tolist() for name, variable in variables},
-        "standard_errors": {
-            name: np.where(np.isnan(errors), np.array(None), errors).tolist()
-            for name, errors in parameters.by_name(found.errors).items()
-        },
-        "residual_sum_of_squares": search.loss,
-        "degrees_of_freedom": found.degrees_of_freedom,
-    }
-    if parameters.count > MOST_SHOWN:
-        return details, []
-    labels = parameters.labels(np.ones(parameters.count, bool))
-    return details, [
-        f"{label} = {value:.8g}"
-        + (" (no standard error)" if np.isnan(error) else f" ± {error:.3g}")
-        for label, value, error in zip(labels, search.best, found.errors, strict=True)
-    ]

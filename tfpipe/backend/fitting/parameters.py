@@ -37,14 +37,14 @@ class Parameters:
 
     def write(self, vector: tf.Tensor) -> None:
         """Elements outside the vector keep their bytes."""
-        for variable, start in zip(self.variables, [0, *self._ends], strict=True):
-            first, last = np.searchsorted(
-                self._places, [start, start + variable.shape.num_elements()]
-            )
-            values = tf.cast(vector[first:last], variable.dtype)
-            if last - first < variable.shape.num_elements():
-                places = tf.constant(self._places[first:last, None] - start)
-                values = tf.tensor_scatter_nd_update(tf.reshape(variable, [-1]), places, values)
+        starts = [0, *self._ends]
+        places = np.split(self._places, np.searchsorted(self._places, self._ends))
+        pieces = tf.split(vector, [len(own) for own in places])
+        for variable, start, own, piece in zip(self.variables, starts, places, pieces, strict=True):
+            values = tf.cast(piece, variable.dtype)
+            if len(own) < variable.shape.num_elements():
+                whole = tf.reshape(variable, [-1])
+                values = tf.tensor_scatter_nd_update(whole, own[:, None] - start, values)
             variable.assign(tf.reshape(values, variable.shape))
 
     def pack(self, gradients: Sequence[Any]) -> tf.Tensor:
