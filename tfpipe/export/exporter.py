@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfpipe.backend.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
 from tfpipe.export import audit, passes, randomness
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite
@@ -25,8 +25,6 @@ from tfpipe.extras import require_extra
 
 # From the name of an op to the name and the place of what the user wrote.
 Locate: TypeAlias = Callable[[str], tuple[str, Position] | None]
-
-_OP_NAMES = re.compile(r"\{\{.*?\}\}|\[Op:.*")
 
 
 def export_function(function: Any, **options: Any) -> ExportReport:
@@ -176,14 +174,7 @@ def _explained(
     except Unproven as failure:
         raise run_error(at, f"{subject} {failure}", hint) from None
     except (tf.errors.OpError, ValueError) as error:
-        raise run_error(at, f"{subject} fails in TensorFlow: {_cause(error)}", hint) from error
-
-
-def _cause(error: Exception) -> str:
-    """TensorFlow puts the cause last, after a Python stack and before the names of its ops."""
-    lines = (line.strip() for line in str(error).splitlines())
-    telling = [line for line in lines if line and not line.startswith("[[")]
-    return _OP_NAMES.sub("", telling[-1]).strip() if telling else type(error).__name__
+        raise run_error(at, f"{subject} fails in TensorFlow: {cause_of(error)}", hint) from error
 
 
 def _bytes_in(path: Path) -> int:

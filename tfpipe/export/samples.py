@@ -1,4 +1,4 @@
-"""Inputs for the proof, where the user gave no rows."""
+"""The rows that a model is proven and calibrated on: seeded ones, and how any are batched."""
 
 from __future__ import annotations
 
