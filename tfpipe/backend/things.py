@@ -24,11 +24,11 @@ _MODULES: Mapping[catalog.Kind, Any] = {
 }
 
 
-def make(thing: Thing, kind: catalog.Kind, **extra: Any) -> Any:
+def make(thing: Thing, kind: catalog.Kind) -> Any:
     arguments = {name: _argument(value, name) for name, value in sorted(thing.arguments.items())}
     with blamed_on(thing.at, f"{thing.type} refuses its arguments"):
         cls = {"Impute": Impute, **offered()}.get(thing.type) or getattr(_MODULES[kind], thing.type)
-        return cls(**arguments, **extra)
+        return cls(**arguments)
 
 
 def _argument(value: Argument, name: str) -> Any:

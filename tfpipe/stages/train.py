@@ -45,45 +45,49 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         plan, turns, batches, cache.training, _period(stage, steps, batches.per_epoch)
     )
     watcher = Watcher(plan, trainer, cache.validation, context)
-    decided = trainer.step.partition
     for turn in turns:
         for warning in late_warnings(turn.plan, turn.partition, context):
             context.tell(Noted(warning))
 
     def run(desk: Desk) -> Outcome:
-        context.tell(TrainingStarted(steps, batches.per_epoch, *variable_groups(decided, context)))
-        unchanged = Unchanged(program, decided)
-        resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
-        fields = record_fields(decided, resumed_from_step=resumer.resume())
-        try:
-            _train(trainer, watcher, resumer, context)
-        except KeyboardInterrupt:
-            resumer.save()
-            raise
-        except Diverged as diverged:
-            details = {"steps": trainer.done, **fields}
-            return Outcome(details=details, failure=_explained(diverged, trainer), keep=True)
-        finally:
-            trainer.release()
-        for warning in watcher.warnings():
-            context.tell(Noted(warning))
-        metrics, best = watcher.finish()
-        failure = unchanged.broken(stage)
-        details = {"steps": trainer.done, **best, **fields}
-        proofs = (*_ending(trainer, best), *_averaging(trainer, context), *unchanged.proofs)
-        return Outcome(metrics, details, () if failure else proofs, failure)
-
-    def run_and_log(desk: Desk) -> Outcome:
         try:
             _fill(cache, context)
-            outcome = run(desk)
+            outcome = _run(stage, trainer, watcher, desk, context)
         finally:
             cache.release()
         write_history(desk.folder, watcher.seen.history)
         return outcome
 
     description = _description(plan, trainer, batches.size if rows else None, context)
-    return Prepared(run_and_log, description | {"cache": cache.description})
+    return Prepared(run, description | {"cache": cache.description})
+
+
+def _run(
+    stage: TrainStage, trainer: Trainer, watcher: Watcher, desk: Desk, context: Context
+) -> Outcome:
+    decided = trainer.step.partition
+    groups = variable_groups(decided, context)
+    context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
+    unchanged = Unchanged(context.program, decided)
+    resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
+    fields = record_fields(decided, resumed_from_step=resumer.resume())
+    try:
+        _train(trainer, watcher, resumer, context)
+    except KeyboardInterrupt:
+        resumer.save()
+        raise
+    except Diverged as diverged:
+        details = {"steps": trainer.done, **fields}
+        return Outcome(details=details, failure=_explained(diverged, trainer), keep=True)
+    finally:
+        trainer.release()
+    for warning in watcher.warnings():
+        context.tell(Noted(warning))
+    metrics, best = watcher.finish()
+    failure = unchanged.broken(stage)
+    details = {"steps": trainer.done, **best, **fields}
+    proofs = (*_ending(trainer, best), *_averaging(trainer, context), *unchanged.proofs)
+    return Outcome(metrics, details, () if failure else proofs, failure)
 
 
 def _fill(cache: Cache, context: Context) -> None:
