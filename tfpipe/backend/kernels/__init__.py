@@ -1,4 +1,4 @@
-"""Faster CPU kernels that TensorFlow ships and Keras does not call. Only training steps use them."""
+"""Faster CPU kernels that TensorFlow ships and Keras does not call, for training steps alone."""
 
 from __future__ import annotations
 

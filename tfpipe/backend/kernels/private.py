@@ -26,7 +26,7 @@ def onednn_is_idle() -> bool:
 
 
 def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags: bool) -> Any:
-    """Adds oneDNN's version of the op, as TensorFlow's own rewrite would, and hands it the readers."""
+    """Adds oneDNN's version of the op, as TensorFlow's rewrite would, and moves its readers."""
     value = tf.compat.v1.AttrValue
     attributes = {**op.node_def.attr, "_kernel": value(s=b"MklNameChangeOp")}
     attributes |= {name: value(b=flag) for name, flag in flags.items()}
