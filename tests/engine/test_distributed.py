@@ -70,6 +70,10 @@ class Double(keras.layers.Layer):
     def call(self, x):
         return 2 * x
 
+class Peak(keras.regularizers.Regularizer):
+    def __call__(self, x):
+        return keras.ops.max(x)
+
 def standardized(x):
     return (x - keras.ops.mean(x, axis=0)) / (1 + keras.ops.var(x, axis=0))
 """
@@ -84,7 +88,7 @@ COMBINING = """
       nodes:
         a: {type: Dense, units: 4, in: x}
         b: {type: Dense, units: 2, in: x}
-        c: {type: Dense, units: 2, in: x}
+        c: {type: Dense, units: 2, in: x, activity_regularizer: Peak}
         d: {type: Dense, units: 2, in: x + random_normal(shape(x))}
         letters: {type: TextVectorization, in: word, split: character}
         e: {type: Embedding, in: letters, output_dim: 2, mask_zero: true}
@@ -113,8 +117,9 @@ COMBINING = """
 MIRRORED = """
 import tfpipe
 from tfpipe.cli import main
-for spec, out in (("spec", "first"), ("spec", "second"), ("combining", "combined")):
-    tfpipe.run(f"{spec}.yaml", {"runtime.distribute": "mirrored", "runtime.replicas": 3}, out=out)
+for spec, count, out in (("spec", 3, "first"), ("spec", 3, "second"), ("combining", 2, "combined")):
+    runtime = {"runtime.distribute": "mirrored", "runtime.replicas": count}
+    tfpipe.run(f"{spec}.yaml", runtime, out=out)
 raise SystemExit(main(["run", "masks.yaml", "--out", "masks"]))
 """
 

@@ -54,7 +54,7 @@ def test_a_sweep_and_a_run_both_count_the_devices(lab, monkeypatch):
     seen = []
     for count in (1, 2):
         monkeypatch.setattr(distribution, "device_count", lambda count=count: count)
-        execution = Execution(plan, None, False, lambda event: None)
+        execution = Execution(plan, lambda event: None)
         [trial] = trials_of(plan.loaded.path, [], [], None)
         assert trial.folder == execution.folder.path
         seen.append((execution.keys.stage(plan.stages[0], "")["runtime"], trial.work["first"]))

@@ -69,6 +69,9 @@ class Cache:
     ) -> None:
         self._program = program = turns[0].program
         self._batch_size = batches.size
+        self._compute: Any = None  # from `_inputs` to the cached nodes, if there are any
+        self._inputs: list[str] = []
+        self._widest = 1  # the most values that a node on that way has for one example
         self.training = Supply(rows, plan.inputs)
         self.validation = Supply(held_out, list(held_out.inputs) if held_out else [])
         self._uses = [(self.training, [Use(t.plan.roots, t.partition.setting) for t in turns])]
@@ -142,14 +145,18 @@ class Cache:
     def _choose(self, steady: Steadiness) -> str:
         """Decides what to cache, within the one trace of that part. If nothing, it says why."""
         program = self._program
-        if any(payoff.work_of(program, name) for name in steady.nodes):
+
+        def has_work() -> bool:
+            return any(payoff.work_of(program, name) for name in steady.nodes)
+
+        if has_work():
             self._inputs = [name for name in steady.nodes if self._is_input(name)]
             self._widest = max(1, *(payoff.values_of(program, name) for name in steady.nodes))
             function = tf.function(lambda inputs: self._frontier(steady, inputs), autograph=False)
             self._compute = function.get_concrete_function(program.signature(self._inputs))
         if self.nodes:
             return ""
-        if any(payoff.work_of(program, name) for name in steady.nodes):
+        if has_work():  # asked again, since the trace rules out more nodes
             return "what does not change is too large, masked, or of no fixed shape"
         blocked = (why for name, why in steady.obstacles.items() if payoff.work_of(program, name))
         return next(blocked, "what does not change is too little work")

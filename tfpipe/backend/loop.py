@@ -60,15 +60,14 @@ class Loop:
             return self._run(data, block[: team.fewest_steps(first, len(block))], first)
 
     def _run(self, data: Tensors, block: Block, first: int) -> Numbers:
-        if self._compiled is None or not (
-            self._batches.is_whole or block.shape[1] == self._batches.size
-        ):
-            return self.plainly(data, block, first)
+        is_short = not self._batches.is_whole and block.shape[1] != self._batches.size
+        if self._compiled is None or is_short:
+            return self.without_xla(data, block, first)
         padded = np.zeros((self.most, block.shape[1]), np.int32)
         padded[: len(block)] = block
         return _call(self._compiled, data, padded, first, len(block))[: len(block)]
 
-    def plainly(self, data: Tensors, block: Block, first: int) -> Numbers:
+    def without_xla(self, data: Tensors, block: Block, first: int) -> Numbers:
         return _call(self.traced, data, block, first, len(block))
 
     def _steps(

@@ -16,6 +16,7 @@ import tensorflow as tf
 from tfpipe.backend.functions import is_elementwise
 from tfpipe.backend.values import Value, is_batched, tensors_in
 
+_SUMS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 _ADD_AN_AXIS = {"expand_dims", "stack", "one_hot"}
 _ONE_ARGUMENT_ACROSS_ROWS = {
     *("transpose", "tril", "triu", "diag", "diagflat", "ravel", "nonzero", "argwhere", "unique"),
@@ -36,6 +37,12 @@ def along_the_batch(layers: Sequence[Any], results: Sequence[Any]) -> bool:
     """Whether the `axis` of one of the layers is the first. `results` are tensors or specs."""
     first = {0, *(-result.shape.rank for result in results if result.shape.rank)}
     return not first.isdisjoint(tf.nest.flatten([getattr(x, "axis", None) for x in layers]))
+
+
+def penalizes_the_batch(layer: Any) -> bool:
+    """Whether its activity regularizer may be more than a sum over the examples."""
+    penalty = layer.activity_regularizer
+    return penalty is not None and type(penalty) not in _SUMS
 
 
 def is_unknown(layer: Any) -> bool:

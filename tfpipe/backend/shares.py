@@ -47,7 +47,7 @@ class Share(Trace):
         self._paired: set[str] = set()
         self._layer_in_call: Any = None
         self._given: Value = None  # to the layer of the node in work
-        self._cuts_result = False
+        self._cuts_result = False  # that layer takes all rows, and gives one for each
         given = whole.values | self.batch
         super().__init__(whole.program, whole.setting, whole.moment, given, learning=True)
 
@@ -97,16 +97,19 @@ class Share(Trace):
         self._layer_in_call = layer = super().layer(node, arguments, keywords)
         exchange, given = self._exchange, [arguments, keywords]
         if exchange.is_own(given):
+            layers = private.all_layers(layer)
             specs = tf.nest.flatten(self.program.specs[node.name])
             results = [spec for spec in specs if isinstance(spec, tf.TensorSpec)]
-            combines = rowwise.along_the_batch(private.all_layers(layer), results)
-            combines |= not all(map(is_batched, results))
-            # As TextVectorization pads to the longest text of the batch.
-            widens = _free_axes(results) > _free_axes(tensors_in(given))
-            if combines or widens or exchange.has_common_rows(given):
+            combines = rowwise.along_the_batch(layers, results) or not all(map(is_batched, results))
+            self._cuts_result = not combines and (
+                exchange.has_common_rows(given)
+                # As TextVectorization pads to the longest text of the batch.
+                or _free_axes(results) > _free_axes(tensors_in(given))
+                or any(map(rowwise.penalizes_the_batch, layers))
+            )
+            if combines or self._cuts_result:
                 arguments[:] = exchange.whole(arguments)
                 keywords.update(exchange.whole(keywords))
-                self._cuts_result = not combines
         self._given = given
         return layer
 

@@ -51,9 +51,9 @@ class Step:
         self._pins = Pins(program, partition.pinned)
         self._weighting = Weighting(program, plan, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
-        self._scale = tf.Variable(1, dtype=tf.float64, trainable=False)
+        self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
         self._optimizers = [self._optimizer(plan.stage.optimizer)]  # the stage's own comes first
-        self._shared_out = False
+        self._allotted = False  # whether the optimizers have their variables
         self._strategy = strategy_of(program.runtime)
         precision = program.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
@@ -73,12 +73,13 @@ class Step:
         else:
             means, found = self._pass(trace)
         gradients = {name: self._pins.mask(name, gradient) for name, gradient in found.items()}
-        if not self._shared_out:
-            self._share_out(gradients.keys())
+        if not self._allotted:
+            self._allot(gradients.keys())
 
         def descend(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
-                optimizer.take(gradients, step // stage.every, rows, self._scale.read_value())
+                scale = self._rate_scale.read_value()
+                optimizer.take(gradients, step // stage.every, rows, scale)
 
         if self._loss_scale:
             self._loss_scale.descend(gradients, descend)
@@ -126,15 +127,15 @@ class Step:
     def state(self) -> list[tf.Variable]:
         """Every variable of its own that changes, in a fixed order. Complete once it is traced."""
         parts: list[Optimizer | LossScale] = [*self._optimizers, *filter(None, [self._loss_scale])]
-        return [self._scale, *(variable for part in parts for variable in part.state)]
+        return [self._rate_scale, *(variable for part in parts for variable in part.state)]
 
     def learning_rate(self) -> float:
         """The stage's own rate at the next update."""
-        return float(self._optimizers[0].rate() * self._scale)
+        return float(self._optimizers[0].rate() * self._rate_scale)
 
     def scale_rates(self, scale: float) -> None:
         """From now on, every rate is this share of the declared one."""
-        self._scale.assign(scale)
+        self._rate_scale.assign(scale)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -193,7 +194,7 @@ class Step:
         warmup = stage.warmup.value if stage.warmup else None
         return Optimizer(thing, self.program, self._pins, batches, warmup)
 
-    def _share_out(self, with_gradient: Collection[str]) -> None:
+    def _allot(self, with_gradient: Collection[str]) -> None:
         """Gives each variable to its optimizer, now that it is known which have a gradient."""
         stage, variables = self.plan.stage, self._variables
         missing = set(self.partition.trained).difference(with_gradient)
@@ -210,4 +211,4 @@ class Step:
                     optimizer = self._optimizer(share.rule.optimizer)
                 self._optimizers.append(optimizer)
             optimizer.add(share.variables, share.rule, exempt)
-        self._shared_out = True
+        self._allotted = True

@@ -197,7 +197,7 @@ class Trainer:
         ]
         before = self.mark()
         if rows:
-            self._loop.plainly(data, np.array([rows], np.int32), self.done)
+            self._loop.without_xla(data, np.array([rows], np.int32), self.done)
         self.restore(before)
         self._screened = data
 

@@ -48,7 +48,7 @@ def execute(
     with distributed(plan, listener) as (plan, team), terminating_gently():
         if team and team.cluster.rank:
             return Run(*follow(plan, team, listener))
-        execution = Execution(plan, out, fresh, listener, team)
+        execution = Execution(plan, listener, out=out, fresh=fresh, team=team)
         execution.run(plan.stages[:count])
         run = Run(execution.folder.path.resolve(), execution.record.to_json())
         if team:

@@ -39,9 +39,10 @@ class Execution:
     def __init__(
         self,
         plan: Plan,
-        out: Path | None,
-        fresh: bool,
         listener: events.Listener,
+        *,
+        out: Path | None = None,
+        fresh: bool = False,
         team: Team | None = None,
     ) -> None:
         how = plan.spec.runtime.distribute
@@ -89,8 +90,8 @@ class Execution:
         names = tuple(bound.stage.name for bound in stages)
         with self._open:
             self.folder.check_free([BUILD, *names])
-            # Every mistake is found before the folder is touched.
-            has_work = not self._is_all_finished(stages) and self.pipeline is not None
+            if has_work := not self._is_all_finished(stages):
+                _ = self.pipeline  # building it finds every mistake before the folder is touched
             self._open.enter_context(self.folder.claimed())
             try:
                 self.tell(events.RunStarted(self.record.name, self.folder.path, names))
@@ -186,8 +187,8 @@ class Execution:
 
     def _stage(self, bound: StagePlan[Stage]) -> None:
         stage, key = bound.stage, self.keys.stage(bound, self._weights)
-        name = digest(key)[:ID_LENGTH]
-        checkpoints = Checkpoints(self.folder.path, stage.name, name, self.shelf.runs, self._note)
+        label = digest(key)[:ID_LENGTH]
+        checkpoints = Checkpoints(self.folder.path, stage.name, label, self.shelf.runs, self._note)
         began = time.perf_counter()
         if found := self._adopt(stage.name, key):
             self._reused(stage, found, time.perf_counter() - began)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe import engine, events
-from tfpipe.engine import up_to
 from tfpipe.errors import Diagnostic, RunError, input_error, suggest
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.spread import spread
@@ -46,7 +45,7 @@ class CrossValidation:
         if count < 2:
             raise input_error(None, f"--folds is {count}", "Give 2 or more.")
         plan = load_plan(path, overrides)
-        stages = up_to(plan.spec.stages, until)
+        stages = engine.up_to(plan.spec.stages, until)
         return cls(path, overrides, until, count, stages, *_folded(plan, stages, part))
 
     def leaks(self) -> Iterator[Diagnostic]:

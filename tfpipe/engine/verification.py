@@ -32,7 +32,7 @@ def verify(run: StoredRun, listener: events.Listener = lambda event: None) -> Ve
     plan = _plan(run, names)
     failure = None
     with tempfile.TemporaryDirectory(prefix="tfpipe-verify-") as folder, terminating_gently():
-        execution = Execution(plan, Path(folder), True, listener)
+        execution = Execution(plan, listener, out=Path(folder), fresh=True)
         try:
             execution.run(plan.stages[: len(names)])
         except RunError as error:

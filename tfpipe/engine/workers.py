@@ -95,6 +95,7 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
     # The chief shows the warnings and the progress.
     with built(plan, lambda event: None) as pipeline:
         while "stage" in (order := json.loads(team.broadcast())):
+            # A stage that this worker's spec lacks counts as one with other settings.
             bound, key = stages.get(order["stage"]), order["key"]
             own = keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
             _check_alike(own, key)
@@ -105,7 +106,8 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
                 (scratch / WEIGHTS).write_bytes(team.broadcast())
                 pipeline.load_weights(scratch / WEIGHTS)
                 found = _received(team, order["checkpoint"])
-                checkpoints = _Agreed(scratch, stage.name, "", (), lambda _: None, found, False)
+                unused = Checkpoints(scratch, stage.name, "", (), lambda _: None)
+                checkpoints = _Agreed(**vars(unused), start=found, is_chief=False)
                 if failure := pipeline.run(stage, scratch, checkpoints).failure:
                     raise failure
     note(f"is done; the chief has the run in {order['path']}")

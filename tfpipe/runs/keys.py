@@ -114,7 +114,7 @@ class Keys:
         return {name: digest(part) for name, part in found.items()}
 
     def _may_hold_images(self, source: DataSource) -> bool:
-        """Told from the spec, so that no file is opened: one column is to fill two or three axes."""
+        """Told from the spec, without opening a file: one column fills two or three axes."""
         readers = (p for p in self.plan.stages if source.name in {r.source for r in p.stage.reads})
         nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
         return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)

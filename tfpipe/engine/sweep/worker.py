@@ -102,7 +102,7 @@ def _run(job: Job, pipe: Connection) -> None:
 
     plan = load_plan(job.spec, job.overrides)
     with terminating_gently():
-        execution = Execution(plan, None, False, report)
+        execution = Execution(plan, report)
         if job.only_from is not None:
             execution.shelf = _FreshShelf(job.only_from)
         execution.run(plan.stages[: job.stage_count])
