@@ -8,7 +8,6 @@ from jsonschema import Draft202012Validator
 from tfpipe.errors import InputError, Position, Problems, Source
 from tfpipe.graph.plan import load_plan
 from tfpipe.spec import schema
-from tfpipe.spec.keywords import KEYWORDS, failed_keyword, holds
 from tfpipe.spec.parser import parse_spec
 from tfpipe.spec.reader import read_tree
 from tfpipe.spec.tree import Map, Seq, plain
@@ -88,8 +87,7 @@ def subschemas(value):
     for keyword in ("properties", "$defs"):
         for inner in value.get(keyword, {}).values():
             yield from subschemas(inner)
-    keywords = ("items", "additionalProperties", "propertyNames", "then", "else")
-    single = map(value.get, keywords)
+    single = (value.get(k) for k in ("items", "additionalProperties", "then", "else"))
     for inner in [*single, *value.get("allOf", ())]:
         if isinstance(inner, dict):
             yield from subschemas(inner)
@@ -103,32 +101,11 @@ def test_the_schema_is_valid_and_describes_every_key():
 
 
 def test_the_schema_keeps_to_what_the_walk_follows():
-    walked = {"properties", "additionalProperties", "propertyNames", "items", "required", "$ref"}
-    walked |= {"anyOf", "oneOf", "allOf", "if", "then", "else"}
-    notes = {"$schema", "$comment", "$defs", "title", "description", "default"}
-    notes |= {"x-hint", "x-expected", "x-advice"}
     for part in subschemas(schema.document()):
-        assert part.keys() <= {*KEYWORDS, *walked, *notes}
         if "$ref" in part:
             assert part.keys() <= {"$ref", "description", "default", "x-hint", "x-expected"}
         for option in [*part.get("anyOf", ()), *part.get("oneOf", ())]:
             assert list(option) == ["required"] and len(option["required"]) == 1
-
-
-def test_each_keyword_and_condition_agrees_with_jsonschema():
-    values = [*ODD_VALUES, False, 1, 1.0, 2, 4096, 4097, "auto", "a" * 100, "a" * 101, "x\n"]
-    values += [[1, 2], [1, 1.0], [1, True], [1, 2, 3], {"a": 1, "b": 2}, {"type": "train"}]
-    parts = list(subschemas(schema.document()))
-    rules = {json.dumps({key: part[key]}) for part in parts for key in part.keys() & KEYWORDS}
-    assert {key for rule in rules for key in json.loads(rule)} == KEYWORDS.keys()
-    for rule in map(json.loads, rules):
-        valid = Draft202012Validator(rule).is_valid
-        for value in values:
-            if value != [[]]:  # the walk hides what lies deeper than one level
-                assert (failed_keyword(rule, value) is None) == valid(value), (rule, value)
-    for condition in (part["if"] for part in parts if "if" in part):
-        valid = Draft202012Validator(condition).is_valid
-        assert [holds(condition, value) for value in values] == list(map(valid, values)), condition
 
 
 def test_the_walk_agrees_with_jsonschema_alone():

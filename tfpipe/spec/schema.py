@@ -1,26 +1,34 @@
 """Checks a tree against `schemas/pipeline.schema.json`, and mends it for the parser.
 
-This module walks the tree, and has one value judged at a time. That way a misspelt key is put right
-before its value is judged, and each mistake is reported once, at its place. The walk takes `anyOf`
-and `oneOf` only as a choice among required keys.
+jsonschema judges one value at a time while this module walks the tree. That way a misspelt key is
+put right before its value is judged, and each mistake is reported once, at its place.
 """
 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
 from tfpipe.errors import Position, Problems, nearest
 from tfpipe.resources import SCHEMAS
 from tfpipe.spec.keys import Keys
-from tfpipe.spec.keywords import failed_keyword, holds
 from tfpipe.spec.messages import explain
 from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
 
 SCHEMA = SCHEMAS / "pipeline.schema.json"
+
+# The walk follows these itself. `anyOf` and `oneOf` may only choose among required keys.
+_STRUCTURE = frozenset(
+    {"properties", "additionalProperties", "propertyNames", "items", "required"}
+    | {"anyOf", "oneOf", "allOf", "if", "then", "else"}
+)
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 @cache
@@ -72,9 +80,22 @@ class Rule:
             return f"The choices are {', '.join(self.schema['enum'])}."
         return self.schema.get("x-hint") or self.schema.get("description", "")
 
+    @cached_property
+    def _judge(self) -> Draft202012Validator:
+        return Draft202012Validator({k: v for k, v in self.schema.items() if k not in _STRUCTURE})
+
+    @cached_property
+    def _condition(self) -> Draft202012Validator:
+        return Draft202012Validator(self.schema["if"])
+
     def refusal(self, tree: Tree) -> str | None:
         """The keyword that the value itself fails, whatever lies inside it."""
-        return failed_keyword(self.schema, _surface(tree))
+        value = _surface(tree)
+        if error := next(self._judge.iter_errors(value), None):
+            return str(error.validator)
+        if isinstance(value, float) and math.isnan(value):  # to jsonschema it is within any bound
+            return next((keyword for keyword in self.schema if keyword in _BOUNDS), None)
+        return None
 
     def fits(self, tree: Tree) -> bool:
         return self.refusal(tree) is None
@@ -82,7 +103,7 @@ class Rule:
     def branch(self, tree: Tree) -> Rule | None:
         if "if" not in self.schema:
             return None
-        return self.parts.get("then" if holds(self.schema["if"], _surface(tree)) else "else")
+        return self.parts.get("then" if self._condition.is_valid(_surface(tree)) else "else")
 
 
 @cache
