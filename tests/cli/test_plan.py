@@ -57,9 +57,10 @@ def test_it_agrees_with_a_run_on_what_only_tracing_shows(lab, capsys):
 
 def test_the_text_and_the_drawing_say_why(lab, capsys):
     _, out, _ = plan(capsys, PIPELINES / "hold.yaml", "--graph", "new/hold.svg")
-    assert "T1, scale (2 parameters): ancestor of T1" in out
+    assert "T1 (1 parameter): hold: T1" in out
+    assert "scale (1 parameter): ancestor of T1" in out
     texts = list(ElementTree.parse("new/hold.svg").getroot().itertext())
-    assert texts.count("ancestor of T1") == 2
+    assert texts.count("hold: T1") == texts.count("ancestor of T1") == 1
     assert "not trained in stage fit" in texts
 
 

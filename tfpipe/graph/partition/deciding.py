@@ -120,7 +120,8 @@ class _Partitioner:
         tensors = self._tensors(selection)
         ancestors = self.graph.ancestors(tensors)
         held = self.variables.read_by(ancestors)
-        self._exclude(selection.variables, Reason(f"hold: {selector}", selector.at))
+        own = selection.variables.union(filter(selector.covers, held))
+        self._exclude(own, Reason(f"hold: {selector}", selector.at))
         self._exclude(held, Reason(f"ancestor of {selector}", selector.at))
         self.resting.update(self.graph.nodes[name].origin for name in ancestors)
 
