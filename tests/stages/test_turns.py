@@ -45,10 +45,10 @@ def test_each_turn_has_its_own_loss_optimizer_and_exclusions(lab):
 def test_in_the_gan_each_turn_leaves_the_other_players_bytes_alone(lab, monkeypatch):
     moved, take = [], Step.__call__
 
-    def watched(step, batch, number):
+    def watched(step, *arguments):
         variables = step.program.variables
         before = {name: tf.identity(variable.value) for name, variable in variables.items()}
-        result = take(step, batch, number)
+        result = take(step, *arguments)
         changed = [
             tf.reduce_any(before[name] != variable.value) for name, variable in variables.items()
         ]
