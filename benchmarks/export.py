@@ -71,8 +71,10 @@ def contenders(model: keras.Model, x: np.ndarray, folder: Path) -> dict[str, Cal
     tensor = tf.constant(x)
 
     def served(name: str) -> Callable[[], Any]:
-        loaded = tf.saved_model.load(str(folder / name))  # it owns the variables, so keep it
-        return lambda: loaded.signatures["serving_default"](x=tensor)
+        loaded = tf.saved_model.load(str(folder / name))
+        call = partial(loaded.signatures["serving_default"], x=tensor)
+        call.owner = loaded  # of the variables, which would be freed with it
+        return call
 
     return {
         "original graph": partial(original.get_concrete_function(spec), x=tensor),

@@ -18,10 +18,9 @@ from tfpipe.backend.streams import Moment
 from tfpipe.backend.trace import Trace
 from tfpipe.backend.values import Value, is_batched
 from tfpipe.errors import input_error
-from tfpipe.graph.graph import Setting, live_parts
+from tfpipe.graph.graph import Setting, grad_calls
 from tfpipe.graph.nodes import InputNode
 from tfpipe.runs.arrays import Arrays
-from tfpipe.spec.expressions import Call
 
 _BLOCK = 4096
 
@@ -135,7 +134,7 @@ class Inference:
         early = {n for n, value in trace.values.items() if n not in mixed and _can_be_joined(value)}
         early -= {n for n in early if _is_masked(trace.values[n])}
         late = graph.ancestors(self._late.values(), self._setting, cut=early)
-        if any(self._differentiates(name) for name in late if name not in early):
+        if any(grad_calls(graph.nodes[name], self._setting) for name in late if name not in early):
             # A gradient needs its whole path in one trace.
             early &= inputs.keys()
             late = graph.ancestors(self._late.values(), self._setting, cut=early)
@@ -147,10 +146,6 @@ class Inference:
     def _trace_whole(self, handed_over: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         trace = Trace(self._program, self._setting, self._moment, handed_over)
         return {label: self._output(trace, node) for label, node in self._late.items()}
-
-    def _differentiates(self, name: str) -> bool:
-        parts = live_parts(self._program.graph.nodes[name], self._setting)
-        return any(isinstance(part, Call) and part.function.text == "grad" for part in parts)
 
 
 class _Mean:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import keras
@@ -22,8 +21,7 @@ from tfpipe.backend.streams import Moment, drawing_from
 from tfpipe.backend.values import Value, as_dtype, as_tensor, described, tensors_in, to_float
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
-from tfpipe.graph.graph import Setting, live_parts
-from tfpipe.spec.expressions import Call
+from tfpipe.graph.graph import Setting
 from tfpipe.spec.types import Constant
 
 _NEEDS_AN_AXIS = "If it needs an axis of features, write `in: x[:, null]`, or give x `shape: [1]`."
@@ -147,20 +145,14 @@ class Trace:
             guard = keras.StatelessScope() if training and not self.learning else nullcontext()
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
-            kernels = fused_lstms() if self._is_differentiated_once else nullcontext()
+            differentiated = self.graph.has_grad or offered()  # a plugin may take a derivative too
+            kernels = fused_lstms() if self.learning and not differentiated else nullcontext()
             with outer, guard, kernels, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
                 result = layer(*arguments, **keywords, training=training)
         self.activity_losses += private.activity_losses(layer)
         lowering.rowwise &= not training and keeps_rows(operands, result)
         return result
-
-    @cached_property
-    def _is_differentiated_once(self) -> bool:
-        """Whether it is a training step in which neither `grad` nor a plugin adds a derivative."""
-        return (
-            self.learning and not offered() and not any(map(takes_grad, self.graph.nodes.values()))
-        )
 
     def _metric(self, node: nodes.MetricNode, lowering: Lowering) -> Value:
         keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
@@ -180,11 +172,6 @@ class Trace:
 
 def constant(value: Constant, dtype: str) -> tf.Tensor:
     return as_dtype(value, tf.as_dtype(dtype))
-
-
-def takes_grad(node: nodes.Node, setting: Setting | None = None) -> bool:
-    parts = live_parts(node, setting)
-    return any(isinstance(part, Call) and part.function.text == "grad" for part in parts)
 
 
 def _scope(name: str) -> Any:

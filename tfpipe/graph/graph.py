@@ -17,7 +17,7 @@ from tfpipe.graph.nodes import (
     VariableNode,
     Weight,
 )
-from tfpipe.spec.expressions import Conditional, Expression, Invalid, Operation
+from tfpipe.spec.expressions import Call, Conditional, Expression, Invalid, Operation
 from tfpipe.spec.types import Constant
 
 
@@ -54,6 +54,11 @@ def live_parts(node: Node, setting: Setting | None = None) -> Iterator[Expressio
                 continue
         yield part
         pending.extend(reversed(part.children()))
+
+
+def grad_calls(node: Node, setting: Setting | None = None) -> list[Call]:
+    parts = live_parts(node, setting)
+    return [part for part in parts if isinstance(part, Call) and part.function.text == "grad"]
 
 
 def prerequisites(node: Node) -> list[str]:
@@ -98,6 +103,10 @@ class Graph:
             for name, node in self.nodes.items()
             if not (isinstance(node, ExpressionNode) and node.inline)
         }
+
+    @cached_property
+    def has_grad(self) -> bool:
+        return any(map(grad_calls, self.nodes.values()))
 
     @cached_property
     def build_order(self) -> list[str]:

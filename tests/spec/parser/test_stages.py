@@ -105,3 +105,19 @@ def test_mistakes(refused, keys, mark, words):
 def test_names_are_unique(refused, name, mark, words):
     keys = "type: predict, outputs: [w]"
     refused(stages(keys, keys + name), mark, words)
+
+
+@pytest.mark.parametrize(
+    ("state", "indexes"),
+    [
+        (b'\xef\xbb\xbfmodel_checkpoint_path: "C:\\\\gone\\\\b"', "ab"),
+        (b"\xff\xfe", "b"),
+        (b"", "b"),
+    ],
+)
+def test_a_folder_stands_for_its_latest_or_only_checkpoint(parse, tmp_path, state, indexes):
+    (folder := tmp_path / "saved").mkdir()
+    (folder / "checkpoint").write_bytes(state)
+    for name in indexes:
+        (folder / f"{name}.index").touch()
+    assert parse("stages: [{type: load, from: saved}]").stages[0].file.value.name == "b.index"

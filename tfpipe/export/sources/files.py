@@ -15,6 +15,7 @@ from google.protobuf import message, text_format
 from tfpipe.errors import input_error, listing
 from tfpipe.export import private
 from tfpipe.export.graphs import GraphDef
+from tfpipe.spec.checkpoint_folders import latest_prefix
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")
@@ -103,13 +104,8 @@ def _graph_file(path: Path) -> Path:
 
 
 def _checkpoint_in(folder: Path) -> Path | None:
-    """The newest, if the folder's `checkpoint` file tells; it often names a folder long gone."""
-    with suppress(OSError, UnicodeError):
-        state = (folder / "checkpoint").read_text()
-        if found := re.search(r'^model_checkpoint_path: "(.+)"', state, re.MULTILINE):
-            prefix = folder / re.split(r"[/\\]", found[1])[-1]
-            if _has_variables(prefix):
-                return prefix
+    if (latest := latest_prefix(folder)) and _has_variables(latest):
+        return latest
     prefixes = sorted({_prefix(file) for e in ("*.index", "*.meta") for file in folder.glob(e)})
     if len(prefixes) > 1:
         raise input_error(

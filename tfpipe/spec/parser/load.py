@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Problems
+from tfpipe.spec.checkpoint_folders import latest_prefix
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, texts
 from tfpipe.spec.types import LoadStage, Located
@@ -15,7 +16,6 @@ from tfpipe.spec.types import LoadStage, Located
 _SUFFIXES = (".npz", ".keras", ".h5", ".hdf5", ".index")
 _KINDS = "Name a stage's weights.npz, a .keras or .h5 file, or a TensorFlow checkpoint."
 _SHARD = re.compile(r"\.(data-\d+-of-\d+|meta)$")
-_LATEST = re.compile(r'^model_checkpoint_path: "(.*)"', re.MULTILINE)
 
 
 def parse_load(fields: Fields, common: dict[str, Any]) -> LoadStage:
@@ -49,10 +49,11 @@ def _find(written: Located[str], problems: Problems) -> Path:
 
 def _candidates(path: Path) -> list[Path]:
     found = [path, Path(_SHARD.sub("", str(path)) + ".index")]
-    if (state := path / "checkpoint").is_file() and (latest := _LATEST.search(state.read_text())):
-        # By its name alone, as the folder may have been moved since.
-        found.append(path / f"{Path(latest[1]).name}.index")
-    return [*found, path / "weights.npz", path / "variables" / "variables.index"]
+    if latest := latest_prefix(path):
+        found.append(Path(f"{latest}.index"))
+    found += [path / "weights.npz", path / "variables" / "variables.index"]
+    indexes = list(path.glob("*.index"))
+    return found + indexes if len(indexes) == 1 else found
 
 
 def _renames(fields: Fields) -> dict[str, Located[str]]:
