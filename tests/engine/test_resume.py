@@ -137,7 +137,8 @@ def test_a_folder_in_use_is_refused(lab):
 
 
 def test_killed_again_and_again_it_ends_with_the_same_bytes(lab, spec):
-    spec = spec.replace("steps: 30", "steps: 5001").replace("every: 3}", "every: 500}")
+    spec = "    runtime: {jit: false}" + spec  # or each of the five processes would compile it
+    spec = spec.replace("steps: 30", "steps: 2501").replace("every: 3}", "every: 500}")
     spec = spec.replace("checkpoint_every: 4", "checkpoint_every: 71")
     whole = lab.run(spec, {"stages.train.checkpoint_every": None})
     lab.write(spec)
