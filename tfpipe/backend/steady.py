@@ -20,10 +20,9 @@ from tfpipe.backend.streams import BUILD
 from tfpipe.backend.trace import Trace
 from tfpipe.backend.values import tensors_in
 from tfpipe.graph import nodes
-from tfpipe.graph.graph import Graph, Setting, live_parts
+from tfpipe.graph.graph import Graph, Setting, grad_calls, live_parts
 from tfpipe.graph.nodes import Node
 from tfpipe.graph.variables import Variables
-from tfpipe.spec.expressions import Call
 
 _SAME_IN_BOTH_MODES = (keras.layers.Resizing, keras.layers.CenterCrop)  # yet they take `training`
 _ONLY_READ = ("ReadVariableOp", "ResourceGather", "VariableShape", "LookupTable", "Assert")
@@ -169,13 +168,12 @@ def _differing(uses: Sequence[Use]) -> Iterator[str]:
 def _differentiated(graph: Graph, names: Iterable[str]) -> set[str]:
     """Where the paths of each `grad` begin. A gradient needs its whole path in one trace."""
     found: set[str] = set()
-    for part in (part for name in names for part in live_parts(graph.nodes[name])):
-        if isinstance(part, Call) and part.function.text == "grad":
-            x = part.keywords.get("x") or part.arguments[1]
-            if isinstance(x, nodes.Ref):
-                found.update(graph.ancestors([x.node]))  # a scope is its last layer's very tensor
-            elif isinstance(x, nodes.Weight):
-                found.update(n for n, node in graph.nodes.items() if _uses(node, x.layer))
+    for call in (call for name in names for call in grad_calls(graph.nodes[name])):
+        x = call.keywords.get("x") or call.arguments[1]
+        if isinstance(x, nodes.Ref):
+            found.update(graph.ancestors([x.node]))  # a scope is its last layer's very tensor
+        elif isinstance(x, nodes.Weight):
+            found.update(n for n, node in graph.nodes.items() if _uses(node, x.layer))
     return found
 
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfpipe.backend import private
 from tfpipe.backend.distribution import strategy_of
 from tfpipe.backend.failures import blamed_on
+from tfpipe.backend.kernels.onednn import use_onednn
 from tfpipe.backend.optimizers import Optimizer
 from tfpipe.backend.precision import LossScale
 from tfpipe.backend.program import Program
@@ -86,6 +87,7 @@ class Step:
         else:
             descend(gradients)
         apply_updates(program, self.plan.updates, trace.setting, trace.moment, given)
+        use_onednn()
         return means
 
     def _pass(self, trace: Trace, weight: tf.Tensor | None = None) -> Pass:
@@ -100,7 +102,10 @@ class Step:
         others = list(self.plan.reported.values())[1:]
         means = [loss, *(tf.reduce_mean(trace.number(name)) for name in others)]
         with blamed_on(self.plan.stage.loss.at, "the loss cannot be differentiated"):
-            found = tape.gradient(goal, watched)
+            if self.program.graph.has_grad:  # a tape misses what `grad` reads inside a loop
+                found = dict(zip(watched, tf.gradients(goal, [*watched.values()]), strict=True))
+            else:
+                found = tape.gradient(goal, watched)
         gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
         return tf.stack([tf.cast(mean, tf.float64) for mean in means]), gradients
 

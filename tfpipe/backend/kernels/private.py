@@ -13,6 +13,7 @@ from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
 _ONEDNN = "_MklNative"
+_KERAS_LSTM = rnn.lstm
 
 
 def is_for_xla() -> bool:
@@ -45,8 +46,8 @@ def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags:
 @contextmanager
 def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
     """Keras offers each LSTM to cuDNN here, and runs its own loop on NotImplementedError."""
-    before, rnn.lstm = rnn.lstm, function
+    rnn.lstm = function
     try:
         yield
     finally:
-        rnn.lstm = before
+        rnn.lstm = _KERAS_LSTM  # not what it found: the blocks of replicas overlap

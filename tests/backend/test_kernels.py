@@ -1,0 +1,188 @@
+"""The kernels that stand in for Keras's, each against Keras itself."""
+
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from tfpipe.backend import training
+from tfpipe.backend.kernels import onednn
+from tfpipe.backend.kernels.lstm import fused_lstms
+from tfpipe.backend.kernels.private import onednn_is_idle
+
+needs_idle_onednn = pytest.mark.skipif(
+    not onednn.is_wanted(), reason="TensorFlow chooses oneDNN's kernels itself here, or has none"
+)
+
+
+def both_ways(layer, shape, *, varying=False, **keywords):
+    """Checks the results and all gradients against plain Keras. Gives the fast way's op types."""
+    random = np.random.default_rng(0)
+    # Whole numbers, so that a pooling window often has two largest values.
+    x = tf.constant(random.integers(-2, 3, shape), tf.float32)
+    layer(x, **keywords)
+    layer.set_weights([random.normal(0, 0.2, weight.shape) for weight in layer.weights])
+    sources = [weight.value for weight in layer.trainable_weights]
+
+    def compute(x, fast):
+        with tf.GradientTape() as tape, fused_lstms() if fast else nullcontext():
+            tape.watch(x)
+            results = tf.nest.flatten(layer(x, **keywords))
+            loss = sum(tf.reduce_sum(tf.sin(result)) for result in results)
+        results = [tf.identity(each) for each in (*results, *tape.gradient(loss, [x, *sources]))]
+        if fast:
+            onednn.use_onednn()
+        return results
+
+    spec = tf.TensorSpec([None, None if varying else shape[1], *shape[2:]])
+    traced = tf.function(compute, autograph=False).get_concrete_function(spec, True)
+    for found, expected in zip(traced(x), compute(x, False), strict=True):
+        assert found.shape == expected.shape
+        np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
+    return {op.type for op in traced.graph.get_operations() if any(map(is_read, op.outputs))}
+
+
+def is_read(tensor):
+    return bool(tensor.consumers())
+
+
+@needs_idle_onednn
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.Conv2D(8, 3),
+        lambda: layers.Conv2D(16, (2, 5), strides=2, padding="same"),
+        lambda: layers.Conv2D(16, 3, dilation_rate=2, padding="same"),
+        lambda: layers.Conv2DTranspose(3, 4, strides=2, padding="same"),
+        lambda: layers.MaxPooling2D(),
+        lambda: layers.MaxPooling2D(3, strides=2, padding="same"),
+    ],
+)
+def test_onednn_gives_what_keras_gives(layer):
+    ops = both_ways(layer(), (3, 25, 24, 4))
+    replaced = {op for op in ops if "Conv2D" in op or "MaxPool" in op}
+    assert len(replaced) >= 2
+    assert all(op.startswith("_Mkl") for op in replaced)
+
+
+@needs_idle_onednn
+def test_onednn_is_left_out_where_it_cannot_help(monkeypatch):
+    def grouped(x):
+        return tf.nn.conv2d(x, tf.ones([3, 3, 2, 8]), 1, "SAME")
+
+    with tf.Graph().as_default() as graph:
+        grouped(tf.ones([3, 25, 24, 4]))
+        onednn.use_onednn()
+    assert not any(op.type.startswith("_") for op in graph.get_operations())
+    assert "Conv2D" in both_ways(layers.Conv2D(8, 3), (3, 25, 24, 4), varying=True)
+    assert "Conv2D" in both_ways(layers.Conv2D(2, 3), (3, 5, 5, 4))
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    assert onednn_is_idle()
+    assert "Conv2D" in both_ways(layers.Conv2D(8, 3), (3, 25, 24, 4))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 5])
+def test_a_fused_lstm_gives_what_keras_gives(rows):
+    layer = layers.LSTM(3, return_sequences=True, return_state=True, go_backwards=True)
+    state = [tf.random.stateless_normal([rows, 3], [0, index]) for index in range(2)]
+    assert "BlockLSTM" in both_ways(layer, (rows, 6, 2), initial_state=state)
+
+
+def test_a_fused_lstm_runs_both_ways_over_any_length():
+    assert "BlockLSTM" in both_ways(layers.Bidirectional(layers.LSTM(3)), (3, 5, 2), varying=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords"),
+    [
+        ({"activation": "relu"}, {}),
+        ({"recurrent_activation": "hard_sigmoid"}, {}),
+        ({"use_bias": False}, {}),
+        ({"use_cudnn": False}, {}),
+        ({}, {"mask": np.array([[True, False, True], [True, True, False]])}),
+    ],
+)
+def test_any_other_lstm_is_left_to_keras(arguments, keywords):
+    assert "BlockLSTM" not in both_ways(layers.LSTM(3, **arguments), (2, 3, 2), **keywords)
+
+
+def test_keras_gets_its_own_lstm_back_after_blocks_that_overlap():
+    first, second = fused_lstms(), fused_lstms()
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None), second.__exit__(None, None, None)
+    traced = tf.function(layers.LSTM(2)).get_concrete_function(tf.TensorSpec([None, 3, 2]))
+    assert "BlockLSTM" not in {op.type for op in traced.graph.get_operations()}
+
+
+SPEC = """
+    data: {d: {path: data.npz}}
+    graph:
+      inputs: {x: {shape: [18, 18, 1]}}
+      nodes:
+        net:
+          in: x
+          layers:
+            - {type: Conv2D, filters: 8, kernel_size: 3}
+            - MaxPooling2D
+            - {type: Reshape, target_shape: [8, 64]}
+            - {type: LSTM, units: 2}
+    stages:
+      - {type: train, data: d, loss: square(net - 1), steps: 3, batch_size: 2, shuffle: false,
+         optimizer: {type: SGD, learning_rate: 0.1}}
+"""
+NAMES = [
+    *("net.conv2d_1.kernel", "net.conv2d_1.bias"),
+    *("net.lstm_1.kernel", "net.lstm_1.recurrent_kernel", "net.lstm_1.bias"),
+]
+
+
+def as_in_keras(run):
+    """The spec's model, with the run's first weights."""
+    body = layers.Conv2D(8, 3), layers.MaxPooling2D(), layers.Reshape((8, 64)), layers.LSTM(2)
+    model = keras.Sequential([keras.Input((18, 18, 1)), *body])
+    model.set_weights([run.weights("build")[name] for name in NAMES])
+    return model
+
+
+@pytest.fixture
+def images(lab):
+    x = np.random.default_rng(0).normal(size=(5, 18, 18, 1)).astype(np.float32)
+    lab.arrays(x=x)
+    return x
+
+
+def test_a_stage_trains_with_them_as_fit_does_without(lab, images, monkeypatch):
+    ops, choose = set(), training.choose
+
+    def noting_ops(jit, loop, *rest):
+        functions = loop.graph.as_graph_def().library.function
+        ops.update(node.op for function in functions for node in function.node_def)
+        return choose(jit, loop, *rest)
+
+    monkeypatch.setattr(training, "choose", noting_ops)
+    run = lab.run(SPEC)
+    assert "BlockLSTM" in ops
+    assert ("_MklNativeMaxPoolGrad" in ops) == onednn.is_wanted()
+
+    model = as_in_keras(run)
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.fit(images, np.ones((5, 2)), batch_size=2, shuffle=False, verbose=0)
+    for name, expected in zip(NAMES, model.get_weights(), strict=True):
+        np.testing.assert_allclose(run.weights()[name], expected, atol=1e-5, err_msg=name)
+
+
+def test_a_loss_may_hold_the_gradient_of_an_lstm(lab, images):
+    """The fused kernel has no second derivative, and a tape misses that of Keras's loop."""
+    run = lab.run(SPEC, {"stages.train.steps": 1, "stages.train.loss": "1e4 * grad(net, x) ** 2"})
+    model, x = as_in_keras(run), tf.constant(images[:2])
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = model(x)
+        loss = 1e4 * tf.reduce_mean(inner.gradient(y, x) ** 2)
+    for name, gradient in zip(NAMES, outer.gradient(loss, model.weights), strict=True):
+        descent = (run.weights("build")[name] - run.weights()[name]) / 0.1
+        np.testing.assert_allclose(descent, gradient, atol=1e-3 * np.abs(gradient).max())
