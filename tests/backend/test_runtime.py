@@ -68,6 +68,11 @@ def test_xla_leaves_the_result_within_rounding_and_resumes_exactly(lab, spec, mo
     ("changes", "why"),
     [
         (LONG, "many small ops"),
+        (
+            {**LONG, "stages.train.metrics": {"right": "argmax(out, axis=-1) == y"}},
+            "many small ops",
+        ),
+        ({**LONG, "graph.nodes.out.activation": "gelu"}, "many small ops"),
         ({}, "too short"),
         (
             {**LONG, "graph.nodes.body.layers.dense_1.units": 100_000},
@@ -81,7 +86,7 @@ def test_auto_goes_by_what_the_stage_computes(lab, spec, changes, why):
     with built(tfpipe.graph.load_plan(lab.write(spec), overrides), lambda event: None) as pipeline:
         choice = pipeline.stages["train"].description["xla"]
     assert why in choice["why"]
-    assert choice["xla"] == (changes == LONG)
+    assert choice["xla"] == (why == "many small ops")
 
 
 def test_jit_true_refuses_what_xla_cannot_run(lab, spec):

@@ -24,21 +24,21 @@ STEPS_OF_A_LOOP = 8  # what an inner loop counts for
 
 _QUICK = frozenset(
     """
-    Abs Add AddN AddV2 All Any ArgMax ArgMin Assert AssignAddVariableOp AssignSubVariableOp
-    AssignVariableOp Atan BatchMatMulV2 BiasAdd BiasAddGrad BitwiseXor BlockLSTM BlockLSTMGrad
-    BroadcastArgs BroadcastGradientArgs BroadcastTo Cast Ceil ClipByValue ConcatOffset ConcatV2
-    Const Cos Cosh Cumsum DivNoNan DynamicStitch Einsum Elu EluGrad EmptyTensorList EnsureShape
-    Equal Erf Exp ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherNd GatherV2 Greater
-    GreaterEqual Identity IdentityN If InvertPermutation IsFinite IsInf IsNan L2Loss LeakyRelu
-    LeakyReluGrad Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max
-    Maximum Mean Min Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2
-    Placeholder Pow Prod Range Rank ReadVariableOp RealDiv Reciprocal ReciprocalGrad Relu Relu6
-    Relu6Grad ReluGrad Reshape ResourceApplyAdam ResourceApplyGradientDescent
-    ResourceApplyKerasMomentum ResourceGather ReverseV2 Round Rsqrt RsqrtGrad ScatterNd Select
-    SelectV2 Selu SeluGrad Shape ShapeN Sigmoid SigmoidGrad Sign Sin Sinh Size Slice Softmax
-    SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad Softsign
-    SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference Squeeze
-    StatelessIf StatelessRandomGetAlg StatelessRandomGetKeyCounter StatelessRandomNormalV2
+    Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Assert AssignAddVariableOp
+    AssignSubVariableOp AssignVariableOp Atan Atan2 Atanh BatchMatMulV2 BiasAdd BiasAddGrad Bitcast
+    BitwiseAnd BitwiseOr BitwiseXor BlockLSTM BlockLSTMGrad BroadcastArgs BroadcastGradientArgs
+    BroadcastTo Cast Ceil ClipByValue ConcatOffset ConcatV2 Const Cos Cosh Cumsum DivNoNan
+    DynamicStitch Einsum Elu EluGrad EmptyTensorList EnsureShape Equal Erf Erfc Erfinv Exp
+    ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual Identity
+    IdentityN If InTopKV2 InvertPermutation IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Less
+    LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max Maximum Mean Min
+    Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 Placeholder Pow Prod Range
+    Rank ReadVariableOp RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Reshape
+    ResourceApplyAdam ResourceApplyGradientDescent ResourceApplyKerasMomentum ResourceGather
+    ReverseV2 Round Rsqrt RsqrtGrad ScatterNd Select SelectV2 Selu SeluGrad Shape ShapeN Sigmoid
+    SigmoidGrad Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
+    Softsign SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference
+    Squeeze StatelessIf StatelessRandomGetAlg StatelessRandomGetKeyCounter StatelessRandomNormalV2
     StatelessRandomUniformV2 StatelessWhile StopGradient StridedSlice StridedSliceGrad Sub Sum Tan
     Tanh TanhGrad TensorListElementShape TensorListFromTensor TensorListGetItem TensorListLength
     TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack Tile
