@@ -141,3 +141,17 @@ def test_loss_scaling_saves_small_gradients_and_skips_an_overflow(lab, spec):
         lab.run(spec, {**tiny, "stages.train.steps": 3}), lab.run(spec, changes | tiny), 2e-3
     )
     assert lab.run(spec, changes | {"stages.train.loss": "1e4 * loss"}).moved() == set()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "hint"),
+    [
+        ("runtime.precision", "float16", "'mixed_float16'"),
+        ("runtime.precision", "float64", "`graph.dtype`"),
+        ("runtime.threads", 2, "under `seed`"),
+        ("jit", True, "under `runtime`"),
+        ("stages.train.jit", True, "the spec's `runtime`"),
+    ],
+)
+def test_a_misplaced_setting_is_pointed_to_its_place(lab, spec, key, value, hint):
+    assert hint in lab.error(spec, {key: value}).hint

@@ -35,7 +35,7 @@ def explain(keyword: str, schema: Mapping[str, Any], tree: Tree, subject: str) -
         again = _repeated(tree)
         return Diagnostic(again.at, f"{subject} holds {describe(again)} twice", "Remove one.")
     if keyword == "enum" and isinstance(tree, Leaf) and isinstance(tree.value, str):
-        hint = suggest(tree.value, limit, "choices")
+        hint = schema.get("x-advice", {}).get(tree.value) or suggest(tree.value, limit, "choices")
         return Diagnostic(tree.at, f"{subject} cannot be {describe(tree)}", hint)
     if unit := _SIZES.get(keyword[3:]):
         return Diagnostic(tree.at, f"{subject} {_size(keyword, unit, schema)}", hint)
