@@ -3,13 +3,16 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 from tfpipe.backend.cluster import Cluster, read_cluster
+from tfpipe.cli import main
 from tfpipe.runs.stored import open_run
 
 # 33 rows in batches of 8 leave one row for the last, so some replica's share is empty. `fixed` is
@@ -150,8 +153,6 @@ command = ["run", "../spec.yaml", "--set", "runtime.distribute=multi_worker", "-
 raise SystemExit(max(main([*command, out]) for out in sys.argv[3:]))
 """
 
-# Workers listen on all interfaces, so they run only where there is none but loopback.
-ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 LAUNCHER = """
 import json, os, subprocess, sys
 cluster = {"worker": ["127.0.0.1:2222", "127.0.0.1:2223"]}
@@ -178,6 +179,15 @@ def alone(lab):
     y, word = (x[:, 0] > x[:, 1]).astype("i4"), random.choice(["né", "a", "ab", "banana"], 33)
     lab.arrays(x=x.astype("f4"), y=y, w=w.astype("f4"), word=word)
     return lab.run(SPEC, {"runtime.cache": False})
+
+
+@pytest.fixture
+def isolated():
+    """Workers listen on all interfaces, so they run only where there is none but loopback."""
+    prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("a network namespace with only loopback cannot be made here")
+    return prefix
 
 
 def weights_of(run):
@@ -215,6 +225,8 @@ def test_mirrored_devices_train_as_one_does(lab, alone):
 
     first, second = lab.folder / "first", lab.folder / "second"
     assert_cached_and_like(alone, first)
+    assert record_of(first)["replicas"] == 3
+    assert "3 share each batch" in done.stdout
     assert weights_of(first).read_bytes() == weights_of(second).read_bytes()
 
     combined = lab.run(COMBINING)
@@ -226,13 +238,11 @@ def test_mirrored_devices_train_as_one_does(lab, alone):
     assert re.findall(r"'(\w+)' seems to combine examples", done.stderr) == ["centred"]
 
 
-def test_two_workers_train_as_one_process_does_and_resume(lab, alone):
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
-        pytest.skip("a network namespace with only loopback cannot be made here")
+def test_two_workers_train_as_one_process_does_and_resume(lab, alone, isolated):
     (lab.folder / "worker.py").write_text(WORKER)
 
     def launch(*arguments):
-        command = [*ISOLATED, sys.executable, "-c", LAUNCHER, *arguments]
+        command = [*isolated, sys.executable, "-c", LAUNCHER, *arguments]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout), done.stderr
@@ -249,6 +259,7 @@ def test_two_workers_train_as_one_process_does_and_resume(lab, alone):
     # Half of four batches, and the last row, which for the second worker only stands in.
     assert set(re.findall(r"worker (\d) read (\d+) rows", said)) == {("0", "17"), ("1", "17")}
     assert record_of(resumed)["resumed_from_step"] == 8
+    assert record_of(resumed)["replicas"] == 2
     assert record_of(whole)["status"] == "reused"
     assert weights_of(resumed).read_bytes() == weights_of(whole).read_bytes()
     assert not any((lab.folder / "disk1").iterdir())
@@ -256,6 +267,47 @@ def test_two_workers_train_as_one_process_does_and_resume(lab, alone):
 
 def config(cluster, kind="worker", index=0):
     return json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}})
+
+
+def test_ctrl_c_ends_a_worker_that_waits_for_the_others(lab, alone, isolated, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config({"worker": ["127.0.0.1:2222", "127.0.0.1:2223"]}))
+    run = ["run", lab.write(SPEC), "--set", "runtime.distribute=multi_worker"]
+    with subprocess.Popen(
+        [*isolated, sys.executable, "-m", "tfpipe", *run],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job has none
+    ) as worker:
+        try:
+            assert any("waiting for the workers 127.0.0.1:2222" in line for line in worker.stderr)
+            time.sleep(1)  # until it is inside TensorFlow
+            worker.send_signal(signal.SIGINT)
+            assert worker.wait(30) == -signal.SIGINT
+        finally:
+            worker.kill()
+
+
+@pytest.mark.parametrize(
+    ("how", "replicas", "compiled"),
+    [
+        ("mirrored", "1, so no batch is shared", "with XLA"),
+        ("multi_worker", "TF_CONFIG", "without"),
+    ],
+)
+def test_plan_tells_the_replicas(lab, capsys, how, replicas, compiled):
+    lab.arrays(x=np.ones((8, 1), "f4"))
+    spec = lab.write(f"""
+        runtime: {{distribute: {how}}}
+        data: {{rows: {{path: data.npz}}}}
+        graph: {{inputs: {{x: {{shape: [1]}}}}, nodes: {{out: {{type: Dense, units: 1, in: x}}}}}}
+        stages: [{{type: train, data: rows, loss: out, optimizer: SGD, steps: 100000}}]
+    """)
+    assert main(["plan", str(spec)]) == 0
+    shown = capsys.readouterr().out
+    assert re.search(f"replicas .*{replicas}", shown)
+    assert re.search(f"compiled +{compiled}", shown)
 
 
 @pytest.mark.parametrize(
@@ -279,4 +331,4 @@ def test_a_wrong_tf_config_is_refused(lab, monkeypatch, text, cause):
 
 def test_a_chief_comes_before_the_workers(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", config({"worker": ["a:1", "b:1"], "chief": ["c:1"]}))
-    assert read_cluster(None) == Cluster(size=3, rank=1)
+    assert read_cluster(None) == Cluster(("c:1", "a:1", "b:1"), rank=1)

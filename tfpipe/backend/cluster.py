@@ -18,8 +18,12 @@ _HINT = (
 
 @dataclass(frozen=True)
 class Cluster:
-    size: int
+    addresses: tuple[str, ...]  # by rank
     rank: int  # the chief's is 0
+
+    @property
+    def size(self) -> int:
+        return len(self.addresses)
 
 
 def read_cluster(at: Position | None) -> Cluster:
@@ -48,12 +52,13 @@ def _parsed(text: str) -> Cluster:
     if len(jobs.get("chief", ())) > 1:
         raise ValueError("it has more than one chief")
     members = [(job, index) for job in _JOBS for index in range(len(jobs.get(job, ())))]
-    if len({jobs[job][index] for job, index in members}) < len(members):
+    by_rank = tuple(jobs[job][index] for job, index in members)
+    if len(set(by_rank)) < len(by_rank):
         raise ValueError("it names an address twice")
     own = task.get("type"), task.get("index")
     if type(own[1]) is not int or own not in members:
         raise ValueError("its `task` is not the `type` and `index` of a member of its `cluster`")
-    return Cluster(len(members), members.index(own))
+    return Cluster(by_rank, members.index(own))
 
 
 def _is_address(value: object) -> bool:

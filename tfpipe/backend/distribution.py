@@ -39,6 +39,13 @@ def strategy_of(runtime: Runtime) -> Any | None:
     return _mirrored(devices) if len(devices) > 1 else None
 
 
+def replicas_of(runtime: Runtime) -> int | None:
+    """How many share a batch. None for a spec of many workers that is only inspected."""
+    if strategy := strategy_of(runtime):
+        return strategy.num_replicas_in_sync
+    return None if runtime.distribute and runtime.distribute.value == "multi_worker" else 1
+
+
 @cache
 def _mirrored(devices: tuple[str, ...]) -> Any:
     # The sums are needed where the variables are, and this way their order is fixed.
@@ -156,5 +163,5 @@ class Team:
 
 
 def _lost() -> RunError:
-    hint = f"Its own output says why. {_AGAIN}"
+    hint = f"Its own output says why: see to that first. {_AGAIN}"
     return run_error(None, "another worker has stopped, or cannot be reached", hint)

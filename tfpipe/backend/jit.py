@@ -45,14 +45,7 @@ _QUICK = frozenset(
     Transpose Unpack UnsortedSegmentSum VariableShape While Xlogy ZerosLike
     """.split()  # noqa: SIM905
 )
-_IMPOSSIBLE = (
-    "PyFunc",
-    "LookupTable",
-    "Unique",
-    "Optional",
-    "ImageProjectiveTransform",
-    "Collective",
-)
+_IMPOSSIBLE = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform")
 
 
 @dataclass(frozen=True)
@@ -61,16 +54,16 @@ class Choice:
     why: str
 
 
-def choose(jit: Located[bool] | None, loop: Any, batch_size: int, steps: int) -> Choice:
+def choose(
+    jit: Located[bool] | None, loop: Any, batch_size: int, steps: int, is_shared: bool
+) -> Choice:
     """`loop` is the traced ConcreteFunction, and `jit` is None for `auto`."""
     if jit and not jit.value:
         return Choice(False, "`jit: false`")
     counted = list(_ops(loop.graph))
     ops = [op for op, _ in counted]
-    refused = sorted({op.type for op in ops if _is_impossible(op)})
-    if len({tf.DeviceSpec.from_string(op.device).device_index or 0 for op in ops}) > 1:
-        refused = ["on several devices"]
-    if refused:
+    impossible = sorted({op.type for op in ops if _is_impossible(op)})
+    if refused := ["on several devices"] if is_shared else impossible:
         if jit:
             message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
             raise input_error(jit.at, message, "Write `jit: auto`, which passes over such a stage.")

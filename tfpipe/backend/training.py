@@ -16,7 +16,7 @@ from tfpipe.backend import private
 from tfpipe.backend.alternation import Alternation
 from tfpipe.backend.batches import Batches
 from tfpipe.backend.caching import Supply
-from tfpipe.backend.distribution import own_portion
+from tfpipe.backend.distribution import own_portion, replicas_of
 from tfpipe.backend.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.jit import choose
 from tfpipe.backend.loop import Loop
@@ -78,7 +78,10 @@ class Trainer:
         self._losses = [self.labels.index(turn.plan.stage.loss_label) for turn in turns]
         signature = {**program.signature(supply.inputs), **supply.cached}
         self._loop = Loop(self.step, signature, batches, len(self.labels))
-        self.jit = choose(program.runtime.jit, self._loop.traced, batches.size, self.steps)
+        self.replicas = replicas_of(program.runtime) if signature else 1
+        self.jit = choose(
+            program.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
+        )
         if self.jit.xla:
             self._loop.compile()
         self._screened: Tensors | None = None

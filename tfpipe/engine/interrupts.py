@@ -1,22 +1,32 @@
-"""Makes SIGTERM, which schedulers send before they kill, end a run as Ctrl-C does."""
+"""What Ctrl-C and SIGTERM do. A program's own handlers are left in place."""
 
 from __future__ import annotations
 
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+
+def terminating_gently() -> AbstractContextManager[None]:
+    """SIGTERM, which schedulers send before they kill, ends a run as Ctrl-C does."""
+    return _handled(signal.SIGTERM, usually=signal.SIG_DFL, now=signal.default_int_handler)
+
+
+def ending_on_ctrl_c() -> AbstractContextManager[None]:
+    """For a wait inside TensorFlow, during which Python could not raise KeyboardInterrupt."""
+    return _handled(signal.SIGINT, usually=signal.default_int_handler, now=signal.SIG_DFL)
 
 
 @contextmanager
-def terminating_gently() -> Iterator[None]:
-    """A program's own handler is left in place, and only the main thread can set one."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+def _handled(number: signal.Signals, usually: Any, now: Any) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    if not is_main or signal.getsignal(number) != usually:
         yield
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(number, now)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(number, usually)

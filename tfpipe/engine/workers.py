@@ -6,7 +6,7 @@ import io
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +17,10 @@ from tfpipe import events
 from tfpipe.backend.cluster import read_cluster
 from tfpipe.backend.startup import start, threads_of
 from tfpipe.data.content import fingerprints
+from tfpipe.engine.interrupts import ending_on_ctrl_c
 from tfpipe.engine.replicas import with_replicas
 from tfpipe.engine.workshop import built
-from tfpipe.errors import Diagnostic, input_error
+from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
@@ -28,7 +29,12 @@ from tfpipe.runs.keys import CAUSES, Key, Keys
 if TYPE_CHECKING:
     from tfpipe.backend.distribution import Team
 
-_PARTS = {"seed": "seed policy or number of threads"}  # of a key, where its name says too little
+# The parts of a key whose names say too little.
+_PARTS = {
+    "seed": "seed policy or number of threads",
+    "settings": "keys",
+    "versions": "package versions",
+}
 
 
 @contextmanager
@@ -43,8 +49,10 @@ def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Team 
     start(plan.spec.seed)
     from tfpipe.backend import distribution  # TensorFlow, which `start` has to import first
 
-    tell(events.Working("waiting for the other workers"))
-    with distribution.joined(cluster, how.at) as team:
+    with ExitStack() as stack:
+        with ending_on_ctrl_c():  # nothing has been written yet
+            tell(events.Working(f"waiting for the workers {listing(cluster.addresses, 4)}"))
+            team = stack.enter_context(distribution.joined(cluster, how.at))
         yield with_replicas(plan, team.strategy.num_replicas_in_sync), team
 
 
@@ -98,7 +106,7 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
             # A stage that this worker's spec lacks counts as one with other settings.
             bound, key = stages.get(order["stage"]), order["key"]
             own = keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
-            _check_alike(own, key)
+            _check_alike(order["stage"], own, key)
             stage = stages[order["stage"]].stage
             note(f"joins the stage {stage.name!r}")
             with tempfile.TemporaryDirectory(prefix="tfpipe-") as name:
@@ -121,10 +129,10 @@ def _received(team: Team, progress: Mapping[str, Any] | None) -> Checkpoint | No
     return Checkpoint(progress["step"], arrays, progress["notes"])
 
 
-def _check_alike(own: Key, chiefs: Key) -> None:
+def _check_alike(stage: str, own: Key, chiefs: Key) -> None:
     if parts := [_PARTS.get(name, name) for name in CAUSES if own.get(name) != chiefs.get(name)]:
         raise input_error(
             None,
-            f"this worker differs from the chief in its {' and '.join(parts)}",
+            f"this worker's stage {stage!r} differs from the chief's in its {' and '.join(parts)}",
             "Give all workers the same spec, `--set`, data, packages and `seed.threads`.",
         )

@@ -70,7 +70,7 @@ def _run(
     context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
     unchanged = Unchanged(context.program, decided)
     resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
-    fields = record_fields(decided, resumed_from_step=resumer.resume())
+    fields = record_fields(decided, resumed_from_step=resumer.resume()) | _sharing(trainer)
     try:
         _train(trainer, watcher, resumer, context)
     except KeyboardInterrupt:
@@ -133,6 +133,11 @@ def _train(trainer: Trainer, watcher: Watcher, resumer: Resumer, context: Contex
         context.tell(Progress(trainer.done, trainer.metrics | watcher.validated))
 
 
+def _sharing(trainer: Trainer) -> dict[str, int | None]:
+    """Also for one replica, if the spec asks for a strategy: its writer will expect more."""
+    return {"replicas": trainer.replicas} if trainer.program.runtime.distribute else {}
+
+
 def _ending(trainer: Trainer, best: dict[str, int]) -> list[str]:
     parts = []
     if trainer.done < trainer.steps:
@@ -193,6 +198,7 @@ def _description(
         "batch_size": batch_size,
         "validation": str(stage.validation.data) if stage.validation else None,
         "xla": vars(trainer.jit),
+        **_sharing(trainer),
         "turns": turns if plan.turns else [],
         **partitioned(decided, context),
         **modes(plan, decided.setting, context.program.graph),

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 
 from tfpipe.cli.display.loading import load_facts
+from tfpipe.cli.display.summary import replicas_text
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.text import Line, Span, Style
 from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is
@@ -72,6 +73,8 @@ def _training(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
     if stage.get("converges"):
         length = f"until it converges, within {counted(stage['steps'], 'evaluation')}"
     yield "optimizer", f"{stage['optimizer']}, {length}"
+    if "replicas" in stage:
+        yield "replicas", replicas_text(stage["replicas"])
     if xla := stage.get("xla"):
         yield "compiled", f"{'with' if xla['xla'] else 'without'} XLA: {xla['why']}"
     if cache := stage.get("cache"):

@@ -44,6 +44,8 @@ def stage_summary(
         yield from _labelled("again", [[Span(reason)]])
     if state and state.training:
         yield from variable_lines(state.training)
+    if "replicas" in record:
+        yield from _labelled("replicas", [[Span(replicas_text(record["replicas"]))]])
     if record["type"] == "load":
         for label, text in load_facts(record):
             yield from _labelled(label, [[Span(text)]])
@@ -60,6 +62,12 @@ def stage_summary(
 def variable_lines(training: TrainingStarted) -> Iterator[Line]:
     yield from _labelled("trains", [_group(training.trained)])
     yield from _labelled("holds", map(_group, training.frozen))
+
+
+def replicas_text(count: int | None) -> str:
+    if count is None:
+        return "those of the workers that TF_CONFIG names"
+    return "1, so no batch is shared" if count == 1 else f"{count} share each batch"
 
 
 def run_summary(finished: RunFinished, seconds: float) -> Line:
