@@ -31,6 +31,15 @@ def convolution(filters: int) -> list[dict[str, Any]]:
     return [layer, {"type": "MaxPooling2D"}]
 
 
+LSTM = Workload(
+    "LSTM(32) over 30 steps, batch 32",
+    (30, 8),
+    [{"type": "LSTM", "units": 32}, *dense()],
+    batch_size=32,
+    steps_per_epoch=384,
+    epochs=4,
+    goals=(5, 4),
+)
 WORKLOADS = {
     "small": Workload("dense 64-64-32-10, batch 32", (64,), dense(64, 32), 32, 1600, 8, (8, 3)),
     "wide": Workload(
@@ -45,15 +54,9 @@ WORKLOADS = {
         epochs=4,
         goals=(1.8, 1.3),
     ),
-    "lstm": Workload(
-        "LSTM(32) over 30 steps, batch 32",
-        (30, 8),
-        [{"type": "LSTM", "units": 32}, *dense()],
-        batch_size=32,
-        steps_per_epoch=384,
-        epochs=4,
-        goals=(5, 4),
-    ),
+    "lstm": LSTM,
+    # `jit: auto` compiles only a stage that is long enough to repay it.
+    "long_lstm": LSTM._replace(title="the same LSTM, four times as long", epochs=16),
     "frozen": Workload(
         "a new head on a frozen MobileNetV2, 20 epochs",
         (96, 96, 3),
