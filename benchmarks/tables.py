@@ -24,7 +24,7 @@ def compare(rounds: int) -> int:
     commands: dict[str, Command] = {
         "import tensorflow": [sys.executable, "-c", "import tensorflow"],
         "plain Keras": [sys.executable, HERE / "adult_keras.py", ".", "keras_model"],
-        "tfpipe run": [Path(sys.executable).with_name("tfpipe"), "run", "adult.yaml"],
+        "tfpipe run": [Path(sys.executable).with_name("tfpipe"), "run", "--fresh", "adult.yaml"],
     }
     results = interleaved(commands, rounds)
     for name, result in results.items():
