@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 # The parts of a key whose names say too little.
 _PARTS = {
     "seed": "seed policy or number of threads",
-    "settings": "keys",
     "versions": "package versions",
 }
 
