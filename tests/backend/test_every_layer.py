@@ -105,7 +105,8 @@ def assert_same_as_keras(run, name, layer, given):
     call()
     ours = {key: w for key, w in run.weights("build").items() if key.startswith(f"{name}.")}
     for weight in layer.weights:
-        ends = ["." + ".".join(weight.path.split("/")[-count:]) for count in (3, 2, 1)]
+        parts = [part for part in weight.path.split("/") if not part.endswith("_cell")]
+        ends = ["." + ".".join(parts[-count:]) for count in (3, 2, 1)]
         weight.assign(ours.pop(next(key for end in ends for key in ours if key.endswith(end))))
     np.testing.assert_allclose(run.predictions()[name], call(), rtol=1e-4, atol=1e-4, err_msg=name)
 
@@ -124,17 +125,23 @@ def test_a_layer_computes_what_it_computes_in_keras(lab, part):
 
 def test_a_layer_can_wrap_others(lab):
     dense, cell = {"type": "Dense", "units": 2}, {"type": "GRUCell", "units": 2}
+    doubled = {"type": "Rescaling", "scale": 2.0}
     run = predict(
         lab,
         {
             "each": {"type": "TimeDistributed", "in": "steps", "layer": dense},
             "loop": {"type": "RNN", "in": "steps", "cell": cell},
             "both": {"type": "Bidirectional", "in": "steps", "layer": {"type": "GRU", "units": 2}},
+            "spectral": {"type": "SpectralNormalization", "in": "steps", "layer": dense},
+            "piped": {"type": "Pipeline", "in": "steps", "layers": [doubled]},
         },
     )
     steps, layers = INPUTS["steps"], keras.layers
     assert_same_as_keras(run, "each", layers.TimeDistributed(layers.Dense(2)), steps)
     assert_same_as_keras(run, "loop", layers.RNN(layers.GRUCell(2)), steps)
+    assert_same_as_keras(run, "both", layers.Bidirectional(layers.GRU(2, name="gru")), steps)
+    assert_same_as_keras(run, "spectral", layers.SpectralNormalization(layers.Dense(2)), steps)
+    assert_same_as_keras(run, "piped", layers.Pipeline([layers.Rescaling(2.0)]), steps)
     forward, backward = (
         w for key, w in run.weights("build").items() if re.match("both.*\\.kernel", key)
     )

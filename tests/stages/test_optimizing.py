@@ -110,7 +110,7 @@ def test_global_clipping_spans_rates_but_not_optimizers(lab):
     assert moved(run) == close({"head": 0.3, "body.a": 0.15, "body.b": 0.6})
 
 
-def test_no_decay_skips_its_variables_and_a_frozen_one_is_named(lab):
+def test_no_decay_skips_its_variables_and_may_name_a_frozen_one(lab):
     changes = {"no_decay": ["**.a", "body.b"], "freeze": ["body.b"], "steps": 1}
     run = lab.run(spec({"weight_decay": 0.3}, **changes))
     assert moved(run) == close({"head": 0.13, "body.a": 0.1, "body.b": 0})
