@@ -53,9 +53,11 @@ def spec_of(work: Workload) -> dict[str, object]:
         "batch_size": work.batch_size,
         "epochs": work.epochs,
     }
+    mirrored = {"runtime": {"distribute": "mirrored", "replicas": work.replicas}}
     return {
         "version": 1,
-        "seed": {"value": 0, "threads": THREADS},
+        "seed": {"value": 0, "threads": THREADS // work.replicas},
+        **(mirrored if work.replicas > 1 else {}),
         "data": {"rows": {"path": DATA}},
         "graph": {
             "inputs": {"x": {"shape": list(work.shape)}, "y": {"dtype": "int32"}},

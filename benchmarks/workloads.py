@@ -15,6 +15,7 @@ class Workload(NamedTuple):
     epochs: int
     goals: tuple[float, float]  # against the default `fit`, and the tuned one
     frozen_base: bool = False
+    replicas: int = 1  # of tfpipe alone; they share the threads
 
     @property
     def steps(self) -> int:
@@ -31,6 +32,15 @@ def convolution(filters: int) -> list[dict[str, Any]]:
     return [layer, {"type": "MaxPooling2D"}]
 
 
+CONV = Workload(
+    "two convolutions on 28x28, batch 128",
+    (28, 28, 1),
+    [*convolution(16), *convolution(32), {"type": "Flatten"}, *dense()],
+    batch_size=128,
+    steps_per_epoch=64,
+    epochs=4,
+    goals=(1.8, 1.3),
+)
 LSTM = Workload(
     "LSTM(32) over 30 steps, batch 32",
     (30, 8),
@@ -45,15 +55,8 @@ WORKLOADS = {
     "wide": Workload(
         "dense 784-512-256-10, batch 128", (784,), dense(512, 256), 128, 192, 4, (2, 1.1)
     ),
-    "conv": Workload(
-        "two convolutions on 28x28, batch 128",
-        (28, 28, 1),
-        [*convolution(16), *convolution(32), {"type": "Flatten"}, *dense()],
-        batch_size=128,
-        steps_per_epoch=64,
-        epochs=4,
-        goals=(1.8, 1.3),
-    ),
+    "conv": CONV,
+    "mirrored_conv": CONV._replace(title="the same, as two replicas of one thread", replicas=2),
     "lstm": LSTM,
     # `jit: auto` compiles only a stage that is long enough to repay it.
     "long_lstm": LSTM._replace(title="the same LSTM, four times as long", epochs=16),
