@@ -67,7 +67,7 @@ def _runtime(spec: Fields, graph: GraphSpec) -> Runtime:
     chosen: dict[str, Any] = {
         key: fields.located(key) for key in defaults if fields.get(key) != defaults[key]
     }
-    runtime = Runtime(**chosen, **fields.given("cache"))
+    runtime = Runtime(**chosen, **fields.given("cache", "fused_update", "special_kernels"))
     if runtime.precision and graph.dtype != "float32":
         message = (
             f"{runtime.precision.value} keeps variables in float32, but the graph is {graph.dtype}"
