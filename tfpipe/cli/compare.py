@@ -11,6 +11,7 @@ from tfpipe.cli.display.values import score, written
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.runs.differences import spec_differences
+from tfpipe.runs.record import revision_of
 from tfpipe.runs.status import status_of
 from tfpipe.runs.stored import StoredRun, open_run
 from tfpipe.wording import shown_path
@@ -30,13 +31,16 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         for path, values in differences.items()
     ]
     rows += [[""] * (len(runs) + 1), ["status", *statuses]]
+    revisions = [revision_of(run.record) for run in runs]
+    if any(revision != revisions[0] for revision in revisions):
+        rows.append(["results revision", *map(str, revisions)])
     rows += ([Span(name, "bold"), *map(score, values)] for name, values in metrics.items())
     terminal.results.print(table(["", *_titles(runs)], rows, left=len(runs) + 1))
     if not differences and len(runs) > 1:
         terminal.results.print([[], [Span("The specs do not differ.")]])
     listed = [
-        {"path": str(run.path.resolve()), "status": status}
-        for run, status in zip(runs, statuses, strict=True)
+        {"path": str(run.path.resolve()), "status": status, "results_revision": revision}
+        for run, status, revision in zip(runs, statuses, revisions, strict=True)
     ]
     terminal.answer({"runs": listed, "differences": differences, "metrics": metrics})
 

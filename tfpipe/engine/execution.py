@@ -20,12 +20,12 @@ from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.checkpoints import Checkpoints
+from tfpipe.runs.checkpoints import Checkpoints, latest_step
 from tfpipe.runs.environment import provenance
-from tfpipe.runs.folder import BUILD, RUNS, WEIGHTS, RunFolder
+from tfpipe.runs.folder import BUILD, RECORD, RUNS, WEIGHTS, RunFolder, read_json
 from tfpipe.runs.identity import ID_LENGTH, digest, run_id
-from tfpipe.runs.keys import Key, Keys
-from tfpipe.runs.record import RunRecord, StageRecord, StageStatus
+from tfpipe.runs.keys import CAUSES, Key, Keys
+from tfpipe.runs.record import RESULTS_REVISION, RunRecord, StageRecord, StageStatus, revision_of
 from tfpipe.runs.shelf import Finished, Shelf
 from tfpipe.runs.tensorboard import TensorBoardLog
 from tfpipe.spec.types import Stage
@@ -70,6 +70,8 @@ class Execution:
         )
         self._listeners: list[events.Listener] = [TensorBoardLog(plan), listener]
         self._team = team
+        earlier = {} if fresh else read_json(self.folder.path / RECORD)
+        self._is_upgrade = bool(earlier) and revision_of(earlier) != RESULTS_REVISION
         self._open = ExitStack()
         self._weights = ""  # the hash of those in force
         self._weights_file = Path()
@@ -212,6 +214,8 @@ class Execution:
     def _compute(self, stage: Stage, key: Key, checkpoints: Checkpoints) -> None:
         """Whatever happens, the record and the listeners learn how far the stage got."""
         reason = self.shelf.why_not(stage.name, key)
+        if not reason and self._is_upgrade and latest_step(self.folder.path, stage.name):
+            reason = CAUSES["revision"]
         self._started(stage, self.pipeline.stages[stage.name].description["rows"], reason)
         began = time.perf_counter()
         record = StageRecord(stage.name, stage.type, "failed")

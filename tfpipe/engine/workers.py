@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 # The parts of a key whose names say too little.
 _PARTS = {
+    "revision": "version of tfpipe",
     "seed": "seed policy or number of threads",
     "versions": "package versions",
 }

@@ -18,6 +18,7 @@ from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, 
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.identity import digest, source_identity
+from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
 from tfpipe.spec.types import (
     ClassWeight,
@@ -36,6 +37,7 @@ Key: TypeAlias = dict[str, str]
 
 # The parts of a key, with the words that say why a stage runs again.
 CAUSES = {
+    "revision": "tfpipe's results revision changed",
     "versions": "the version of TensorFlow or of another package changed",
     "seed": "the seed policy changed",
     "runtime": "`runtime` or TF_ENABLE_ONEDNN_OPTS changed",
@@ -111,7 +113,7 @@ class Keys:
             "graph": [self.plan.graph.dtype, {node.name: self._in_place(node) for node in nodes}],
             "settings": settings,
         }
-        return {name: digest(part) for name, part in found.items()}
+        return {"revision": str(RESULTS_REVISION)} | {k: digest(part) for k, part in found.items()}
 
     def _may_hold_images(self, source: DataSource) -> bool:
         """Told from the spec, without opening a file: one column fills two or three axes."""
@@ -204,6 +206,8 @@ def _holds(value: Any, *kinds: type) -> bool:
 def why(key: Key, earlier: Iterable[Mapping[str, str]]) -> str:
     """What sets a key apart from the nearest of the earlier ones; empty if there are none."""
     changes = ([name for name in CAUSES if key.get(name) != other.get(name)] for other in earlier)
-    nearest = min(changes, key=len, default=[])
+    nearest = min(changes, key=lambda names: ("revision" in names, len(names)), default=[])
+    if "revision" in nearest:  # keys of two revisions may hash the same spec differently
+        return CAUSES["revision"]
     own = [name for name in nearest if name != "weights"]  # other weights mostly follow from these
     return "; ".join(CAUSES[name] for name in own or nearest)

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from tfpipe.files import sha256_of
 from tfpipe.runs.arrays import read_arrays
 from tfpipe.runs.folder import BUILD, WEIGHTS
+from tfpipe.runs.record import revision_of
 from tfpipe.runs.stored import StoredRun
 
 # How a stage came by its result, and the metrics, which are compared as numbers.
@@ -53,7 +54,10 @@ def differences(stored: StoredRun, rerun: StoredRun, stage: str) -> list[Differe
 def changes(stored: Mapping[str, Any], rerun: Mapping[str, Any]) -> list[Change]:
     known = [name for name in _CIRCUMSTANCES if name in stored]
     known += ["git"] if stored.get("git") and rerun.get("git") else []
-    was, now = (_flat({name: record[name] for name in known}) for record in (stored, rerun))
+    was, now = (
+        {"results_revision": revision_of(record)} | _flat({name: record[name] for name in known})
+        for record in (stored, rerun)
+    )
     return [Change(k, was.get(k), now.get(k)) for k in was | now if was.get(k) != now.get(k)]
 
 

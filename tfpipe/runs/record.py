@@ -11,6 +11,8 @@ from typing import Any, Literal, TypeAlias
 from tfpipe.errors import TfpipeError
 
 FORMAT = 1
+# Raise it when a change gives an unchanged spec another result, so that no older one is reused.
+RESULTS_REVISION = 2
 
 RunStatus: TypeAlias = Literal["running", "succeeded", "failed", "interrupted"]
 StageStatus: TypeAlias = Literal["ran", "reused", "failed", "skipped"]
@@ -56,9 +58,15 @@ class RunRecord:
             "name": self.name,
             "status": self.status,
             **({"error": self.error} if self.error else {}),
+            "results_revision": RESULTS_REVISION,
             **self.facts,
             "stages": [stage.to_json() for stage in self.stages.values()],
         }
+
+
+def revision_of(record: Mapping[str, Any]) -> Any:
+    """The first release recorded none."""
+    return record.get("results_revision", 1)
 
 
 def to_text(document: Mapping[str, Any]) -> str:
