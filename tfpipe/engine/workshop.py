@@ -11,12 +11,12 @@ from tfpipe.backend.startup import start
 from tfpipe.graph import Plan
 
 if TYPE_CHECKING:
+    from tfpipe.data.staged import PlanData
     from tfpipe.stages import Pipeline
 
 
-@contextmanager
-def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
-    """Reads the data, starts TensorFlow, builds the graph and prepares every stage."""
+def started(plan: Plan, tell: events.Listener) -> PlanData:
+    """Reads the data, and starts TensorFlow on the plan's devices."""
     tell(events.Working("reading the data"))
     from tfpipe.data.staged import read_data  # pyarrow, which a reused run does without
 
@@ -29,6 +29,13 @@ def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
     from tfpipe.backend.distribution import strategy_of
 
     strategy_of(plan.spec.runtime)  # the devices are fixed by the first computation
+    return data
+
+
+@contextmanager
+def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
+    """Reads the data, starts TensorFlow, builds the graph and prepares every stage."""
+    data = started(plan, tell)
     from tfpipe.stages import prepared
 
     tell(events.Working("building the graph"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import Field, fields, is_dataclass, replace
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, Split) and value.consecutive:
         return list(value.fractions.items())
     if is_dataclass(value):
-        compared = (field.name for field in fields(value) if field.compare)
+        compared = (field.name for field in fields(value) if _counts(field, value))
         return [type(value).__name__, {name: _canonical(getattr(value, name)) for name in compared}]
     if isinstance(value, Mapping):
         return {key: _canonical(item) for key, item in value.items()}
@@ -51,6 +51,12 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, frozenset):
         return sorted(value)
     return _content(value) if isinstance(value, Path) else value
+
+
+def _counts(field: Field[Any], value: Any) -> bool:
+    """A field added after the first release changes no ID while it has its default."""
+    unused = field.metadata.get("added") and getattr(value, field.name) == field.default
+    return field.compare and not unused
 
 
 def _content(path: Path) -> object:
