@@ -34,9 +34,6 @@ class Program:
     classes: Mapping[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
     ops: Any = None  # the whole graph in inference mode, as a GraphDef
     warnings: list[Diagnostic] = field(default_factory=list)
-    # `tfpipe check` turns these two off for the plain path.
-    fused_update: bool = True
-    special_kernels: bool = True
 
     def snapshot(self) -> Arrays:
         values = {
