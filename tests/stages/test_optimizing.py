@@ -48,6 +48,10 @@ LINEAR = {"type": "PolynomialDecay", "initial_learning_rate": 1, "end_learning_r
     [
         ("CosineDecay", {"initial_learning_rate": 0.1, "alpha": 0.1}),
         ("CosineDecay", {"initial_learning_rate": 0.0, "warmup_target": 0.1, "warmup_steps": 3}),
+        ("CosineDecay", {"initial_learning_rate": 0.1, "warmup_target": None, "warmup_steps": 3}),
+        ("CosineDecay", {"initial_learning_rate": 0.1, "warmup_target": 0.0, "warmup_steps": 3}),
+        ("CosineDecayRestarts", {"initial_learning_rate": 0.1, "first_decay_steps": 3, "t_mul": 1}),
+        ("ExponentialDecay", {"initial_learning_rate": 0.1, "decay_rate": 0.3, "staircase": True}),
         ("CosineDecayRestarts", {"initial_learning_rate": 0.1, "first_decay_steps": 4}),
         ("ExponentialDecay", {"initial_learning_rate": 0.1, "decay_rate": 0.3}),
         ("InverseTimeDecay", {"initial_learning_rate": 0.1, "decay_rate": 0.3}),
@@ -57,7 +61,8 @@ LINEAR = {"type": "PolynomialDecay", "initial_learning_rate": 1, "end_learning_r
 )
 def test_every_schedule_is_that_of_keras_over_the_stage(name, arguments):
     has_length = name not in ("CosineDecayRestarts", "PiecewiseConstantDecay")
-    length = {"decay_steps": 10 - arguments.get("warmup_steps", 0)} if has_length else {}
+    rising = 0 if arguments.get("warmup_target") is None else arguments["warmup_steps"]
+    length = {"decay_steps": 10 - rising} if has_length else {}
     expected = getattr(keras.optimizers.schedules, name)(**arguments, **length)
     found = tf.function(curve(Thing(name, arguments, at=None), 10), autograph=False)
     for count in range(10):

@@ -6,7 +6,8 @@ every batch, and their `global_clipnorm` could not span variables that have diff
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,11 +18,14 @@ import tensorflow as tf
 from tfpipe.backend import private
 from tfpipe.backend.failures import blamed_on
 from tfpipe.backend.fused import apply_fused, can_fuse
+from tfpipe.backend.private_optimizers import exempt_from_decay, renamed
 from tfpipe.backend.program import Program
 from tfpipe.backend.schedules import Curve, rate_curve
 from tfpipe.backend.slices import Pins
+from tfpipe.backend.sparse import summed_rows
 from tfpipe.backend.things import make
 from tfpipe.backend.values import Gradients
+from tfpipe.errors import Diagnostic
 from tfpipe.spec.types import ScopeRule, Thing
 
 
@@ -32,17 +36,20 @@ class Group:
     variables: Mapping[str, Any]
     optimizer: Any
     rate: Curve
+    may_fuse: bool
 
     def apply(self, gradients: Gradients, rate: tf.Tensor, count: tf.Tensor) -> None:
         """The one place where a gradient changes a weight."""
-        optimizer, own = self.optimizer, [gradients[name] for name in self.variables]
-        if can_fuse(optimizer, own):
+        optimizer = self.optimizer
+        own = [summed_rows(gradients[name], optimizer) for name in self.variables]
+        if self.may_fuse and can_fuse(optimizer, own):
             apply_fused(optimizer, own, [*self.variables.values()], rate, count)
             return
         optimizer.learning_rate.assign(tf.cast(rate, optimizer.learning_rate.dtype))
         if isinstance(optimizer, keras.optimizers.ScheduleFreeAdamW):
             self._start_from_the_weights()
-        optimizer.apply(own, [*self.variables.values()])
+        with renamed(self.variables):
+            optimizer.apply(own, [*self.variables.values()])
 
     def _start_from_the_weights(self) -> None:
         """It copies the weights when it is built, which is before any earlier stage has run."""
@@ -73,6 +80,9 @@ class Optimizer:
         self._groups: list[Group] = []
         self._variables: dict[str, tf.Variable] = {}
         self._sums: dict[str, tf.Variable] = {}
+        # Those with `overwrite_with_gradient`, as float8's scales. Keras accumulates their maximum.
+        self._overwritten: dict[str, tf.Variable] = {}
+        self._maxima: dict[str, tf.Variable] = {}
         self._averages: dict[str, tf.Variable] = {}
 
     def add(self, names: Collection[str], rule: ScopeRule | None, exempt: Collection[str]) -> None:
@@ -81,12 +91,19 @@ class Optimizer:
         It never learns of an excluded variable, so no decay, momentum or average can reach one.
         """
         variables = {name: self._program.variables[name] for name in names}
+        for name in [n for n, variable in variables.items() if variable.overwrite_with_gradient]:
+            self._overwritten[name] = variables.pop(name).value
+            if self._span > 1:
+                with private.outside_the_trace():
+                    self._maxima[name] = _zeros_like(self._overwritten[name])
+        if not variables:
+            return
         declared = self._declared
         if rule and rule.learning_rate is not None:
             declared = rule.learning_rate
-        with self._blamed(), private.outside_the_trace():
+        with self._blamed(), private.outside_the_trace(), renamed(variables):
             optimizer = self._bare(scheduled=isinstance(declared, Thing))
-            optimizer.exclude_from_weight_decay([variables[n] for n in names if n in exempt])
+            exempt_from_decay(optimizer, [variables[n] for n in variables if n in exempt])
             optimizer.build([*variables.values()])
             for name, variable in variables.items():
                 self._variables[name] = variable.value
@@ -95,12 +112,24 @@ class Optimizer:
                 if self._options.use_ema:
                     self._averages[name] = _zeros_like(variable.value)
         rate, scale = self._curve(declared), (rule and rule.scale) or 1.0
-        self._groups.append(Group(variables, optimizer, lambda count: rate(count) * scale))
+        may_fuse = self._program.runtime.fused_update
+        self._groups.append(Group(variables, optimizer, lambda at: rate(at) * scale, may_fuse))
+
+    def warnings(self) -> Iterator[Diagnostic]:
+        for pattern in _excluded_layers(self._options):
+            if not any(re.search(pattern, name) for name in self._program.variables):
+                message = f"'{pattern}' in `exclude_layers` matches no variable"
+                hint = "It is searched for in names such as encoder.fc.kernel."
+                yield Diagnostic(self._thing.at, message, hint, "warning")
 
     @property
     def state(self) -> list[tf.Variable]:
         slots = (slot.value for group in self._groups for slot in group.optimizer.variables)
-        return [self._updates, self._rows, *slots, *self._sums.values(), *self._averages.values()]
+        return [self._updates, *self._accumulated, *slots, *self._averages.values()]
+
+    @property
+    def _accumulated(self) -> list[tf.Variable]:
+        return [self._rows, *self._sums.values(), *self._maxima.values()]
 
     def rate(self) -> tf.Tensor:
         """The declared rate at the next update."""
@@ -114,7 +143,7 @@ class Optimizer:
         self, gradients: Gradients, index: tf.Tensor, rows: tf.Tensor, scale: tf.Tensor
     ) -> None:
         """Takes the gradients of the batch at `index`, which has so many rows."""
-        own = {name: gradients[name] for name in self._variables}
+        own = {name: gradients[name] for name in (*self._variables, *self._overwritten)}
         if self._span == 1:
             self._update(own, scale)
             return
@@ -122,18 +151,23 @@ class Optimizer:
         self._rows.assign_add(weight)
         for name, total in self._sums.items():
             total.assign_add(tf.convert_to_tensor(own[name]) * tf.cast(weight, total.dtype))
+        for name, most in self._maxima.items():
+            most.assign(tf.maximum(most, tf.convert_to_tensor(own[name])))
         due = ((index + 1) % self._span == 0) | (index + 1 == self._batches)
         tf.cond(due, lambda: self._update_from_sums(scale), lambda: None)
 
     def _update_from_sums(self, scale: tf.Tensor) -> None:
-        self._update({n: s / tf.cast(self._rows, s.dtype) for n, s in self._sums.items()}, scale)
-        for total in (self._rows, *self._sums.values()):
+        means = {name: s / tf.cast(self._rows, s.dtype) for name, s in self._sums.items()}
+        self._update(means | self._maxima, scale)
+        for total in self._accumulated:
             total.assign(tf.zeros_like(total))
 
     def _update(self, gradients: Gradients, scale: tf.Tensor) -> None:
         count = self._updates.read_value()
         with self._blamed(), self._pins.kept():
-            gradients = _clipped(gradients, self._options)
+            for name, variable in self._overwritten.items():
+                variable.assign(tf.convert_to_tensor(gradients[name]))
+            gradients = _clipped({name: gradients[name] for name in self._variables}, self._options)
             for group in self._groups:
                 group.apply(gradients, group.rate(count) * scale, count)
             for name, variable in self._variables.items():
@@ -173,10 +207,18 @@ class Optimizer:
             optimizer.weight_decay = np.float64(optimizer.weight_decay)
         if scheduled and isinstance(optimizer, keras.optimizers.Adafactor):
             optimizer.relative_step = False  # as in Keras, a schedule replaces its own
+        if isinstance(optimizer, keras.optimizers.Muon):
+            optimizer.exclude_layers = _excluded_layers(optimizer)
         return optimizer
 
     def _blamed(self) -> Any:
         return blamed_on(self._thing.at, f"{self._thing.type} cannot train these variables")
+
+
+def _excluded_layers(optimizer: Any) -> list[str]:
+    """Muon's patterns. Where Keras's paths have a slash, the spec's names have a dot."""
+    patterns = optimizer.exclude_layers if isinstance(optimizer, keras.optimizers.Muon) else []
+    return [pattern.replace("/", r"\.") for pattern in tf.nest.flatten(patterns)]
 
 
 def _clipped(gradients: Gradients, options: Any) -> Gradients:

@@ -61,7 +61,9 @@ def _schedule(thing: Thing, length: int) -> Curve:
     if signature := catalog.keras_class(thing.type):
         arguments = {name: _in_float64(name, value) for name, value in thing.arguments.items()}
         if "decay_steps" in signature.parameters and arguments.get("decay_steps") is None:
-            arguments["decay_steps"] = max(1, length - (arguments.get("warmup_steps") or 0))
+            warms_up = arguments.get("warmup_target") is not None  # else Keras ignores the steps
+            rising = (arguments.get("warmup_steps") or 0) * warms_up
+            arguments["decay_steps"] = max(1, length - rising)
         thing = replace(thing, arguments=arguments)
     schedule = make(thing, "schedule")
 

@@ -87,7 +87,8 @@ class Step:
         else:
             descend(gradients)
         apply_updates(program, self.plan.updates, trace.setting, trace.moment, given)
-        use_onednn()
+        if program.runtime.special_kernels:
+            use_onednn()
         return means
 
     def _pass(self, trace: Trace, weight: tf.Tensor | None = None) -> Pass:
@@ -207,7 +208,6 @@ class Step:
         if not decided.trained:
             raise nothing_to_train(self.plan, decided)
         idle = idle_selectors(stage, decided.trained, variables)
-        self.partition = replace(decided, warnings=(*decided.warnings, *idle))
         exempt = undecayed(stage, variables)
         for share in shares(stage, decided.trained, variables):
             optimizer = self._optimizers[0]
@@ -216,4 +216,6 @@ class Step:
                     optimizer = self._optimizer(share.rule.optimizer)
                 self._optimizers.append(optimizer)
             optimizer.add(share.variables, share.rule, exempt)
+        unmatched = (warning for each in self._optimizers for warning in each.warnings())
+        self.partition = replace(decided, warnings=(*decided.warnings, *idle, *unmatched))
         self._allotted = True
