@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.events import Noted
 from tfpipe.spec import catalog
 
 IDS = np.array([[1, 1, 2], [1, 3, 1], [2, 1, 1], [0, 1, 1]])  # the table's last row is unused
@@ -69,9 +68,11 @@ def test_repeated_rows_are_summed_under_xla_and_accumulation(lab, name):
 )
 def test_each_option_of_the_common_optimizers_is_that_of_keras(lab, options, fused):
     options = options | {"learning_rate": 0.05}
-    spec = lookup(options, {"embeddings_constraint": "NonNeg"})
+    # Keras averages the weights from before their constraint, and so breaks it.
+    constraint = None if "use_ema" in options else "NonNeg"
+    spec = lookup(options, {"embeddings_constraint": constraint})
     run = lab.run(spec, {"runtime.fused_update": fused})
-    assert_as_keras(run, options, keras.constraints.NonNeg())
+    assert_as_keras(run, options, keras.constraints.get(constraint))
 
 
 def test_fused_update_false_leaves_the_update_to_keras(lab, monkeypatch):
@@ -142,9 +143,7 @@ def two_scopes(optimizer):
     ("pattern", "scopes"),
     [("head", ["head"]), (r"^body\.fc", ["body"]), ("fc/kernel", ["body", "head"]), ("tail", [])],
 )
-def test_muon_excludes_layers_by_their_names_in_the_spec(lab, monkeypatch, pattern, scopes):
-    noted = []
-    monkeypatch.setattr("tfpipe.stages.train.Noted", lambda w: noted.append(w.message) or Noted(w))
+def test_muon_excludes_layers_by_their_names_in_the_spec(lab, recwarn, pattern, scopes):
     decay = {"weight_decay": None, "adam_weight_decay": None}
     muon = {"type": "Muon", "learning_rate": 0.1, "exclude_layers": [pattern], **decay}
     run = lab.run(two_scopes(muon))
@@ -152,7 +151,7 @@ def test_muon_excludes_layers_by_their_names_in_the_spec(lab, monkeypatch, patte
         step = run.weights()[f"{scope}.fc.kernel"] - run.weights("build")[f"{scope}.fc.kernel"]
         # Adam's first step is its rate, whatever the gradient.
         assert np.allclose(np.abs(step), 0.1, rtol=1e-3) == (scope in scopes)
-    assert noted == ["'tail' in `exclude_layers` matches no variable"] * (not scopes)
+    assert any("matches no variable" in str(each.message) for each in recwarn) == (not scopes)
 
 
 def test_a_plugin_optimizer_sees_the_names_and_keeps_its_own_exclusions(lab):

@@ -117,7 +117,9 @@ class Optimizer:
 
     def warnings(self) -> Iterator[Diagnostic]:
         for pattern in _excluded_layers(self._options):
-            if not any(re.search(pattern, name) for name in self._program.variables):
+            with self._blamed():
+                matches = any(re.search(pattern, name) for name in self._program.variables)
+            if not matches:
                 message = f"'{pattern}' in `exclude_layers` matches no variable"
                 hint = "It is searched for in names such as encoder.fc.kernel."
                 yield Diagnostic(self._thing.at, message, hint, "warning")

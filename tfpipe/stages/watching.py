@@ -115,7 +115,7 @@ class Watcher:
         row.setdefault("learning_rate", trainer.step.learning_rate())
         if self._rows or stage.early_stopping:
             with trainer.step.averaged():
-                row |= self._validate()
+                row |= self.validate()
                 self._keep_if_best(row)
         if rule := stage.plateau:
             seen.plateau = seen.plateau.after(row, rule, self._counts(rule))
@@ -139,7 +139,7 @@ class Watcher:
                 hint = "Look in it for a log, a root or a division that can fail."
                 yield Diagnostic(at, message, hint, "warning")
 
-    def _validate(self) -> Row:
+    def validate(self) -> Row:
         if not ((rows := self._supply.rows) and self._stage.validation):
             return {}
         means = self._measure(rows.batches(self._stage.validation.batch_size or rows.count))
