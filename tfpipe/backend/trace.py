@@ -146,7 +146,8 @@ class Trace:
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
             differentiated = self.graph.has_grad or offered()  # a plugin may take a derivative too
-            kernels = fused_lstms() if self.learning and not differentiated else nullcontext()
+            special = self.program.runtime.special_kernels and self.learning and not differentiated
+            kernels = fused_lstms() if special else nullcontext()
             with outer, guard, kernels, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
                 result = layer(*arguments, **keywords, training=training)
