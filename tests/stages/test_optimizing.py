@@ -190,7 +190,8 @@ def test_validation_and_the_export_see_the_average_and_training_does_not(lab):
     assert weights["fit.kernel"][0] == run.weights("build")["fit.kernel"][0]
 
     fit = data["x"] @ weights["fit.kernel"] + weights["fit.bias"]
-    assert history(run, "val_loss")[-1] == pytest.approx(np.mean((fit - data["y"]) ** 2))
+    penalty = 0.01 * np.sum(weights["fit.kernel"][1:] ** 2)
+    assert history(run, "val_loss")[-1] == pytest.approx(np.mean((fit - data["y"]) ** 2) + penalty)
     model = tf.saved_model.load(str(next(run.path.rglob("saved_model.pb")).parent))
     served = model.signatures["serving_default"](x=tf.constant(data["x"]))
     np.testing.assert_allclose(served["fit"], fit)

@@ -76,7 +76,7 @@ class Cache:
         self.validation = Supply(held_out, list(held_out.inputs) if held_out else [])
         self._uses = [(self.training, [Use(t.plan.roots, t.partition.setting) for t in turns])]
         if held_out:
-            measuring = Use(list(plan.reported.values()), validation_setting(program, plan))
+            measuring = Use(list(plan.validated.values()), validation_setting(program, plan))
             self._uses.append((self.validation, [measuring]))
         if not program.runtime.cache:
             self._why_not = "`cache: false`"

@@ -6,7 +6,7 @@ examples, such as the `mean` in `sqrt(mean(square(error)))`, runs once over all 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,12 +40,14 @@ class Inference:
         *,
         averaged: bool,
         cached: Mapping[str, tf.TensorSpec] | None = None,
+        of_batch: Callable[[Trace], Mapping[str, tf.Tensor]] = lambda trace: {},
     ) -> None:
         self._program = program
         self._setting = setting
         self._moment = Moment(stage)
         self._outputs = outputs
         self._averaged = averaged
+        self._of_batch = of_batch
         self._late: dict[str, str] = {}  # the outputs that need all rows
         graph, cached = program.graph, cached or {}
         self._order = graph.ancestors(outputs.values(), setting, cut=cached)
@@ -63,7 +65,7 @@ class Inference:
 
     def __call__(self, batches: Iterable[Arrays]) -> Arrays:
         if self._averaged:
-            means = {label: _Mean() for label in self._outputs}
+            means = {label: _Mean() for label in self.symbolic}
             for piece in self._pieces(batches):
                 for label, tensor in piece.items():
                     means[label].add(tensor.numpy())
@@ -139,7 +141,8 @@ class Inference:
             early &= inputs.keys()
             late = graph.ancestors(self._late.values(), self._setting, cut=early)
         return (
-            {label: tensor for label, tensor in tensors.items() if label not in self._late},
+            {label: tensor for label, tensor in tensors.items() if label not in self._late}
+            | dict(self._of_batch(trace)),
             {name: trace.values[name] for name in late if name in early},
         )
 

@@ -83,12 +83,11 @@ class Share(Trace):
     def compute(self, ordered: Iterable[str]) -> None:
         for name in ordered:
             self._given, self._cuts_result = None, False
-            earlier = len(self.activity_losses)
             super().compute([name])
             if self._cuts_result:
                 self.values[name] = tf.nest.map_structure(self._exchange.cut, self.values[name])
             elif self._exchange.is_own(self._given):
-                self._check_own_code(name, self.activity_losses[earlier:])
+                self._check_own_code(name, self.activity_losses.get(name, []))
 
     def layer(
         self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]

@@ -126,7 +126,7 @@ class _Probe(Trace):
     def probe(self, name: str) -> str | None:
         """Computes the node, and says what about it is not steady."""
         traced = tf.compat.v1.get_default_graph()
-        ops, losses = len(traced.get_operations()), len(self.activity_losses)
+        ops = len(traced.get_operations())
         self.compute([name])
         if name in self._drawing or _has_state(traced.get_operations()[ops:]):
             return "draws random numbers"
@@ -134,7 +134,7 @@ class _Probe(Trace):
         results = tensors_in(self.values[name])
         if name in self.across_rows or rowwise.along_the_batch(layers, results):
             return "combines examples"
-        return "adds to the loss" if self.activity_losses[losses:] else None
+        return "adds to the loss" if self.activity_losses.get(name) else None
 
 
 def _layers_of(program: Program, node: nodes.Node) -> list[Any]:

@@ -12,6 +12,7 @@ from tfpipe.backend import private
 from tfpipe.backend.distribution import strategy_of
 from tfpipe.backend.failures import blamed_on
 from tfpipe.backend.kernels.onednn import use_onednn
+from tfpipe.backend.loss import Loss
 from tfpipe.backend.optimizers import Optimizer
 from tfpipe.backend.precision import LossScale
 from tfpipe.backend.program import Program
@@ -22,7 +23,6 @@ from tfpipe.backend.streams import Moment
 from tfpipe.backend.trace import Trace
 from tfpipe.backend.updates import apply_updates
 from tfpipe.backend.values import Gradients
-from tfpipe.backend.weighting import Weighting
 from tfpipe.data.rows import Rows
 from tfpipe.graph.optimizing import idle_selectors, shares, undecayed
 from tfpipe.graph.partition import Partition, nothing_to_train
@@ -50,7 +50,7 @@ class Step:
         self.partition = partition
         self._variables = Variables(program.graph, program.info)
         self._pins = Pins(program, partition.pinned)
-        self._weighting = Weighting(program, plan, rows)
+        self.loss = Loss(program, plan, partition, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
         self._optimizers = [self._optimizer(plan.stage.optimizer)]  # the stage's own comes first
@@ -96,7 +96,7 @@ class Step:
         watched = {name: self.program.variables[name].value for name in self.partition.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
-            loss = self._loss(trace)
+            loss = self.loss(trace)
             goal = loss * tf.cast(self._loss_scale.factor, loss.dtype) if self._loss_scale else loss
             if weight is not None:
                 goal *= tf.cast(weight, goal.dtype)
@@ -165,34 +165,6 @@ class Step:
         with self._pins.kept():
             for name, value in values.items():
                 self.program.variables[name].value.assign(value)
-
-    def _loss(self, trace: Trace) -> tf.Tensor:
-        penalties = self._forward(trace)
-        loss = tf.reduce_mean(self._weighting.weighted(trace.number(self.plan.loss), trace))
-        for name in self.partition.trained:
-            variable = self.program.variables[name]
-            if variable.regularizer is not None:
-                value = tf.convert_to_tensor(variable.value)
-                penalties.append(variable.regularizer(self._pins.free_part(name, value)))
-        for penalty in penalties:
-            loss += tf.cast(tf.reduce_sum(penalty), loss.dtype)
-        return loss
-
-    def _forward(self, trace: Trace) -> list[tf.Tensor]:
-        """Computes the loss's nodes, and gives what the layers that do not rest add to it."""
-        penalties = []
-        for name in self.program.graph.ancestors([self.plan.loss], trace.setting, cut=trace.values):
-            earlier = len(trace.activity_losses)
-            trace.compute([name])
-            if (added := trace.activity_losses[earlier:]) and not self._rests(name):
-                penalties += added
-        return penalties
-
-    def _rests(self, layer: str) -> bool:
-        if layer in self.plan.setting.training:
-            return layer not in self.partition.setting.training
-        owned = self._variables.owned[self.program.graph.nodes[layer].origin]
-        return bool(owned) and set(owned).isdisjoint(self.partition.trained)
 
     def _optimizer(self, thing: Thing) -> Optimizer:
         stage = self.plan.stage

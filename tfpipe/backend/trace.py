@@ -13,6 +13,7 @@ from tfpipe.backend import private
 from tfpipe.backend.failures import blamed_on, op_scope
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.lowering import Lowering
+from tfpipe.backend.metrics import with_feature_axis
 from tfpipe.backend.plugins import offered
 from tfpipe.backend.precision import widened
 from tfpipe.backend.program import Program
@@ -50,7 +51,7 @@ class Trace:
         self.floatx = tf.as_dtype(self.graph.dtype)
         self.values: dict[str, Value] = dict(given)
         self.across_rows: set[str] = set()  # nodes that themselves combine examples
-        self.activity_losses: list[tf.Tensor] = []
+        self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
     def value(self, name: str) -> Value:
         self.compute(self.graph.ancestors([name], self.setting, cut=self.values))
@@ -142,7 +143,11 @@ class Trace:
                 arguments = to_float(arguments, self.floatx)
             training = node.name in self.setting.training
             # A layer pinned to training mode would otherwise move its statistics in any stage.
-            guard = keras.StatelessScope() if training and not self.learning else nullcontext()
+            guard = (
+                keras.StatelessScope(collect_losses=True)
+                if training and not self.learning
+                else nullcontext()
+            )
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
             differentiated = self.graph.has_grad or offered()  # a plugin may take a derivative too
@@ -151,7 +156,7 @@ class Trace:
             with outer, guard, kernels, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
                 result = layer(*arguments, **keywords, training=training)
-        self.activity_losses += private.activity_losses(layer)
+                self.activity_losses[node.name] = private.activity_losses(layer)
         lowering.rowwise &= not training and keeps_rows(operands, result)
         return result
 
@@ -162,6 +167,7 @@ class Trace:
         lowering.rowwise = False
         operands = described([*arguments, *keywords.values()])
         with blamed_on(node.at, f"{node.thing.type} {node.name!r} cannot take {operands}"):
+            arguments, keywords = with_feature_axis(node.thing.type, arguments, keywords)
             metric = self.metric(node, arguments, keywords)
             arguments, keywords = tf.nest.map_structure(self.of_all_rows, (arguments, keywords))
             with nullcontext() if self.learning else keras.StatelessScope():

@@ -31,17 +31,18 @@ class Weighting:
             names = [str(label) for label in program.classes.get(plan.extras["labels"], ())]
             self._by_class = _table(declared, counts, names or [*map(str, range(len(counts)))])
 
-    def weighted(self, losses: tf.Tensor, trace: Trace) -> tf.Tensor:
-        """As in Keras, their mean is then over the examples, and not over the weights."""
-        stage, nodes = self._plan.stage, self._plan.extras
-        if stage.sample_weight:
-            weights = tf.cast(trace.number(nodes["sample_weight"]), losses.dtype)
-            losses *= self._aligned(weights, losses, "sample_weight", stage.sample_weight.at)
-        if stage.class_weight:
-            labels = tf.cast(trace.tensor(nodes["labels"]), tf.int32)
-            weights = tf.gather(tf.constant(self._by_class, losses.dtype), labels)
-            losses *= self._aligned(weights, losses, "labels", stage.class_weight.labels.at)
-        return losses
+    def by_sample(self, losses: tf.Tensor, trace: Trace) -> tf.Tensor:
+        if not (declared := self._plan.stage.sample_weight):
+            return losses
+        weights = tf.cast(trace.number(self._plan.extras["sample_weight"]), losses.dtype)
+        return losses * self._aligned(weights, losses, "sample_weight", declared.at)
+
+    def by_class(self, losses: tf.Tensor, trace: Trace) -> tf.Tensor:
+        if not (declared := self._plan.stage.class_weight):
+            return losses
+        labels = tf.cast(trace.tensor(self._plan.extras["labels"]), tf.int32)
+        weights = tf.gather(tf.constant(self._by_class, losses.dtype), labels)
+        return losses * self._aligned(weights, losses, "labels", declared.labels.at)
 
     def _aligned(self, weights: tf.Tensor, losses: tf.Tensor, key: str, at: Position) -> tf.Tensor:
         """Lines up the first axes. Broadcasting would line up the last, and pair every two rows."""

@@ -59,6 +59,13 @@ class StagePlan(Generic[S]):
         return {self.stage.loss_label: self.loss, **self.outputs}
 
     @property
+    def validated(self) -> dict[str, str]:
+        """What the validation computes: `reported`, and the sample weights of each loss."""
+        extras = (turn.extras for turn in self.turns or [self])
+        weights = filter(None, (each.get("sample_weight") for each in extras))
+        return self.reported | {f"{node}:weights": node for node in weights}
+
+    @property
     def targets(self) -> set[str]:
         return {update.variable for entry in self.updates for update in entry}
 

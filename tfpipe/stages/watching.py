@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tfpipe.backend.caching import Supply, validation_setting
-from tfpipe.backend.inference import Inference
+from tfpipe.backend.caching import Supply
 from tfpipe.backend.training import Trainer
+from tfpipe.backend.validation import Validation
 from tfpipe.errors import Diagnostic
 from tfpipe.graph.optimizing import shares, updates_made
 from tfpipe.graph.stages import StagePlan
@@ -82,17 +82,7 @@ class Watcher:
         self._program = context.program
         self._rules = [rule for rule in (stage.early_stopping, stage.plateau) if rule]
         self._paces = {rule.metric: Pace(rule.metric, trainer, context) for rule in self._rules}
-        self._supply, self._rows = supply, supply.source
-        if self._rows:
-            setting = validation_setting(self._program, plan)
-            self._measure = Inference(
-                self._program,
-                setting,
-                stage.name,
-                plan.reported,
-                averaged=True,
-                cached=supply.cached,
-            )
+        self._validation = Validation(plan, trainer.turns, supply) if supply.source else None
 
     @property
     def stopped(self) -> bool:
@@ -106,14 +96,14 @@ class Watcher:
 
     @property
     def _labels(self) -> list[str]:
-        return [f"val_{label}" for label in self._trainer.labels if self._rows]
+        return [f"val_{label}" for label in self._trainer.labels if self._validation]
 
     def measure(self) -> None:
         """Adds a row to the history, and acts on it."""
         trainer, seen, stage = self._trainer, self.seen, self._stage
         row = {"step": trainer.done, "epoch": trainer.done / trainer.per_epoch, **trainer.recent}
         row.setdefault("learning_rate", trainer.step.learning_rate())
-        if self._rows or stage.early_stopping:
+        if self._validation or stage.early_stopping:
             with trainer.step.averaged():
                 row |= self.validate()
                 self._keep_if_best(row)
@@ -140,10 +130,8 @@ class Watcher:
                 yield Diagnostic(at, message, hint, "warning")
 
     def validate(self) -> Row:
-        if not ((rows := self._supply.rows) and self._stage.validation):
-            return {}
-        means = self._measure(rows.batches(self._stage.validation.batch_size or rows.count))
-        return {f"val_{label}": float(mean) for label, mean in means.items()}
+        means = self._validation() if self._validation else {}
+        return {f"val_{label}": mean for label, mean in means.items()}
 
     def _keep_if_best(self, row: Row) -> None:
         if not (rule := self._stage.early_stopping):

@@ -10,15 +10,14 @@ import tensorflow as tf
 
 from tfpipe.backend.failures import blamed_on
 from tfpipe.backend.fitting.parameters import Parameters, flattened
+from tfpipe.backend.loss import Loss
 from tfpipe.backend.program import Program
-from tfpipe.backend.slices import Pins
 from tfpipe.backend.streams import Moment
 from tfpipe.backend.tally import Numbers
 from tfpipe.backend.trace import Trace
 from tfpipe.backend.values import as_tensor, tensors_in, to_float
 from tfpipe.data.rows import Rows
 from tfpipe.errors import input_error
-from tfpipe.graph.nodes import Node, is_under
 from tfpipe.graph.partition import Partition, nothing_to_train
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
@@ -42,6 +41,7 @@ class Objective:
         self.draws = False  # whether anything in it is random
         self.penalised = False  # whether any regularizer applies
         self.dtype = tf.float64  # the coarsest float among its values and variables
+        self._loss = Loss(program, plan, decided, None)
         self._signature = program.signature(plan.inputs)
         with blamed_on(plan.stage.loss.at, "the loss cannot be differentiated"):
             tf.function(self._survey, autograph=False).get_concrete_function(self._signature)
@@ -89,39 +89,17 @@ class Objective:
         return self.parameters.pack(tf.gradients(values, self.parameters.variables, weights))
 
     def _trace(self, data: Tensors) -> Trace:
-        """With the loss's nodes computed, and no activity loss of an excluded layer."""
         # The step never advances, so each draw is the same at every evaluation.
         moment = Moment(self.plan.stage.name, tf.constant(0))
-        trace = Trace(self.program, self.partition.setting, moment, data)
-        for name in trace.graph.ancestors([self.plan.loss], trace.setting, cut=data):
-            earlier = len(trace.activity_losses)
-            trace.compute([name])
-            if trace.activity_losses[earlier:] and self._is_excluded(trace.graph.nodes[name]):
-                del trace.activity_losses[earlier:]
-        return trace
-
-    def _is_excluded(self, layer: Node) -> bool:
-        """None of its variables trains or, if it has none, none of its scope's."""
-        info = self.program.info
-        variables = {name for name in info if info[name].node == layer.origin}
-        if not variables and (scope := self.program.graph.nodes[layer.origin].scope):
-            variables = {name for name in info if is_under(name, scope)}
-        return bool(variables) and variables.isdisjoint(self.partition.trained)
+        return Trace(self.program, self.partition.setting, moment, data)
 
     def _terms(self, trace: Trace) -> list[tf.Tensor]:
         if not self.squares:
-            loss = tf.reduce_mean(trace.number(self.plan.loss))
-            return [sum((tf.cast(p, loss.dtype) for p in self._penalties(trace)), loss)]
+            return [self._loss(trace)]
         value = trace.value(self.plan.loss)
         if isinstance(value, list) and tensors_in(value):  # they may differ in shape
             return [to_float(as_tensor(v, trace.floatx), trace.floatx) for v in value]
         return [trace.number(self.plan.loss)]
-
-    def _penalties(self, trace: Trace) -> list[tf.Tensor]:
-        pins = Pins(self.program, self.partition.pinned)
-        trained = {name: self.program.variables[name] for name in self.partition.trained}
-        own = [v.regularizer(pins.free_part(n, v)) for n, v in trained.items() if v.regularizer]
-        return [tf.reduce_sum(penalty) for penalty in (*trace.activity_losses, *own)]
 
     def _survey(self, data: Tensors) -> None:
         trace = self._trace(data)
@@ -132,7 +110,7 @@ class Objective:
         self.partition = self.partition.without_gradient(missing, ())
         if not self.partition.trained:
             raise nothing_to_train(self.plan, self.partition)
-        self.penalised = bool(self._penalties(trace))
+        self.penalised = bool(self._loss.penalties(trace))
         self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
         floats = [*terms, *(variables[name] for name in self.partition.trained)]
         self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)

@@ -263,7 +263,8 @@ class _Partitioner:
                 frozen[name] = reason or NOT_TRAINABLE
         warnings = tuple(self.problems.diagnostics)
         pinned = {name: self.pinned[name] for name in trained if name in self.pinned}
-        return Partition(tuple(trained), tuple(updated), frozen, setting, warnings, pinned)
+        resting = frozenset(self.resting)
+        return Partition(tuple(trained), tuple(updated), frozen, setting, warnings, pinned, resting)
 
 
 def _has_index(text: Located[str]) -> bool:

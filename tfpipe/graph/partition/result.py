@@ -39,6 +39,7 @@ class Partition:
     setting: Setting
     warnings: tuple[Diagnostic, ...]
     pinned: Pinned = field(default_factory=dict)  # parts of `trained`, also proved unchanged
+    resting: frozenset[str] = frozenset()  # declared nodes that an exclusion puts in inference mode
 
     @property
     def slices(self) -> dict[Slice, Reason]:
