@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import keras
@@ -12,7 +12,10 @@ import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.random.seed_generator import global_seed_generator
+from tensorflow.python.framework import op_callbacks
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+from tensorflow.python.ops import random_ops_util
 
 __all__ = [
     "disable_op_determinism",
@@ -104,7 +107,57 @@ def inner_graphs(op: Any) -> list[Any]:
     """The bodies of a loop, a conditional or a call."""
     called = (attribute.func.name for attribute in op.node_def.attr.values())
     functions = (op.graph._get_function(name) for name in called if name)
-    return [function.graph for function in functions if function]
+    return [_graph_of(function, op.graph) for function in functions if function]
+
+
+def all_ops(graph: Any) -> Iterator[Any]:
+    """Those of its inner graphs too."""
+    for op in graph.get_operations():
+        yield op
+        for inner in inner_graphs(op):
+            yield from all_ops(inner)
+
+
+def _graph_of(function: Any, outer: Any) -> Any:
+    if hasattr(function, "graph"):
+        return function.graph
+    with outer.as_default():  # TensorFlow 1's kind, as in the CTC loss, keeps only its definition
+        return function_def_to_graph(function.definition)
+
+
+@contextmanager
+def on_each_op(visit: Callable[[Any], Sequence[tf.Tensor] | None]) -> Iterator[None]:
+    """Shows `visit` each op that is traced in the block, by replicas too, but for its own.
+
+    If it returns tensors, the op's caller gets them in place of the op's outputs.
+    """
+
+    def callback(*call: Any, op_name: str | None = None, graph: Any = None) -> Any:
+        *_, outputs = call
+        if graph is None:
+            return outputs
+        return visit(outputs[0].op if outputs else graph.get_operation_by_name(op_name)) or outputs
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+def set_flag(op: Any, name: str) -> None:
+    """Gives the op an attribute, which stays with it when TensorFlow copies its graph."""
+    op._set_attr(name, tf.compat.v1.AttrValue(b=True))
+
+
+def flagging_ops(name: str) -> AbstractContextManager[None]:
+    """Gives that attribute to each op made in the block."""
+    return tf.compat.v1.get_default_graph()._attr_scope({name: tf.compat.v1.AttrValue(b=True)})
+
+
+def philox_key_and_counter(seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """As TensorFlow's kernels derive them from a stateless op's seed."""
+    return random_ops_util._philox_scramble_seed(seed)
 
 
 def call_flat(function: Any, tensors: list[tf.Tensor]) -> Any:

@@ -100,6 +100,11 @@ class Trainer:
         self._was_finite = np.ones(len(self.moving), bool)
 
     @property
+    def op_types(self) -> set[str]:
+        """The types of the ops that a step runs without XLA."""
+        return {op.type for op in private.all_ops(self._loop.traced.graph)}
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The means over the current epoch, so far."""
         return dict(zip(self.labels, self._tallies[0].means, strict=True))
