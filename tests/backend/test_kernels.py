@@ -154,18 +154,25 @@ def images(lab):
     return x
 
 
-def test_a_stage_trains_with_them_as_fit_does_without(lab, images, monkeypatch):
-    ops, choose = set(), training.choose
+@pytest.fixture
+def ops(monkeypatch):
+    """The op types of every train stage that is prepared."""
+    found, prepare = set(), training.Trainer.__init__
 
-    def noting_ops(jit, loop, *rest):
-        functions = loop.graph.as_graph_def().library.function
-        ops.update(node.op for function in functions for node in function.node_def)
-        return choose(jit, loop, *rest)
+    def noting_ops(trainer, *arguments, **keywords):
+        prepare(trainer, *arguments, **keywords)
+        found.update(trainer.op_types)
 
-    monkeypatch.setattr(training, "choose", noting_ops)
-    run = lab.run(SPEC)
-    assert "BlockLSTM" in ops
-    assert ("_MklNativeMaxPoolGrad" in ops) == onednn.is_wanted()
+    monkeypatch.setattr(training.Trainer, "__init__", noting_ops)
+    return found
+
+
+@pytest.mark.parametrize("special", [True, False])
+def test_a_stage_trains_with_them_as_fit_does_without(lab, images, ops, special):
+    """A derivative that no stage asks for does not keep the LSTM from its kernel."""
+    run = lab.run(SPEC, {"runtime.special_kernels": special, "graph.nodes.unused": "grad(net, x)"})
+    assert ("BlockLSTM" in ops) == special
+    assert ("_MklNativeMaxPoolGrad" in ops) == (special and onednn.is_wanted())
 
     model = as_in_keras(run)
     model.compile(keras.optimizers.SGD(0.1), "mse")

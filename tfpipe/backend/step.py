@@ -103,7 +103,8 @@ class Step:
         others = list(self.plan.reported.values())[1:]
         means = [loss, *(tf.reduce_mean(trace.number(name)) for name in others)]
         with blamed_on(self.plan.stage.loss.at, "the loss cannot be differentiated"):
-            if self.program.graph.has_grad:  # a tape misses what `grad` reads inside a loop
+            # A tape misses what `grad` reads inside a loop.
+            if self.program.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
                 found = dict(zip(watched, tf.gradients(goal, [*watched.values()]), strict=True))
             else:
                 found = tape.gradient(goal, watched)

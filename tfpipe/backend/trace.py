@@ -11,10 +11,8 @@ import tensorflow as tf
 
 from tfpipe.backend import private
 from tfpipe.backend.failures import blamed_on, op_scope
-from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.lowering import Lowering
 from tfpipe.backend.metrics import with_feature_axis
-from tfpipe.backend.plugins import offered
 from tfpipe.backend.precision import widened
 from tfpipe.backend.program import Program
 from tfpipe.backend.rowwise import keeps_rows
@@ -150,10 +148,7 @@ class Trace:
             )
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
-            differentiated = self.graph.has_grad or offered()  # a plugin may take a derivative too
-            special = self.program.runtime.special_kernels and self.learning and not differentiated
-            kernels = fused_lstms() if special else nullcontext()
-            with outer, guard, kernels, drawing_from(lowering.stream, layer):
+            with outer, guard, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
                 result = layer(*arguments, **keywords, training=training)
                 self.activity_losses[node.name] = private.activity_losses(layer)

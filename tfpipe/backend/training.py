@@ -6,6 +6,7 @@ How the steps are cut into calls never changes the result, so it can stop after 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,9 @@ from tfpipe.backend.caching import Supply
 from tfpipe.backend.distribution import own_portion, replicas_of
 from tfpipe.backend.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.jit import choose
+from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.loop import Loop
+from tfpipe.backend.plugins import offered
 from tfpipe.backend.step import Step
 from tfpipe.backend.tally import Numbers, Tally
 from tfpipe.graph.graph import Graph
@@ -77,7 +80,10 @@ class Trainer:
         self._tallies = Tally.empty(self.per_epoch, accumulates), Tally.empty(period, accumulates)
         self._losses = [self.labels.index(turn.plan.stage.loss_label) for turn in turns]
         signature = {**program.signature(supply.inputs), **supply.cached}
-        self._loop = Loop(self.step, signature, batches, len(self.labels))
+        # The fused LSTM has no second derivative, which `grad` or a plugin may take.
+        differentiated = program.graph.has_grad(plan.roots) or offered()
+        self._fuses_lstms = program.runtime.special_kernels and not differentiated
+        self._loop = Loop(self._traced_step, signature, batches, len(self.labels))
         self.replicas = replicas_of(program.runtime) if signature else 1
         self.jit = choose(
             program.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
@@ -163,6 +169,10 @@ class Trainer:
                 raise again
         self.restore(good)  # with `deterministic: false` it need not happen twice
         raise Diverged(failure.what, failure.turn, located=False)
+
+    def _traced_step(self, batch: Tensors, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        with fused_lstms() if self._fuses_lstms else nullcontext():
+            return self.step(batch, step, rows)
 
     def _try(self, most: int) -> Diverged | None:
         most = min(

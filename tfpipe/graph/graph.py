@@ -104,9 +104,8 @@ class Graph:
             if not (isinstance(node, ExpressionNode) and node.inline)
         }
 
-    @cached_property
-    def has_grad(self) -> bool:
-        return any(map(grad_calls, self.nodes.values()))
+    def has_grad(self, roots: Iterable[str]) -> bool:
+        return any(grad_calls(self.nodes[name]) for name in self.ancestors(roots))
 
     @cached_property
     def build_order(self) -> list[str]:
