@@ -173,3 +173,25 @@ def test_a_keras_metric_counts_each_flat_value_once(lab, given, weights):
     expected = {name: np.average(values, weights=weights) for name, values in BY_ROW.items()}
     for stage in ("train", "evaluate"):
         assert {name: run.metrics(stage)[name] for name in BY_ROW} == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"type": "BatchNormalization", "momentum": 0.5},
+        {"type": "SpectralNormalization", "layer": {"type": "Dense", "units": 3}},
+    ],
+)
+def test_a_metric_moves_no_weight_and_no_running_statistic(lab, layer, jit):
+    nodes = {
+        "net": {"in": "x", "layers": [{"type": "Dense", "units": 3}, layer]},
+        "probe": {"reuse": "net", "in": "x + 100"},
+        "seen": {"type": "Sum", "in": "0 * probe[:, 0] + 1"},
+    }
+    given = spec(lab, nodes, optimizer={"type": "SGD", "learning_rate": 0.2}, batch_size=3)
+    plain = lab.run(given, {"runtime.jit": jit})
+    watched = lab.run(given, {"runtime.jit": jit, "stages.train.metrics": ["probe", "seen"]})
+    for name, value in plain.weights().items():
+        np.testing.assert_allclose(watched.weights()[name], value, atol=1e-12, err_msg=name)
+    assert watched.metrics("train")["seen"] == len(X)  # a Keras metric still accumulates

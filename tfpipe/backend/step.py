@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+import keras
 import tensorflow as tf
 
 from tfpipe.backend import private
@@ -24,6 +25,7 @@ from tfpipe.backend.trace import Trace
 from tfpipe.backend.updates import apply_updates
 from tfpipe.backend.values import Gradients
 from tfpipe.data.rows import Rows
+from tfpipe.graph.nodes import MetricNode
 from tfpipe.graph.optimizing import idle_selectors, shares, undecayed
 from tfpipe.graph.partition import Partition, nothing_to_train
 from tfpipe.graph.stages import StagePlan
@@ -100,8 +102,7 @@ class Step:
             goal = loss * tf.cast(self._loss_scale.factor, loss.dtype) if self._loss_scale else loss
             if weight is not None:
                 goal *= tf.cast(weight, goal.dtype)
-        others = list(self.plan.reported.values())[1:]
-        means = [loss, *(tf.reduce_mean(trace.number(name)) for name in others)]
+        means = [loss, *self._metrics(trace)]
         with blamed_on(self.plan.stage.loss.at, "the loss cannot be differentiated"):
             # A tape misses what `grad` reads inside a loop.
             if self.program.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
@@ -110,6 +111,15 @@ class Step:
                 found = tape.gradient(goal, watched)
         gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
         return tf.stack([tf.cast(mean, tf.float64) for mean in means]), gradients
+
+    def _metrics(self, trace: Trace) -> list[tf.Tensor]:
+        """After the loss. A layer that only a metric reads leaves its running statistics alone."""
+        graph, metrics = self.program.graph, list(self.plan.reported.values())[1:]
+        for name in graph.ancestors(metrics, trace.setting, cut=trace.values):
+            accumulates = isinstance(graph.nodes[name], MetricNode)
+            with nullcontext() if accumulates else keras.StatelessScope():
+                trace.compute([name])
+        return [tf.reduce_mean(trace.number(name)) for name in metrics]
 
     def _pass_of_share(self, share: Share) -> tuple[tf.Tensor, Gradients, Batch]:
         """Summed over the replicas, and with all rows of what the `updates` read of the batch."""
