@@ -20,6 +20,7 @@ COMMANDS = {
     "validate": "Report every mistake in specs, without starting TensorFlow.",
     "resolve": "Print a spec with its templates applied.",
     "plan": "Build the graph, and show its shapes and what each stage trains.",
+    "check": "Compare a spec's fast paths with the plain one, on a sample of its rows.",
     "init": "Start an experiment.",
     "inspect": "List the ops and tensors of a spec or a saved model.",
     "export": "Bake constants into a model made elsewhere, and prove the result.",

@@ -62,6 +62,13 @@ class Rows:
         added = {n: Stored(s, s.dtype, np.array(0), computed=True) for n, s in computed.items()}
         return replace(self, inputs={name: self.inputs[name] for name in names} | added)
 
+    def sample(self, most: int) -> Rows:
+        """Evenly spaced examples, since a file is often sorted by class."""
+        chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
+        if self.starts is None:
+            return replace(self, sequence=self.sequence[chosen])
+        return replace(self, starts=self.starts[chosen])
+
     def take(self, examples: Array, names: Iterable[str] | None = None) -> dict[str, Array]:
         """These examples in this order, each input as `[len(examples), *shape]`."""
         firsts = examples if self.starts is None else self.starts[examples]

@@ -106,7 +106,6 @@ def _samples(plan: StagePlan[ExportStage], context: Context) -> Arrays:
 
 
 def _spread(rows: Rows, names: Sequence[str]) -> Arrays:
-    """Evenly spaced rows, since a file is often sorted by class."""
     width = sum(prod(rows.inputs[name].shape) for name in names) or 1
-    most = min(rows.count, MOST_SAMPLES, max(FEWEST_SAMPLES, MOST_VALUES // width))
-    return rows.take(np.linspace(0, rows.count - 1, most).round().astype(int), names)
+    rows = rows.sample(min(MOST_SAMPLES, max(FEWEST_SAMPLES, MOST_VALUES // width)))
+    return rows.take(np.arange(rows.count), names)

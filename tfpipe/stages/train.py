@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from tfpipe.backend.batches import Batches
 from tfpipe.backend.caching import Cache
 from tfpipe.backend.diagnosis import find_culprit
 from tfpipe.backend.step import Step
 from tfpipe.backend.training import Diverged, Trainer
+from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
 from tfpipe.graph.optimizing import shares
@@ -28,26 +31,48 @@ SECONDS_A_NOTICE = 5  # while the cache is filled
 FEWEST_POINTS, MOST_POINTS = 10, 200  # in a history that no validation sets the pace of
 
 
-def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
+@dataclass(frozen=True)
+class Training:
+    """A traced train stage."""
+
+    trainer: Trainer
+    cache: Cache
+    watcher: Watcher
+    rows: Rows | None
+    batch_size: int | None
+
+
+def traced(
+    plan: StagePlan[TrainStage],
+    context: Context,
+    sample: Callable[[Rows, int], Rows] = lambda rows, batch_size: rows,
+) -> Training:
+    """It runs on what `sample` leaves of the rows, but chooses its fast paths as for all."""
     stage, program = plan.stage, context.program
-    rows = context.rows.get(stage.name)
-    count = rows.count if rows else 1
-    batches = Batches(
-        count, min(stage.batch_size or count, count), stage.shuffle, program.seed, stage.name
-    )
+    every, held_out = context.rows.get(stage.name), context.data.validation.get(stage.name)
+    count = every.count if every else 1
+    size = min(stage.batch_size or count, count)
+    batches = Batches(count, size, stage.shuffle, program.seed, stage.name)
     steps = stage.steps or (stage.epochs or 0) * batches.per_epoch
     turns = [
-        Step(program, turn, partition(turn, context.variables), steps, rows)
+        Step(program, turn, partition(turn, context.variables), steps, every)
         for turn in plan.turns or [plan]
     ]
-    cache = Cache(plan, turns, batches, rows, context.data.validation.get(stage.name))
-    trainer = Trainer(
-        plan, turns, batches, cache.training, _period(stage, steps, batches.per_epoch)
-    )
+    rows = every and sample(every, size)
+    cache = Cache(plan, turns, batches, rows, held_out and sample(held_out, size))
+    period = _period(stage, steps, batches.per_epoch)
+    taken = replace(batches, rows=rows.count) if rows else batches
+    trainer = Trainer(plan, turns, taken, cache.training, period)
     watcher = Watcher(plan, trainer, cache.validation, context)
     for turn in turns:
         for warning in late_warnings(turn.plan, turn.partition, context):
             context.tell(Noted(warning))
+    return Training(trainer, cache, watcher, rows, size if rows else None)
+
+
+def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
+    stage, training = plan.stage, traced(plan, context)
+    trainer, cache, watcher = training.trainer, training.cache, training.watcher
 
     def run(desk: Desk) -> Outcome:
         try:
@@ -58,7 +83,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         write_history(desk.folder, watcher.seen.history)
         return outcome
 
-    description = _description(plan, trainer, batches.size if rows else None, context)
+    description = _description(plan, trainer, training.batch_size, context)
     return Prepared(run, description | {"cache": cache.description})
 
 
@@ -78,7 +103,7 @@ def _run(
         raise
     except Diverged as diverged:
         details = {"steps": trainer.done, **fields}
-        return Outcome(details=details, failure=_explained(diverged, trainer), keep=True)
+        return Outcome(details=details, failure=explained(diverged, trainer), keep=True)
     finally:
         trainer.release()
     for warning in watcher.warnings():
@@ -157,7 +182,7 @@ def _averaging(trainer: Trainer, context: Context) -> list[str]:
     return [line] if averaged else []
 
 
-def _explained(diverged: Diverged, trainer: Trainer) -> RunError:
+def explained(diverged: Diverged, trainer: Trainer) -> RunError:
     stage, step = diverged.turn.plan.stage, trainer.done + 1
     kept = (
         f"The stage's weights.npz holds the weights that step {step} began with, "

@@ -1,0 +1,58 @@
+"""`tfpipe check`: holds each stage's fast paths against the plain one. It imports TensorFlow."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfpipe.backend.build import building
+from tfpipe.backend.failures import running
+from tfpipe.backend.streams import seed_globals
+from tfpipe.check.inference import check_inference
+from tfpipe.check.results import StageCheck
+from tfpipe.check.training import check_training
+from tfpipe.data.staged import PlanData
+from tfpipe.events import Listener, Noted, Working
+from tfpipe.graph import Plan
+from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.checkpoints import Checkpoints
+from tfpipe.spec.types import (
+    AssignStage,
+    EvaluateStage,
+    FitStage,
+    LoadStage,
+    PredictStage,
+    TrainStage,
+)
+from tfpipe.stages import assign, load
+from tfpipe.stages.context import Context, Desk
+
+
+def check(plan: Plan, data: PlanData, tell: Listener) -> Iterator[StageCheck]:
+    """Each stage starts from the weights that the few steps of those before it have left."""
+    with building(plan, data) as (plan, program):
+        for warning in program.warnings:
+            tell(Noted(warning))
+        context = Context(plan, program, data, tell)
+        for bound in plan.stages:
+            tell(Working(f"checking {bound.stage.name}"))
+            seed_globals(plan.spec.seed.value, bound.stage.name)
+            with running(plan.graph, bound.stage.at):
+                result = _check_stage(bound, context)
+            yield result
+
+
+def _check_stage(plan: StagePlan[Any], context: Context) -> StageCheck:
+    stage = plan.stage
+    if isinstance(stage, TrainStage) and not isinstance(stage, FitStage):
+        return check_training(plan, context)
+    if isinstance(stage, EvaluateStage | PredictStage):
+        return check_inference(plan, context)
+    if isinstance(stage, LoadStage | AssignStage):
+        with tempfile.TemporaryDirectory(prefix="tfpipe-check-") as name:
+            checkpoints = Checkpoints(Path(name), stage.name, "", [], lambda note: None)
+            module = load if isinstance(stage, LoadStage) else assign
+            module.prepare(plan, context).run(Desk(Path(name), checkpoints))
+    return StageCheck(stage.name, stage.type)
