@@ -75,6 +75,43 @@ def test_each_option_of_the_common_optimizers_is_that_of_keras(lab, options, fus
     assert_as_keras(run, options, keras.constraints.get(constraint))
 
 
+@pytest.mark.parametrize("name", ["AdamW", "Adagrad", "ScheduleFreeAdamW"])
+def test_the_options_hold_together_beside_a_frozen_slice(lab, name):
+    rate = {"type": "PolynomialDecay", "initial_learning_rate": 0.1, "end_learning_rate": 0.04}
+    options = {"type": name, "learning_rate": rate, "weight_decay": 0.3, "global_clipnorm": 0.4}
+    options |= {"use_ema": True, "ema_momentum": 0.6, "gradient_accumulation_steps": 2}
+    keys = {"epochs": 4, "batch_size": 3, "warmup": 2, "freeze": ["e.embeddings[2]"]}
+    run = lab.run(lookup(options, **keys))
+
+    start = run.weights("build")["e.embeddings"]
+    table, average = keras.Variable(start), None
+    optimizer = getattr(keras.optimizers, name)(weight_decay=0.3)
+    counts = np.eye(len(start))[IDS].sum(axis=1)
+    for expected_rate in (0.05, 0.1, 0.1, 0.07):
+        optimizer.learning_rate = expected_rate
+        slopes = 2 * (counts @ table.numpy().sum(axis=1) - Y) @ counts / len(Y)
+        gradient = np.outer(slopes * [1, 1, 0, 1, 1], [1, 1])
+        gradient *= min(1, 0.4 / np.linalg.norm(gradient))
+        optimizer.apply([tf.constant(gradient, tf.float32)], [table])
+        table.value[2].assign(start[2])
+        average = table.numpy() if average is None else 0.6 * average + 0.4 * table.numpy()
+    np.testing.assert_allclose(run.weights()["e.embeddings"], average, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_float64_holds_in_the_hyperparameters(lab, fused):
+    spec = lookup({"type": "Adam", "learning_rate": 0.1, "epsilon": 1e-30}, epochs=2)
+    run = lab.run(spec, {"runtime.fused_update": fused, "graph.dtype": "float64"})
+    table, first, second = run.weights("build")["e.embeddings"], 0, 0
+    counts = np.eye(len(table))[IDS].sum(axis=1)
+    for step in (1, 2):
+        gradient = np.outer(2 * (counts @ table.sum(axis=1) - Y) @ counts / len(Y), [1, 1])
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        update = first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 1e-30)
+        table = table - 0.1 * update
+    np.testing.assert_allclose(run.weights()["e.embeddings"], table, rtol=1e-11)
+
+
 def test_fused_update_false_leaves_the_update_to_keras(lab, monkeypatch):
     monkeypatch.setattr("tfpipe.backend.optimizers.apply_fused", lambda *given: None)
     assert not lab.run(lookup("Adam")).moved()

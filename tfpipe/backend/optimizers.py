@@ -103,6 +103,8 @@ class Optimizer:
             declared = rule.learning_rate
         with self._blamed(), private.outside_the_trace(), renamed(variables):
             optimizer = self._bare(scheduled=isinstance(declared, Thing))
+            if all(variable.dtype == "float64" for variable in variables.values()):
+                _widen_betas(optimizer)
             exempt_from_decay(optimizer, [variables[n] for n in variables if n in exempt])
             optimizer.build([*variables.values()])
             for name, variable in variables.items():
@@ -215,6 +217,12 @@ class Optimizer:
 
     def _blamed(self) -> Any:
         return blamed_on(self._thing.at, f"{self._thing.type} cannot train these variables")
+
+
+def _widen_betas(optimizer: Any) -> None:
+    """Keras casts a Python float by way of float32, which leaves Adam's step with five digits."""
+    if type(optimizer).__module__.startswith("keras.") and hasattr(optimizer, "beta_2"):
+        optimizer.beta_1, optimizer.beta_2 = np.array([optimizer.beta_1, optimizer.beta_2], float)
 
 
 def _excluded_layers(optimizer: Any) -> list[str]:
