@@ -72,6 +72,15 @@ def test_a_summed_penalty_is_validated_in_the_batches_of_the_steps(lab):
     assert [found["loss"], found["val_loss"]] == pytest.approx([expected] * 2)
 
 
+def test_weights_that_depend_on_the_batch_are_validated_in_the_batches_of_the_steps(lab):
+    given = spec(lab, batch_size=3, sample_weight="w / mean(w)")
+    del given["graph"]["nodes"]["net"]["layers"][0]["activity_regularizer"]
+    del given["graph"]["nodes"]["net"]["layers"][1]
+    found = lab.run(given).metrics("train")
+    expected = np.mean(ERRORS * W / np.repeat([W[:3].mean(), W[3:].mean()], [3, 2])) + 0.5 * 2**2
+    assert [found["loss"], found["val_loss"]] == pytest.approx([expected] * 2)
+
+
 def test_class_weights_stay_out_of_the_validation(lab):
     weights = {"class_weight": {"labels": "y", "weights": [1, 5]}, "sample_weight": "w"}
     found = lab.run(spec(lab, **weights)).metrics("train")

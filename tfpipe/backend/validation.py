@@ -52,6 +52,8 @@ class Validation:
             label, loss = turn.plan.stage.loss_label, turn.loss
             if turn.plan.stage.sample_weight:
                 terms[f"{label}:weighted"] = loss.of_examples(trace, by_class=False)
+                if _combines_rows(trace, [turn.plan.loss, turn.plan.extras["sample_weight"]]):
+                    self._batch_size = self._plan.stage.batch_size
             if penalties := loss.penalties(trace):
                 terms[f"{label}:penalty"] = tf.add_n([tf.cast(p, tf.float64) for p in penalties])
             if loss.activity_losses(trace):  # one may grow with the batch, as a sum does
@@ -59,3 +61,7 @@ class Validation:
         given = (trace.values[name] for name in self._supply.names if name in trace.values)
         rows = tf.shape(next(given, [0]))[:1]
         return {label: tf.fill(rows, tf.cast(term, tf.float64)) for label, term in terms.items()}
+
+
+def _combines_rows(trace: Trace, nodes: list[str]) -> bool:
+    return not trace.across_rows.isdisjoint(trace.graph.ancestors(nodes, trace.setting))
