@@ -5,17 +5,20 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, reduce
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfpipe.backend import indices, integers, operators
 from tfpipe.backend.streams import Stream
 from tfpipe.backend.values import (
     Value,
     as_dtype,
     as_tensor,
+    broadcast_mistake,
     check_broadcast,
     tensors_in,
     to_float,
@@ -24,10 +27,13 @@ from tfpipe.errors import Position
 
 # Parameters that take data, as against an axis, a shape or an option.
 _DATA = {"x", "x1", "x2", "y_true", "y_pred", "target", "output", "fill_value", "start", "stop"}
+_SPACED = {"linspace", "logspace", "geomspace"}  # whose whole ends stand for floats
+_AS_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "power": "**"}
 _NOT_ELEMENTWISE = {
     *("matmul", "dot", "vdot", "inner", "outer", "tensordot", "kron", "cross", "correlate"),
     *("append", "isin", "convolve"),
 }
+_ALSO_BROADCASTS = re.compile(r"^where|^bitwise_|_shift$|polar")
 # Losses whose labels lack an axis of the predictions, or that check the ranks themselves.
 _CHECKS_ITS_LABELS = re.compile(r"crossentropy|circle|ctc")
 
@@ -52,15 +58,21 @@ def is_elementwise(name: str, bound: inspect.BoundArguments) -> bool:
 
 def call(name: str, bound: inspect.BoundArguments, floatx: tf.DType, at: Position) -> Value:
     given = bound.arguments
+    inexact = (int, float) if name in _SPACED else float
     for parameter in given.keys() & _DATA:
-        if any(isinstance(leaf, float) for leaf in tf.nest.flatten(given[parameter])):
+        if any(isinstance(leaf, inexact) for leaf in tf.nest.flatten(given[parameter])):
             given[parameter] = as_dtype(given[parameter], floatx)
-    if is_elementwise(name, bound):
+    if is_elementwise(name, bound) or _ALSO_BROADCASTS.search(name):
         check_broadcast(list(given.values()), at)
+    if name in _AS_OPERATORS and integers.are_whole(list(given.values())):
+        result = operators.binary(_AS_OPERATORS[name], given["x1"], given["x2"], floatx, at)
+        return as_tensor(result, floatx)
+    integers.widen(name.rpartition(".")[2], given, floatx)
     if "sparse" not in name:
         _match_labels(given, floatx)
     if {"y_true", "y_pred"} <= given.keys() and not _CHECKS_ITS_LABELS.search(name):
         check_broadcast([given["y_true"], given["y_pred"]], at)
+    indices.check_arguments(name.rpartition(".")[2], given)
 
     def attempt(convert: Callable[[Value], Value]) -> Value:
         return lookup(name)(*convert(bound.args), **convert(bound.kwargs))
@@ -75,13 +87,16 @@ def call(name: str, bound: inspect.BoundArguments, floatx: tf.DType, at: Positio
             return attempt(as_floats)
         except (TypeError, ValueError):
             raise error from None
-    if _lost_precision(result, given, floatx) and name != "cast" and "dtype" not in given:
-        # Keras takes the mean of integers, for one, in float32 whatever the default float is.
-        result = tf.nest.map_structure(
-            lambda tensor: tf.cast(tensor, floatx) if tensor.dtype == tf.float32 else tensor,
-            attempt(as_floats),
+    if "dtype" in given:
+        return result
+    if _lost_precision(result, given, floatx):
+        # Keras divides integers, for one, in float32 whatever the default float is.
+        with suppress(TypeError, ValueError):  # indices and sizes stay integers
+            result = attempt(as_floats)
+        return tf.nest.map_structure(
+            lambda tensor: tf.cast(tensor, floatx) if tensor.dtype == tf.float32 else tensor, result
         )
-    return result
+    return attempt(as_floats) if _needlessly_float64(result, given, floatx) else result
 
 
 def _lost_precision(result: Value, given: dict[str, Value], floatx: tf.DType) -> bool:
@@ -89,6 +104,14 @@ def _lost_precision(result: Value, given: dict[str, Value], floatx: tf.DType) ->
         return any(tensor.dtype == tf.float32 for tensor in tensors_in(value))
 
     return floatx == tf.float64 and has_float32(result) and not has_float32(list(given.values()))
+
+
+def _needlessly_float64(result: Value, given: dict[str, Value], floatx: tf.DType) -> bool:
+    """Keras turns int64 into float64, which `log(sum(counts))` must not bring into the graph."""
+    if floatx == tf.float64 or all(tensor.dtype != tf.float64 for tensor in tensors_in(result)):
+        return False
+    wide = [tensor for tensor in tensors_in(list(given.values())) if tensor.dtype.size >= 8]
+    return bool(wide) and all(map(integers.is_widened_total, wide))
 
 
 def _match_labels(given: dict[str, Value], floatx: tf.DType) -> None:
@@ -108,14 +131,23 @@ def random_normal(
     stream: Stream, floatx: tf.DType, shape: Value, mean: Value = 0.0, stddev: Value = 1.0
 ) -> tf.Tensor:
     noise = tf.random.stateless_normal(_shape(shape), stream(), dtype=floatx)
-    return as_dtype(mean, floatx) + as_dtype(stddev, floatx) * noise
+    mean, stddev = _parameters(noise, mean, stddev)
+    return mean + stddev * noise
 
 
 def random_uniform(
     stream: Stream, floatx: tf.DType, shape: Value, minval: Value = 0.0, maxval: Value = 1.0
 ) -> tf.Tensor:
-    low, high = as_dtype(minval, floatx), as_dtype(maxval, floatx)
-    return low + (high - low) * tf.random.stateless_uniform(_shape(shape), stream(), dtype=floatx)
+    noise = tf.random.stateless_uniform(_shape(shape), stream(), dtype=floatx)
+    low, high = _parameters(noise, minval, maxval)
+    return low + (high - low) * noise
+
+
+def _parameters(noise: tf.Tensor, *values: Value) -> list[tf.Tensor]:
+    tensors = [as_dtype(value, noise.dtype) for value in values]
+    if mistake := broadcast_mistake([noise, *tensors]):
+        raise ValueError(". ".join(mistake))
+    return tensors
 
 
 def _shape(shape: Value) -> tf.Tensor:

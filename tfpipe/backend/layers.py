@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend import private
+from tfpipe.backend import indices, private
 from tfpipe.backend.failures import op_scope
 from tfpipe.backend.program import Program
 from tfpipe.backend.streams import seeded
@@ -38,6 +38,7 @@ def build_layer(
             initializers.update(loaded.initializers)
         else:
             layer(*_symbolic(arguments), **_symbolic(keywords))
+    indices.check_layer(layer)
     program.layers[name] = layer
 
     has_modes = "training" in inspect.signature(layer.call).parameters

@@ -9,6 +9,7 @@ from functools import reduce
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.indices import as_index
 from tfpipe.backend.values import (
     Value,
     as_dtype,
@@ -110,6 +111,7 @@ def index(value: Value, items: Sequence[Value], floatx: tf.DType) -> Value:
     chosen = as_tensor(items[axis], floatx)
     if chosen.dtype.is_bool:
         return tf.boolean_mask(tensor, chosen, axis=axis)
+    chosen = as_index(chosen) if chosen.dtype.is_integer else chosen
     from_end = tf.shape(tensor, out_type=tf.int64)[axis] * tf.cast(chosen < 0, tf.int64)
     return tf.gather(tensor, chosen + tf.cast(from_end, chosen.dtype), axis=axis)
 

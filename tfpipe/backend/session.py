@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import keras
 import tensorflow as tf
 
-from tfpipe.backend import private, streams
+from tfpipe.backend import float64, private, streams
 from tfpipe.spec.types import Spec
 
 
@@ -27,6 +27,8 @@ def session(spec: Spec) -> Iterator[None]:
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", category=UserWarning, module=r"keras\.")
         keras.config.set_floatx(dtype)
+        if dtype == "float64":
+            undo.enter_context(float64.exact_constants())
         keras.config.set_dtype_policy(precision.value if precision else dtype)
         _set_determinism(policy.deterministic)
         streams.seed_globals(policy.value, "build")

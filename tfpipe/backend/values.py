@@ -92,6 +92,12 @@ def to_float(value: Value, floatx: tf.DType) -> Value:
 
 def check_broadcast(values: Sequence[Value], at: Position) -> None:
     """Refuses to line the batch axis of one tensor up with another axis of the other."""
+    if mistake := broadcast_mistake(values):
+        raise input_error(at, *mistake)
+
+
+def broadcast_mistake(values: Sequence[Value]) -> tuple[str, str] | None:
+    """The message and the hint, if the values would broadcast over the batch."""
     batched = [value for value in values if tf.is_tensor(value) and is_batched(value)]
     for short in batched:
         for long in batched:
@@ -100,12 +106,12 @@ def check_broadcast(values: Sequence[Value], at: Position) -> None:
                 squeeze = ", or drop the last axis of the other with [:, 0]" * (
                     long.shape[1:] == [1]
                 )
-                raise input_error(
-                    at,
+                return (
                     f"the shapes {shape_text(short)} and {shape_text(long)} would broadcast over "
                     "the batch, and pair each example with all the others",
                     f"Give the {shape_text(short)} side one more axis with [:, null]{squeeze}.",
                 )
+    return None
 
 
 def fitted_to(value: Value, dtype: str, shape: tuple[int, ...] | None) -> tf.Tensor:
