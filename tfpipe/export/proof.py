@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.export import private, randomness, ties
+from tfpipe.export.extremes import extreme_batch
 from tfpipe.export.graphs import all_nodes
 from tfpipe.export.model import Arrays, Model, Runner
 from tfpipe.export.samples import batched_inputs
@@ -39,6 +40,7 @@ class Proof:
     tolerance: float
     draws: bool
     uncompared: Collection[str]  # outputs of which only type and shape can be checked
+    extremes: Proof | None = None  # the same on large and negative integers
 
     @classmethod
     def prepare(
@@ -59,9 +61,13 @@ class Proof:
                     f"gives no finite value for {name!r}, so there is nothing to compare"
                 )
         uncompared = randomness.unrepeatable_outputs(original)
-        return cls(
-            batches, sizes[: len(batches)], expected, _tolerance(original), draws, uncompared
-        )
+        tolerance = _tolerance(original)
+        proof = cls(batches, sizes[: len(batches)], expected, tolerance, draws, uncompared)
+        if batch := extreme_batch(original, whole, any_batch=len(batches) > 1):
+            with suppress(tf.errors.InvalidArgumentError):  # such as a division by zero
+                extremes = replace(proof, batches=[batch], expected=_results(run, [batch], draws))
+                return replace(proof, extremes=extremes)
+        return proof
 
     @property
     def constant_outputs(self) -> list[str]:
@@ -92,6 +98,11 @@ class Proof:
                     f"differs from the original in {name!r} by {difference:.1e} of its scale, "
                     f"beyond the tolerance of {tolerance:g}"
                 )
+        if self.extremes and not lossy:
+            try:
+                self.extremes.check(run, model, tolerance)
+            except Unproven as failure:
+                raise Unproven(f"{failure}, on large or negative integers") from None
         changed = {}
         for name in differences:
             before, after = (_predictions(model, name, r[0][name]) for r in (self.expected, actual))

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.export import graphs
-from tfpipe.export.formats import erf
+from tfpipe.export.formats import erf, onnx_integers
 from tfpipe.export.formats.converting import Unfit, foreign_code, refuse_draws
 from tfpipe.export.formats.onnx_names import make_canonical, subgraphs
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
@@ -60,6 +60,7 @@ def _convert(model: Model) -> Any:
             output_names=list(model.outputs.values()),
             tensors_to_rename={t: name for name, t in {**model.inputs, **model.outputs}.items()},
             initialized_tables=tables,
+            custom_rewriter=[onnx_integers.rewrite],
         )
         return optimizer.optimize_graph(converted).make_model("")
 
