@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe.backend.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
-from tfpipe.export import audit, passes, randomness
+from tfpipe.export import audit, custom_ops, passes, randomness
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite
 from tfpipe.export.formats.converting import Unfit, with_known_ranks
 from tfpipe.export.model import Arrays, Model, Runner
@@ -90,6 +90,7 @@ def export_model(
         uncompared=tuple(proof.uncompared),
         constant_outputs=tuple(proof.constant_outputs),
         fixed_shapes={name: shape.as_list() for name, shape in fixed_shapes.items()},
+        custom_ops=tuple(custom_ops.libraries_of(model)),
     )
 
 

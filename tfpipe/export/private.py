@@ -19,6 +19,7 @@ __all__ = [
     "AssetFileDef",
     "SavedModel",
     "functional",
+    "is_op_wrapper",
     "keras_origin",
     "restart_random_ops",
     "run_grappler",
@@ -53,6 +54,11 @@ def variables_to_constants(graph: GraphDef, values: Mapping[str, np.ndarray]) ->
 def restart_random_ops() -> None:
     """A seeded random op keeps its place in its sequence in its kernel, so drop the kernels."""
     context.context().clear_kernel_cache()
+
+
+def is_op_wrapper(namespace: Mapping[str, Any]) -> bool:
+    """Whether TensorFlow generated the module, as `tf.load_op_library` and its build do."""
+    return "_op_def_library" in namespace
 
 
 def functional(model: Any) -> Any:

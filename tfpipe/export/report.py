@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import listing
+from tfpipe.export.custom_ops import OpLibrary
 from tfpipe.export.graphs import all_nodes
 from tfpipe.export.model import Model
 from tfpipe.wording import byte_size
@@ -47,6 +48,7 @@ class ExportReport:
     uncompared: tuple[str, ...]
     constant_outputs: tuple[str, ...]
     fixed_shapes: Mapping[str, list[int | None]]  # given to inputs of unknown rank
+    custom_ops: tuple[OpLibrary, ...]
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -66,6 +68,7 @@ class ExportReport:
             "uncompared_outputs": list(self.uncompared),
             "constant_outputs": list(self.constant_outputs),
             "fixed_shapes": dict(self.fixed_shapes),
+            "custom_ops": [asdict(library) for library in self.custom_ops],
         }
 
     def proofs(self) -> list[str]:
@@ -76,6 +79,7 @@ class ExportReport:
             lines = [f"{nodes}, with no training branch or random op"]
         lines += [self._match(written) for written in self.formats.values()]
         lines.append(self._savings())
+        lines += [library.requirement() for library in self.custom_ops]
         for name, shape in self.fixed_shapes.items():
             lines.append(f"{name} has no declared shape, so converted files fix it as {shape}")
         if self.constant_outputs:
