@@ -15,6 +15,7 @@ from tfpipe.engine.sweep.grid import read_axis, trials_of
 from tfpipe.engine.sweep.ranking import goal_of, summary
 from tfpipe.engine.sweep.schedule import Outcome
 from tfpipe.engine.sweep.worker import Worker
+from tfpipe.errors import InputError
 from tfpipe.spec.tree import plain
 
 SPEC = """
@@ -146,3 +147,33 @@ def test_seeds_are_averaged_and_a_setting_with_a_gap_comes_last(lab):
     ranking = summary(trials, outcomes, goal_of(trials, "test.out", "max"))["ranking"]
     assert [(row["setting"][RATE], row["mean"]) for row in ranking] == [(3, 5), (2, 1.5), (1, None)]
     assert ranking[0]["std"] == pytest.approx(np.std([3, 7], ddof=1))
+
+
+@pytest.mark.parametrize(
+    ("expect", "flag", "goal"),
+    [
+        ({"rmse": ["> 0", "< 10"]}, None, ("rmse", "min")),
+        ({"rmse": "> 0"}, None, ("rmse", "min")),
+        ({"accuracy": "<= 1"}, None, ("accuracy", "max")),
+        ({"gap": ["< 1", "<= 2"]}, None, ("gap", "min")),
+        ({"gap": ["> 0", "< 1"]}, None, ("accuracy", "max")),
+        ({"gap": ["> 0", "< 1"]}, "min", ("gap", "min")),
+    ],
+)
+def test_the_name_tells_the_direction_before_a_one_sided_bound(lab, expect, flag, goal):
+    metrics = dict.fromkeys(["accuracy", "gap", "rmse"], "w")
+    stage = {"type": "evaluate", "metrics": metrics, "expect": expect}
+    spec = {"graph": {"nodes": {"w": {"type": "Variable", "value": 1.0}}}, "stages": [stage]}
+    trials = trials_of(lab.write(spec), [], [read_axis("seed.value=0,1")], None)
+    found = goal_of(trials, None, flag)
+    assert (found.metric, found.mode) == goal
+    if expect.get("gap") == ["> 0", "< 1"]:
+        with pytest.raises(InputError, match="does not tell"):
+            goal_of(trials, "evaluate.gap", None)
+
+
+def test_the_mode_that_a_train_stage_states_comes_before_the_name(lab):
+    watch = "metrics: {neg_loss: -loss}, early_stopping: {metric: neg_loss, mode: max, patience: 1}"
+    spec = SPEC.replace("name: tune,", f"name: tune, {watch},")
+    trials = trials_of(lab.write(spec), [], [read_axis("seed.value=0,1")], None)
+    assert goal_of(trials, "tune.neg_loss", None).mode == "max"

@@ -23,6 +23,7 @@ class Goal:
     stage: str
     metric: str
     mode: str | None  # "min" or "max"; None if nothing tells
+    bounded: bool = False  # by `expect`
 
     def __str__(self) -> str:
         return f"{self.stage}.{self.metric}"
@@ -45,7 +46,8 @@ def goal_of(trials: Sequence[Trial], wanted: str | None, mode: str | None) -> Go
             raise input_error(None, message, suggest(wanted, names, "metrics"))
     if not goals:
         return None
-    goal = next((g for g in goals if g.stage == goals[0].stage and g.mode), goals[0])
+    own = (goal for goal in goals if goal.stage == goals[0].stage)
+    goal = next((goal for goal in own if goal.mode or (mode and goal.bounded)), goals[0])
     if not (mode or goal.mode):
         message = f"the name {goal.metric!r} does not tell whether lower or higher is better"
         raise input_error(None, message, "Add `--mode min` or `--mode max`.")
@@ -54,15 +56,20 @@ def goal_of(trials: Sequence[Trial], wanted: str | None, mode: str | None) -> Go
 
 def _goals(stage: Stage) -> Iterator[Goal]:
     """The likeliest first."""
-    labels: list[str] = []
     if isinstance(stage, EvaluateStage):
-        bounds = (bound for bound in stage.expect if bound.comparison in _MODES)
-        yield from (Goal(stage.name, bound.metric, _MODES[bound.comparison]) for bound in bounds)
-        labels = [*stage.metrics, *(CLASS_METRICS if stage.confusion else ())]
+        bounds = [bound for bound in stage.expect if bound.comparison in _MODES]
+        for label in (bound.metric for bound in bounds):
+            # The name first: a bound may be a sanity check, such as a loss above 0.
+            sides = {_MODES[bound.comparison] for bound in bounds if bound.metric == label}
+            mode = mode_of(label) or (sides.pop() if len(sides) == 1 else None)
+            yield Goal(stage.name, label, mode, bounded=True)
+        for label in [*stage.metrics, *(CLASS_METRICS if stage.confusion else ())]:
+            yield Goal(stage.name, label, mode_of(label))
     elif isinstance(stage, TrainStage):
-        labels = stage.labels
-    for label in labels:
-        yield Goal(stage.name, label, mode_of(label))
+        watches = filter(None, [stage.plateau, stage.early_stopping])
+        stated = {watch.metric: "max" if watch.higher_is_better else "min" for watch in watches}
+        for label in stage.labels:
+            yield Goal(stage.name, label, stated.get(label) or mode_of(label))
 
 
 def summary(
