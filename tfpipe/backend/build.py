@@ -33,11 +33,12 @@ def building(plan: Plan, data: PlanData) -> Iterator[tuple[Plan, Program]]:
     """The plan with its imports opened, and its built graph, which works within the block."""
     with (
         session(plan.spec),
-        imported(plan.spec.plugins),
+        imported(plan.spec.plugins) as of_plugins,
         expanded(plan) as whole,
     ):
         program = _build(whole, data)
         program.warnings += [warning for warning in whole.warnings if warning not in plan.warnings]
+        program.warnings += of_plugins
         yield whole, program
 
 

@@ -77,11 +77,13 @@ def _read(written: str, at: Position) -> Plugin:
 
 
 def _sources(module: Module) -> tuple[Path, ...]:
-    found = [module.path]
+    found, roots = [module.path], module.search_path
     for path in found:
         with suppress(SyntaxError, ValueError, OSError):  # importing it will say what is wrong
-            new = sorted(set(Module(path).neighbours()).difference(found))
+            helper = Module(path, roots)
+            new = sorted(set(helper.neighbours()).difference(found))
             found += new[: MOST_SOURCES - len(found)]
+            roots = helper.search_path
     return tuple(found)
 
 

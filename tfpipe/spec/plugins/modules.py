@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import sysconfig
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from pathlib import Path
 
 LARGEST_MODULE = 2**21
 _FRAMEWORKS = ("keras", "tensorflow", "tf_keras")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_TFPIPE = Path(__file__).resolve().parents[2]
 
 Definition = ast.ClassDef | ast.FunctionDef
 
@@ -44,9 +47,21 @@ def import_root(file: Path) -> Path:
     return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
 
 
+def is_users_own(file: Path) -> bool:
+    """Whether the file is part of neither Python, tfpipe nor an installed library."""
+    homes = (_TFPIPE, Path(sysconfig.get_path("stdlib")).resolve())
+    file = file.resolve()
+    return _LIBRARY_FOLDERS.isdisjoint(file.parts) and not any(map(file.is_relative_to, homes))
+
+
 @dataclass(frozen=True)
 class Module:
     path: Path
+    roots: tuple[Path, ...] = ()  # the folders that its importers have put on `sys.path`
+
+    @cached_property
+    def search_path(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys([*self.roots, import_root(self.path), *self._added_folders()]))
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -88,18 +103,56 @@ class Module:
         name = full.rpartition(".")[2]
         if depth and not full.startswith(_FRAMEWORKS) and (home := self._find(full[: -len(name)])):
             with suppress(SyntaxError, ValueError, OSError):
-                return Module(home).lookup(name, depth - 1)
+                return Module(home, self.search_path).lookup(name, depth - 1)
         return None
 
     def neighbours(self) -> Iterator[Path]:
-        """The files that it imports from its own folder or package."""
-        root = import_root(self.path)
-        for _, full in self._imports():
-            prefixes = [full[:end] for end, mark in enumerate(f"{full}.") if mark == "." and end]
-            for prefix in prefixes:
-                relative = prefix.startswith(".")
-                if found := self._find(prefix) if relative else _source([root], prefix.split(".")):
-                    yield found
+        """The files that it imports from its own folder or package, or from the user's others."""
+        for full in [*(full for _, full in self._imports()), *self._imported_by_call()]:
+            for name in self._starred(full) if full.endswith("*") else [full]:
+                yield from self._files_behind(name)
+
+    def _files_behind(self, full: str) -> Iterator[Path]:
+        for prefix in (full[:end] for end, mark in enumerate(f"{full}.") if mark == "." and end):
+            if prefix.startswith("."):
+                yield from filter(None, [self._find(prefix)])
+            elif near := [f for r in self.search_path if (f := _source([r], prefix.split(".")))]:
+                yield from near
+            elif (found := self._find(prefix)) and is_users_own(found):
+                yield found.resolve()
+        name = full.lstrip(".")
+        if name != full and "." not in name and not self._find(full):  # `from . import CONSTANT`
+            yield from filter(None, [self._find(full.removesuffix(name))])
+
+    def _starred(self, full: str) -> list[str]:
+        """`from package import *` also imports the submodules in its `__all__`."""
+        home = full.removesuffix("*")
+        with suppress(SyntaxError, ValueError, OSError):
+            if (found := self._find(home)) and found.stem == "__init__" and is_users_own(found):
+                return [full, *(home + name for name in Module(found).public)]
+        return [full]
+
+    def _imported_by_call(self) -> Iterator[str]:
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Call(
+                    func=ast.Name("import_module" | "__import__")
+                    | ast.Attribute(attr="import_module"),
+                    args=[ast.Constant(str(name)), *_],
+                ):
+                    yield name
+
+    def _added_folders(self) -> Iterator[Path]:
+        """If it uses `sys.path`: the folder above its own, and those that it names near either."""
+        nodes = list(ast.walk(self.tree))
+        if not any(isinstance(n, ast.Attribute) and ast.unparse(n) == "sys.path" for n in nodes):
+            return
+        texts = [n.value for n in nodes if isinstance(n, ast.Constant) and type(n.value) is str]
+        for base in self.path.parents[:2]:
+            for text in ["", *texts]:
+                with suppress(OSError):  # a text too long for a name
+                    if (base / text).is_dir():
+                        yield (base / text).resolve()
 
     def _imports(self) -> Iterator[tuple[str, str]]:
         for node in ast.walk(self.tree):
@@ -113,4 +166,7 @@ class Module:
         name = module.strip(".")
         if level := len(module) - len(module.lstrip(".")):
             return _source(self.path.parents[level - 1 : level], name.split(".") if name else [])
-        return find_module(name, import_root(self.path)) if name else None
+        if not name:
+            return None
+        near = (_source([root], name.split(".")) for root in self.search_path)
+        return next(filter(None, near), None) or find_module(name, import_root(self.path))
