@@ -12,6 +12,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfpipe.errors import Diagnostic
+from tfpipe.graph.class_order import ClassOrder
 from tfpipe.graph.constants import shape_of
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import InputNode, Node, PlaceholderNode, VariableNode
@@ -32,6 +33,7 @@ class Program:
     specs: dict[str, Any] = field(default_factory=dict)  # each node's TensorSpec, or a list of them
     state: dict[str, npt.NDArray[Any]] = field(default_factory=dict)  # fixed, such as vocabularies
     classes: Mapping[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
+    class_orders: dict[str, ClassOrder] = field(default_factory=dict)  # of the weights in force
     ops: Any = None  # the whole graph in inference mode, as a GraphDef
     warnings: list[Diagnostic] = field(default_factory=list)
 

@@ -5,22 +5,17 @@ from __future__ import annotations
 from tfpipe.backend.keras_files import Unloadable
 from tfpipe.backend.saved import read_saved
 from tfpipe.errors import input_error, suggest
+from tfpipe.graph.class_order import stored_orders
+from tfpipe.graph.loading import name_in_graph, rename_rule, selected
 from tfpipe.graph.nodes import lineage
-from tfpipe.graph.selectors import Selector
 from tfpipe.runs.arrays import Arrays
 from tfpipe.spec.types import LoadStage
 
 
 def offered_by(stage: LoadStage) -> Arrays:
     """The file's arrays after `rename`, `only` and `exclude`."""
-    only = [Selector.parse(text) for text in stage.only or ()]
-    exclude = [Selector.parse(text) for text in stage.exclude]
-    return {
-        name: array
-        for name, array in renamed(stage).items()
-        if (not only or any(selector.covers(name) for selector in only))
-        and not any(selector.covers(name) for selector in exclude)
-    }
+    arrays = renamed(stage)
+    return {name: arrays[name] for name in selected(list(arrays), stage)}
 
 
 def stored(stage: LoadStage) -> Arrays:
@@ -38,27 +33,17 @@ def stored(stage: LoadStage) -> Arrays:
 def renamed(stage: LoadStage) -> Arrays:
     arrays = stored(stage)
     scopes = {scope for name in arrays for scope in lineage(name)}
+    scopes.update(stored_orders(stage.file.value))  # an input is renamed with its class order
     for old, new in stage.rename.items():
         if old and old not in scopes:
             message = f"{stage.file.value.name} has nothing named {old!r}"
             raise input_error(new.at, message, suggest(old, scopes, "names in it"))
     origins: dict[str, str] = {}
     for name in arrays:
-        target = _target(name, stage)
+        target = name_in_graph(name, stage)
         if (other := origins.setdefault(target, name)) != name:
-            rule = _prefix(name if target != name else other, stage)
+            rule = rename_rule(name if target != name else other, stage)
             message = f"`rename` gives both {other!r} and {name!r} the name {target!r}"
             hint = "Rename one of them to something else."
             raise input_error(stage.rename[rule or ""].at, message, hint)
     return {target: arrays[name] for target, name in origins.items()}
-
-
-def _prefix(name: str, stage: LoadStage) -> str | None:
-    """The longest key of `rename` that the name starts with. The empty key fits every name."""
-    return max((old for old in (*lineage(name), "") if old in stage.rename), key=len, default=None)
-
-
-def _target(name: str, stage: LoadStage) -> str:
-    if (old := _prefix(name, stage)) is None:
-        return name
-    return ".".join(filter(None, [stage.rename[old].value, name[len(old) :].lstrip(".")]))

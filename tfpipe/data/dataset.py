@@ -43,17 +43,22 @@ def open_source(
     inputs: Mapping[str, InputDecl],
     split_seed: int,
     may_miss: Collection[str] = (),
+    loaded_classes: Mapping[str, tuple[Scalar, ...]] | None = None,
+    ids: Collection[str] = (),
 ) -> Dataset:
     """Reads the source for these graph inputs. Raises one `InputError` with all their mistakes.
 
-    The float inputs in `may_miss` take a missing number as NaN.
+    The float inputs in `may_miss` take a missing number as NaN. `loaded_classes` are those of
+    loaded weights, which take the place of `classes: auto`. Any rounding of the inputs in `ids`
+    gives a warning.
     """
     shards, notes = list_shards(source)
     problems = Problems()
     fillers = []
     for name, decl in inputs.items():
         with problems.catching():
-            fillers.append(Filler(name, decl, source, may_miss=name in may_miss))
+            loaded = (loaded_classes or {}).get(name, ())
+            fillers.append(Filler(name, decl, source, may_miss=name in may_miss, loaded=loaded))
     layout = _read(source, shards, fillers, problems)
     stored, parts = {}, {}
     for filler in fillers:
@@ -63,6 +68,9 @@ def open_source(
         parts = _parts(source, shards, layout, split_seed)
     problems.raise_errors()
     classes = {filler.name: filler.classes for filler in fillers if filler.classes is not None}
+    for filler in fillers:
+        if filler.rounding and (filler.rounding.merges or filler.name in ids):
+            notes = (*notes, filler.rounding.warning)
     runs = _runs(layout, parts) if source.window else None
     return Dataset(classes, notes, source, stored, int(layout.kept.sum()), parts, runs)
 

@@ -11,8 +11,9 @@ from tfpipe.data import pixels, stores
 from tfpipe.data.columns import Array, Column
 from tfpipe.data.convert import numpy_dtype
 from tfpipe.data.inputs import columns_of, fill, image_column, label_column
-from tfpipe.data.labels import find_classes
+from tfpipe.data.labels import UnknownLabelError, find_classes
 from tfpipe.data.readers import Shard
+from tfpipe.data.rounding import Rounding, find_rounding
 from tfpipe.data.rows import Stored
 from tfpipe.data.table import Table
 from tfpipe.data.windows import offsets_of, one_row_of
@@ -23,11 +24,21 @@ _PIXEL_BYTES_AT_ONCE = 2**24
 
 
 class Filler:
-    def __init__(self, name: str, decl: InputDecl, source: DataSource, *, may_miss: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        decl: InputDecl,
+        source: DataSource,
+        *,
+        may_miss: bool,
+        loaded: tuple[Scalar, ...] = (),
+    ) -> None:
         self.name, self._source, self._may_miss = name, source, may_miss
         self._decl = one_row_of(name, decl, source)
         self.classes = source.inputs[name].classes if name in source.inputs else None
+        self._loaded = loaded  # the classes of loaded weights
         self.store: stores.Store | None = None
+        self.rounding: Rounding | None = None
         # With `classes: auto`, no index is known until the last label is.
         self._labels: list[tuple[Column, Array]] = []
 
@@ -36,6 +47,8 @@ class Filler:
         name, decl, source = self.name, self._decl, self._source
         if self.classes is None and shard.is_image_folder and self._is_folder_name(table):
             self.classes = ()
+        if self.classes == () and self._loaded:
+            self.classes = self._loaded
         if self.classes is not None:
             column = label_column(name, source, table)
             if not self.classes:
@@ -71,7 +84,20 @@ class Filler:
         return names == ["label"] and "int" in self._decl.dtype
 
     def _convert(self, columns: list[Column], classes: tuple[Scalar, ...] | None) -> None:
-        block = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
+        try:
+            block = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
+        except UnknownLabelError as error:
+            if classes is not self._loaded:
+                raise
+            [label] = error.diagnostics
+            raise input_error(
+                label.at,
+                label.message.replace("of the classes", "of the loaded weights' classes"),
+                f"{label.hint} For new classes, `exclude` the head in the load stage, "
+                "or give `classes` as a list.",
+            ) from None
+        if classes is None and not (self.rounding and self.rounding.merges):
+            self.rounding = find_rounding(self.name, self._decl, columns, block) or self.rounding
         self._keep(block, columns[0])
 
     def _keep(self, block: Array, column: Column) -> None:

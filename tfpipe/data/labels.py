@@ -14,8 +14,12 @@ import pyarrow as pa
 
 from tfpipe.data.columns import EXACT_IN_FLOAT64, Array, Column, Kind, TypedColumn, WrittenColumn
 from tfpipe.data.convert import convert, refuse_missing
-from tfpipe.errors import input_error, suggest
+from tfpipe.errors import InputError, input_error, suggest
 from tfpipe.spec.types import Located, Scalar
+
+
+class UnknownLabelError(InputError):
+    """A cell holds none of the classes."""
 
 
 def respell(column: Column, spellings: Mapping[str, Located[Scalar]]) -> Column:
@@ -89,7 +93,10 @@ def class_indices(column: Column, classes: tuple[Scalar, ...], dtype: str) -> Ar
     refuse_missing(column, column.missing() & unknown if kind == "text" else column.missing())
     if unknown.any():
         hint = suggest(str(labels[unknown][0]), map(_spelling, classes), "classes")
-        column.refuse(unknown, "is not one of the classes", hint)
+        try:
+            column.refuse(unknown, "is not one of the classes", hint)
+        except InputError as error:
+            raise UnknownLabelError(*error.diagnostics) from None
     origin = f"the class indices of {column.origin}"
     return convert(TypedColumn(column.name, origin, column.row_numbers, column.at, indices), dtype)
 

@@ -13,6 +13,7 @@ from tfpipe.errors import Diagnostic, InputError, Problems, listing
 from tfpipe.graph import Plan
 from tfpipe.graph.fitted import unguarded_inputs, why_unguarded
 from tfpipe.graph.graph import Graph
+from tfpipe.graph.ids import id_inputs
 from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import DataSource, Scalar, Stage
@@ -23,6 +24,7 @@ class PlanData:
     rows: dict[str, Rows] = field(default_factory=dict)  # by stage, for those that have data
     validation: dict[str, Rows] = field(default_factory=dict)  # by stage
     classes: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
+    source_classes: dict[str, Mapping[str, tuple[Scalar, ...]]] = field(default_factory=dict)
     conflicts: dict[str, Diagnostic] = field(default_factory=dict)  # inputs numbered in two ways
     notes: list[Diagnostic] = field(default_factory=list)
 
@@ -34,6 +36,8 @@ def read_data(plan: Plan) -> PlanData:
         with problems.catching():
             _read_source(source, plan, data)
     problems.raise_errors()
+    for name in plan.graph.inputs_named_by_classes & plan.loaded_classes.keys():
+        data.classes.setdefault(name, plan.loaded_classes[name])
     return data
 
 
@@ -42,7 +46,8 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     readers = [(p, ref) for p in plan.stages for ref in p.stage.reads if ref.source == source.name]
     needed = {input for bound, _ in readers for input in bound.inputs}
     named = graph.inputs_named_by_classes
-    needed |= {name for name in named - needed if _finds_classes(name, source, graph)}
+    unknown = named - needed - plan.loaded_classes.keys()
+    needed |= {name for name in unknown if _finds_classes(name, source, graph)}
     listed = {
         n: binding.classes for n, binding in source.inputs.items() if n in named and binding.classes
     }
@@ -51,8 +56,11 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
         return
     inputs = {n: node.decl for n in sorted(needed) if isinstance(node := graph.nodes[n], InputNode)}
     strict = {name for bound, _ in readers for name in unguarded_inputs(bound, graph)}
+    ids = id_inputs(graph)
     try:
-        dataset = open_source(source, inputs, plan.spec.seed.split, may_miss=needed - strict)
+        dataset = open_source(
+            source, inputs, plan.spec.seed.split, needed - strict, plan.loaded_classes, ids
+        )
     except InputError as error:
         stages = [bound for bound, _ in readers]
         raise InputError(*(_explained(each, stages, graph) for each in error.diagnostics)) from None
@@ -60,6 +68,7 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     for bound, ref in readers:
         by_stage = data.rows if ref is bound.stage.data else data.validation
         by_stage[bound.stage.name] = parts[ref.part]
+    data.source_classes[source.name] = dataset.classes
     data.notes.extend(dataset.notes)
     _add_classes(dataset.classes, source, data)
 

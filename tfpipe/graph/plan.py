@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
 from tfpipe.errors import Diagnostic, Position, Problems, Source, suggest
+from tfpipe.graph.class_order import Labels, loaded_classes
 from tfpipe.graph.fitted import check_fitted
 from tfpipe.graph.flatten import flatten
 from tfpipe.graph.graph import Graph
@@ -29,6 +30,7 @@ class Plan:
     graph: Graph
     stages: tuple[StagePlan[Stage], ...]
     warnings: tuple[Diagnostic, ...]
+    loaded_classes: Mapping[str, Labels] = field(default_factory=dict)  # by input
 
     @property
     def spec(self) -> Spec:
@@ -70,7 +72,9 @@ def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]
             _check_load(plan.stage, problems)
     check_fitted(graph, stages, problems)
     problems.raise_errors()
-    return Plan(loaded, graph, stages, tuple(problems.diagnostics))
+    classes = loaded_classes(spec, graph, problems)
+    problems.raise_errors()
+    return Plan(loaded, graph, stages, tuple(problems.diagnostics), classes)
 
 
 def _check_train(plan: StagePlan[TrainStage], variables: Variables, problems: Problems) -> None:

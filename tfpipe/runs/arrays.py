@@ -11,11 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from tfpipe.files import writing
+from tfpipe.graph.class_order import ClassOrders, store_orders
 
 Arrays: TypeAlias = Mapping[str, npt.NDArray[Any]]
 
 
-def write_arrays(path: Path, arrays: Arrays) -> None:
+def write_arrays(path: Path, arrays: Arrays, class_orders: ClassOrders | None = None) -> None:
     # Not `np.savez`, which takes the names as keywords and so cannot hold one called `file`.
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name in sorted(arrays):
@@ -23,6 +24,7 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
             entry.create_system = 3
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, storable(arrays[name]), allow_pickle=False)
+        store_orders(archive, class_orders or {})
 
 
 def read_arrays(path: Path) -> dict[str, npt.NDArray[Any]]:

@@ -104,11 +104,12 @@ class Keys:
         packages = ["tensorflow", "keras", "tfpipe"]
         if any(self._may_hold_images(spec.data[name]) for name in data):
             packages.append("pillow")
+        classes = self.plan.loaded_classes if data or _holds(nodes, Classes) else {}
         found = {
             "versions": [version_of(name) for name in packages],
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
-            "data": [data, spec.seed.split if is_split else None],
+            "data": [data, spec.seed.split if is_split else None, classes],
             "plugins": [plugin.sources for plugin in plugins],
             "graph": [self.plan.graph.dtype, {node.name: self._in_place(node) for node in nodes}],
             "settings": settings,

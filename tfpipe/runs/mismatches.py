@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tfpipe.files import sha256_of
-from tfpipe.runs.arrays import read_arrays
+from tfpipe.graph.class_order import stored_orders
+from tfpipe.runs.arrays import read_arrays, write_arrays
 from tfpipe.runs.folder import BUILD, WEIGHTS
 from tfpipe.runs.record import revision_of
 from tfpipe.runs.stored import StoredRun
@@ -47,6 +49,8 @@ def differences(stored: StoredRun, rerun: StoredRun, stage: str) -> list[Differe
     if (was.get("status") == "failed") != (now.get("status") == "failed"):
         how = f"was {was['status']}, is {now['status']}"
         return [Difference(stage, "field", "status", how), *metrics]
+    if any(_predates_class_order(stored, rerun, name) for name in _with_weights(stored, was)):
+        was = {**was, "weights_sha256": now.get("weights_sha256")}
     found = [*_in_folder(stored, rerun, stage), *metrics, *_in_fields(stage, was, now)]
     return sorted(found, key=lambda difference: _CAUSES_FIRST.index(difference.kind))
 
@@ -59,6 +63,22 @@ def changes(stored: Mapping[str, Any], rerun: Mapping[str, Any]) -> list[Change]
         for record in (stored, rerun)
     )
     return [Change(k, was.get(k), now.get(k)) for k in was | now if was.get(k) != now.get(k)]
+
+
+def _with_weights(run: StoredRun, entry: Mapping[str, Any]) -> list[str]:
+    """The stages that ended with the same weights as this one."""
+    weights = entry.get("weights_sha256")
+    return [e["name"] for e in run.record["stages"] if weights and e["weights_sha256"] == weights]
+
+
+def _predates_class_order(stored: StoredRun, rerun: StoredRun, stage: str) -> bool:
+    """Whether the weights differ only by the class order, which the first release left out."""
+    old, new = stored.path / stage / WEIGHTS, rerun.path / stage / WEIGHTS
+    if not (stored_orders(new) and old.is_file()):
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        write_arrays(bare := Path(folder) / WEIGHTS, read_arrays(new))
+        return sha256_of(bare) == sha256_of(old) == _hashes(stored, stage).get(WEIGHTS)
 
 
 def _entry(run: StoredRun, stage: str) -> dict[str, Any]:
@@ -102,6 +122,8 @@ def _in_folder(stored: StoredRun, rerun: StoredRun, stage: str) -> Iterator[Diff
         elif not old.is_file():
             yield Difference(stage, "file", name, "is missing from the run")
         elif (actual := sha256_of(old)) != written[name]:
+            if name == WEIGHTS and _predates_class_order(stored, rerun, stage):
+                continue
             edited = recorded.get(name, actual) != actual
             note = f"; {name} was changed after the run wrote it" if edited else ""
             yield from (replace(d, how=d.how + note) for d in _in_file(stage, name, old, new))

@@ -10,12 +10,14 @@ from typing import Any
 
 from tfpipe.backend.build import building
 from tfpipe.backend.failures import running
+from tfpipe.backend.heads import record_class_orders
 from tfpipe.backend.streams import seed_globals
 from tfpipe.data.staged import PlanData
 from tfpipe.errors import Problems
 from tfpipe.events import Listener, Noted, Working
 from tfpipe.files import write_atomically
 from tfpipe.graph import Plan
+from tfpipe.graph.class_order import stored_orders
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.arrays import read_arrays, write_arrays
 from tfpipe.runs.checkpoints import Checkpoints
@@ -49,7 +51,12 @@ class Pipeline:
         plan = self.context.plan
         seed_globals(plan.spec.seed.value, stage.name)
         with running(plan.graph, stage.at):
-            return self.stages[stage.name].run(Desk(folder, checkpoints))
+            outcome = self.stages[stage.name].run(Desk(folder, checkpoints))
+        if stage.type == "train" and stage.data:
+            bound = next(each for each in plan.stages if each.stage.name == stage.name)
+            classes = self.context.data.source_classes.get(stage.data.source, {})
+            record_class_orders(self.context.program, bound, classes)
+        return outcome
 
     def overview(self) -> dict[str, Any]:
         return overview(self.context, [stage.description for stage in self.stages.values()])
@@ -68,9 +75,11 @@ class Pipeline:
         stored = read_arrays(file)
         for name, variable in self.context.program.variables.items():
             variable.assign(stored[name])
+        self.context.program.class_orders = stored_orders(file)
 
     def save_weights(self, folder: Path) -> None:
-        write_arrays(folder / WEIGHTS, self.context.program.snapshot())
+        program = self.context.program
+        write_arrays(folder / WEIGHTS, program.snapshot(), program.class_orders)
 
 
 def _prepare(plan: StagePlan[Stage], context: Context) -> Prepared:

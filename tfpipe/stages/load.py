@@ -15,6 +15,7 @@ from tfpipe.backend import weights
 from tfpipe.backend.program import Program
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error, listing, suggest
 from tfpipe.events import Noted
+from tfpipe.graph.class_order import ClassOrder, ClassOrders, merged, orders_kept_by
 from tfpipe.graph.nodes import lineage
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
@@ -35,6 +36,7 @@ def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
         raise input_error(stage.exclude[0].at, message, "Exclude less, or remove the stage.")
     _check_fit({name: offered[name] for name in loaded}, stage, program)
     values = {n: _bounded(n, offered[n], stage, context) for n in loaded if n in program.variables}
+    orders = orders_kept_by(stage, values.__contains__)
     report = {
         "loaded": loaded,
         "skipped": sorted(in_file - set(loaded)),
@@ -44,9 +46,24 @@ def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
     def run(desk: Desk) -> Outcome:
         for name, value in values.items():
             program.variables[name].assign(value)
+        program.class_orders = _orders_after(program.class_orders, orders, values.keys())
         return Outcome(details=report)
 
     return Prepared(run, {"from": stage.file.value.name, **report})
+
+
+def _orders_after(
+    before: ClassOrders, loaded: ClassOrders, replaced: Collection[str]
+) -> dict[str, ClassOrder]:
+    """An earlier order lasts as long as some of its head does."""
+    orders = dict(loaded)
+    for name, order in before.items():
+        if not (head := {*order.head}.difference(replaced)):
+            continue
+        new = loaded.get(name, ClassOrder((), ()))
+        if both := merged(order.classes, new.classes):
+            orders[name] = ClassOrder(both, tuple(sorted({*head, *new.head})))
+    return orders
 
 
 def _check_selectors(texts: tuple[Located[str], ...], names: Collection[str], where: str) -> None:
