@@ -13,10 +13,18 @@ from tfpipe.backend.batches import Batches, Block
 from tfpipe.backend.distribution import active_team, own_portion
 from tfpipe.backend.feeding import Tensors
 from tfpipe.backend.tally import Numbers
+from tfpipe.backend.xla_parity import Parity, exempt
 
 MOST_ROWS_A_CALL = 2**20
 MOST_STEPS_A_CALL = 2**12
 MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so each block is padded to this length
+
+
+class FailedCheck(Exception):
+    """XLA went on where TensorFlow may raise an error, so the variables must be put back."""
+
+    def __init__(self, sound_steps: int) -> None:
+        self.sound_steps = sound_steps  # of the block, before the one that failed
 
 
 class Loop:
@@ -45,12 +53,19 @@ class Loop:
         if not batches.is_whole:
             self.most = min(self.most, max(1, MOST_ROWS_A_CALL // batches.size))
 
-    def compile(self) -> None:
-        """From now on full batches go through XLA. A short one is not worth compiling again."""
-        self.most = min(self.most, MOST_STEPS_UNDER_XLA)
+    def compile(self) -> list[str]:
+        """From now on full batches go through XLA. A short one is not worth compiling again.
+
+        If XLA would give other results for some ops, it returns their types and changes nothing.
+        """
+        self._parity = Parity()
         # Traced again, as TensorFlow differentiates an inner loop in another way for XLA.
-        function = tf.function(self._steps, autograph=False, jit_compile=True)
-        self._compiled = function.get_concrete_function(*self._signature)
+        function = tf.function(self._checked_steps, autograph=False, jit_compile=True)
+        compiled = function.get_concrete_function(*self._signature)
+        if not (unmatched := self._parity.unmatched(compiled.graph)):
+            self._compiled = compiled
+            self.most = min(self.most, MOST_STEPS_UNDER_XLA)
+        return unmatched
 
     def __call__(self, data: Tensors, block: Block, first: int) -> Numbers:
         """A line for each step taken, which among several workers may be fewer than the block's."""
@@ -65,7 +80,10 @@ class Loop:
             return self.without_xla(data, block, first)
         padded = np.zeros((self.most, block.shape[1]), np.int32)
         padded[: len(block)] = block
-        return _call(self._compiled, data, padded, first, len(block))[: len(block)]
+        log = _call(self._compiled, data, padded, first, len(block))[: len(block)]
+        if log[:, -1].any():
+            raise FailedCheck(int(log[:, -1].argmax()))
+        return log[:, :-1]
 
     def without_xla(self, data: Tensors, block: Block, first: int) -> Numbers:
         return _call(self.traced, data, block, first, len(block))
@@ -74,23 +92,45 @@ class Loop:
         self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
         whole, portion = self._batches.is_whole, own_portion()
-        rows = tf.constant(self._batches.rows) if whole else tf.shape(block)[1]
+        rows = self._rows(block)
         if portion.count > 1 and not whole:
             block = block[:, portion.taken(rows)]
 
         def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            batch = data if whole else _picked(data, block[index])
+            batch = self._batch(data, block, index)
             return index + 1, log.write(index, self._step(batch, first + index, rows))
 
-        log = tf.TensorArray(tf.float64, tf.shape(block)[0], element_shape=[self._width])
-        _, log = tf.while_loop(
-            lambda index, _: index < count, body, (0, log), parallel_iterations=1
-        )
-        return log.stack()
+        return _logged(body, count, block, self._width)
+
+    def _checked_steps(
+        self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+    ) -> tf.Tensor:
+        """For XLA. It stops after a step that fails a check, and logs that in one more column."""
+        rows = self._rows(block)
+
+        def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            with exempt():
+                batch = self._batch(data, block, index)
+            line, failed = self._parity.traced(lambda: self._step(batch, first + index, rows))
+            line = tf.concat([line, [tf.cast(failed, line.dtype)]], 0)
+            return tf.where(failed, count, index + 1), log.write(index, line)
+
+        return _logged(body, count, block, self._width + 1)
+
+    def _rows(self, block: tf.Tensor) -> tf.Tensor:
+        return tf.constant(self._batches.rows) if self._batches.is_whole else tf.shape(block)[1]
+
+    def _batch(self, data: Tensors, block: tf.Tensor, index: tf.Tensor) -> Tensors:
+        if self._batches.is_whole:
+            return data
+        rows = block[index]
+        return {name: tf.gather(column, rows) for name, column in data.items()}
 
 
-def _picked(data: Tensors, rows: tf.Tensor) -> Tensors:
-    return {name: tf.gather(column, rows) for name, column in data.items()}
+def _logged(body: Callable[..., Any], count: tf.Tensor, block: tf.Tensor, width: int) -> tf.Tensor:
+    log = tf.TensorArray(tf.float64, tf.shape(block)[0], element_shape=[width])
+    _, log = tf.while_loop(lambda index, _: index < count, body, (0, log), parallel_iterations=1)
+    return log.stack()
 
 
 def _call(function: Any, data: Tensors, block: Block, first: int, count: int) -> Numbers:

@@ -14,6 +14,7 @@ from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.random.seed_generator import global_seed_generator
 from tensorflow.python.framework import op_callbacks
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
+from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.ops import random_ops_util
 
@@ -134,7 +135,7 @@ def on_each_op(visit: Callable[[Any], Sequence[tf.Tensor] | None]) -> Iterator[N
 
     def callback(*call: Any, op_name: str | None = None, graph: Any = None) -> Any:
         *_, outputs = call
-        if graph is None:
+        if not isinstance(graph, FuncGraph):  # eager, or a function of TensorFlow 1's kind
             return outputs
         return visit(outputs[0].op if outputs else graph.get_operation_by_name(op_name)) or outputs
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,13 @@ from tfpipe.backend.batches import Batches
 from tfpipe.backend.caching import Supply
 from tfpipe.backend.distribution import own_portion, replicas_of
 from tfpipe.backend.feeding import Feed, Tensors, feed_of
-from tfpipe.backend.jit import choose
+from tfpipe.backend.jit import Choice, choose
 from tfpipe.backend.kernels.lstm import fused_lstms
-from tfpipe.backend.loop import Loop
+from tfpipe.backend.loop import FailedCheck, Loop
 from tfpipe.backend.plugins import offered
 from tfpipe.backend.step import Step
 from tfpipe.backend.tally import Numbers, Tally
+from tfpipe.errors import Diagnostic, listing
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import MetricNode
 from tfpipe.graph.stages import StagePlan
@@ -88,9 +89,8 @@ class Trainer:
         self.jit = choose(
             program.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
         )
-        if self.jit.xla:
-            self._loop.compile()
-        self._screened: Tensors | None = None
+        if self.jit.xla and (unmatched := self._loop.compile()):
+            self._give_up_xla(unmatched)
 
         decided = self.step.partition
         self.moving = [*decided.trained, *decided.updated]
@@ -141,7 +141,7 @@ class Trainer:
     def release(self) -> None:
         if self._feed:
             self._feed.release()
-        self._feed = self._screened = self._good = None
+        self._feed = self._good = None
 
     def next_batch(self) -> Mapping[str, tf.Tensor]:
         """The inputs themselves, so that a fault can be followed into the cached part."""
@@ -170,11 +170,20 @@ class Trainer:
         self.restore(good)  # with `deterministic: false` it need not happen twice
         raise Diverged(failure.what, failure.turn, located=False)
 
+    def _give_up_xla(self, unmatched: list[str]) -> None:
+        self.jit = Choice(False, f"it may differ from TensorFlow at {listing(unmatched, 4)}")
+        if asked := self.program.runtime.jit:
+            turn = self.turns[0]
+            message = f"the stage {turn.plan.stage.name!r} runs without XLA, as {self.jit.why}"
+            hint = "Write `jit: auto`, which passes over such a stage without a warning."
+            warnings = (*turn.partition.warnings, Diagnostic(asked.at, message, hint, "warning"))
+            turn.partition = replace(turn.partition, warnings=warnings)
+
     def _traced_step(self, batch: Tensors, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         with fused_lstms() if self._fuses_lstms else nullcontext():
             return self.step(batch, step, rows)
 
-    def _try(self, most: int) -> Diverged | None:
+    def _try(self, most: int, *, xla: bool = True) -> Diverged | None:
         most = min(
             most, self.steps - self.done, self.period - self.done % self.period, self._loop.most
         )
@@ -187,9 +196,12 @@ class Trainer:
             rows, names = self._supply.rows, self._supply.names
             self._feed = feed_of(rows, names, self._batches, self.steps, own_portion())
         data, block = self._feed.at(self.done, most)
-        if self.jit.xla and data is not self._screened:
-            self._screen(data)
-        log = self._loop(data, block, self.done)
+        try:
+            log = (self._loop if xla else self._loop.without_xla)(data, block, self.done)
+        except FailedCheck as failed:
+            # Up to that step, which TensorFlow then takes itself, to raise its own error.
+            self.restore(self.latest)
+            return self._try(failed.sound_steps or 1, xla=failed.sound_steps > 0)
         self.done += len(log)
         was_finite = self._was_finite
         epoch, period = (
@@ -198,26 +210,6 @@ class Trainer:
         self._tallies = epoch, period
         self.mark()
         return self._divergence(log, was_finite & ~self._was_finite)
-
-    def _screen(self, data: Tensors) -> None:
-        """XLA clamps an index that is out of range, where TensorFlow raises an error.
-
-        So the rows with the lowest and the highest labels and indices take a step without it, which
-        is then undone.
-        """
-        lines = (
-            column.numpy().reshape(len(column), -1)
-            for column in data.values()
-            if column.dtype.is_integer or column.shape.rank == 1
-        )
-        rows = [
-            int(pick(line)) // line.shape[1] for line in lines for pick in (np.argmin, np.argmax)
-        ]
-        before = self.mark()
-        if rows:
-            self._loop.without_xla(data, np.array([rows], np.int32), self.done)
-        self.restore(before)
-        self._screened = data
 
     def _divergence(self, log: Numbers, spoilt: Any) -> Diverged | None:
         for turn, column in zip(self.turns, self._losses, strict=True):
