@@ -22,6 +22,15 @@ _LIBRARIES = (
     str(Path(tf.__file__).parents[1]),
     str(Path(__file__).parents[1]),
 )
+_BEFORE_THE_CAUSE = re.compile(
+    r"Graph execution error:|Detected at node .*\n(( .*|<stack.*|Node: .*)?\n)*"
+    r"|\d+ root error\(s\) found\.\s+\(0\) \w+:"
+)
+_AFTER_THE_CAUSE = re.compile(
+    r"(?<=.)\n+Traceback \(most recent|Original stack trace for|Stack trace for op definition"
+    r"|The op is created at|tf2xla conversion failed| in binary running on"
+    r"|\n +\(1\) [A-Z_]+:|\d+ successful operations"
+)
 _CLUTTER = re.compile(
     r"\x1b\[[0-9;]*m| for '\{\{node .*?' (?=with input)|\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*"
     r"|Exception encountered when calling .*?\n|(Call a|A)rguments received.*"
@@ -34,9 +43,7 @@ _CLUTTER = re.compile(
 def cause_of(error: BaseException) -> str:
     """One readable line from a framework's error."""
     text = error.message if isinstance(error, tf.errors.OpError) else str(error)
-    if "Detected at node" in text:  # a Python stack follows, indented, and then the cause
-        lines = text.partition("Detected at node")[2].splitlines()[1:]
-        text = "\n".join(line for line in lines if not line.startswith(("  File ", "<stack")))
+    text = _AFTER_THE_CAUSE.split(_BEFORE_THE_CAUSE.sub("", text))[0]
     text = " ".join(_CLUTTER.sub(" ", text).split()) or type(error).__name__
     return text if len(text) <= LONGEST_CAUSE else f"{text[:LONGEST_CAUSE]}..."
 

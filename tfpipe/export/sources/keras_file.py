@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.failures import cause_of
 from tfpipe.backend.keras_files import Unloadable, load_model
 from tfpipe.errors import input_error
 from tfpipe.export import private
@@ -131,8 +132,7 @@ def _trace(model: Any, outputs: Mapping[str, Any], *, training: bool) -> Any:
     try:
         function = tf.function(call, autograph=False).get_concrete_function(specs)
     except Exception as error:  # a layer's own code runs here, and may raise anything
-        cause = str(error).strip().partition("\n")[0]
-        raise input_error(None, f"the model cannot be traced: {cause}", _HINT) from error
+        raise input_error(None, f"the model cannot be traced: {cause_of(error)}", _HINT) from error
     function.owner = part  # a function holds its variables and tables only weakly
     return function
 

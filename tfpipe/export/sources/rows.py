@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.failures import cause_of
 from tfpipe.errors import Diagnostic, input_error, listing, nearest
 from tfpipe.export.model import Arrays, Model
 from tfpipe.export.samples import seeded_samples
-from tfpipe.export.sources import names, subgraph, values
+from tfpipe.export.sources import names, values
 from tfpipe.export.sources.source import Source
 
 _ROWS = 4
@@ -95,7 +96,7 @@ def _failure(source: Source, rows: Arrays) -> str | None:
     try:
         results = source.run(rows)
     except (tf.errors.OpError, ValueError) as error:
-        return subgraph.cause(error)
+        return cause_of(error)
     empty = [name for name, result in results.items() if not result.size]
     return f"{empty[0]!r} comes out empty" if empty else None
 

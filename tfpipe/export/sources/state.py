@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.failures import cause_of
 from tfpipe.backend.saved.private import OBJECT_GRAPH_KEY, TrackableObjectGraph
 from tfpipe.errors import InputError, input_error, listing, suggest
 from tfpipe.export import private
@@ -101,7 +102,7 @@ def _run_loaders(
     except tf.errors.OpError as error:
         raise input_error(
             None,
-            f"the model's variables or tables cannot be loaded: {subgraph.cause(error)}",
+            f"the model's variables or tables cannot be loaded: {cause_of(error)}",
             "Check that its files are whole, and that its vocabulary files are in place.",
         ) from error
     return State(
@@ -173,7 +174,7 @@ def _read_checkpoint(graph: GraphDef, variables: list[NodeDef], prefix: Path) ->
             )
         values = {name: _array(reader.get_tensor(key)) for name, key in keys.items()}
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
-        message = f"the checkpoint {prefix} cannot be read: {subgraph.cause(error)}"
+        message = f"the checkpoint {prefix} cannot be read: {cause_of(error)}"
         raise input_error(None, message, "Check that its files are whole.") from error
     for node in variables:
         _check_fit(node, values[node.name], prefix)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import tensorflow as tf
 
+from tfpipe.backend.failures import cause_of
 from tfpipe.errors import input_error
 from tfpipe.export import graphs
 from tfpipe.export.graphs import GraphDef, NodeDef, node_name
@@ -64,16 +65,10 @@ def imported(graph: GraphDef) -> tf.Graph:
     except (ValueError, TypeError, tf.errors.OpError) as error:
         raise input_error(
             None,
-            f"the graph does not load in TensorFlow {tf.__version__}: {cause(error)}",
+            f"the graph does not load in TensorFlow {tf.__version__}: {cause_of(error)}",
             "Export outputs that come before that op; `tfpipe inspect` lists the ops.",
         ) from error
     return live
-
-
-def cause(error: Exception) -> str:
-    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
-    first = text.strip().partition("\n")[0].partition(" in binary running on")[0]
-    return first.rpartition("}} ")[2] if first.startswith("{{") else first
 
 
 def _reads_data(node: NodeDef, nodes: Mapping[str, NodeDef]) -> bool:
