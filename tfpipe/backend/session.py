@@ -1,15 +1,17 @@
-"""The global settings of Keras and TensorFlow during a run, put back when it ends."""
+"""The global settings and random generators during a run, put back when it ends."""
 
 from __future__ import annotations
 
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend import float64, private, streams
+from tfpipe.backend import float64, private, private_seeds, streams
 from tfpipe.spec.types import Spec
 
 
@@ -31,6 +33,9 @@ def session(spec: Spec) -> Iterator[None]:
             undo.enter_context(float64.exact_constants())
         keras.config.set_dtype_policy(precision.value if precision else dtype)
         _set_determinism(policy.deterministic)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        undo.enter_context(private_seeds.own_global_seeds())
         streams.seed_globals(policy.value, "build")
         yield
 
