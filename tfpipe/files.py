@@ -6,25 +6,30 @@ import ctypes
 import hashlib
 import os
 import secrets
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
+TEMPORARY = r"\.{}\.[0-9a-f]{{8}}\.tmp"  # matches what a kill leaves of `writing` this name
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """The file takes the place of `path` once the block has ended well."""
+    """The file takes the place of `path` once the block has ended well, and keeps its mode."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if is_plain_file(path):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -43,6 +48,24 @@ def exchange(first: Path, second: Path) -> None:
     aside = second.rename(second.with_name(f".{second.name}.{secrets.token_hex(4)}.old"))
     first.rename(second)
     aside.rename(first)
+
+
+def is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def same_files(paths: Iterable[Path], others: Iterable[Path]) -> list[Path]:
+    """Those of `paths` that are among `others`: links and letter case give a file several names."""
+    present = {path: identity for path in paths if (identity := _identity(path))}
+    wanted = set(map(_identity, others)) if present else set()
+    return [path for path, identity in present.items() if identity in wanted]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return None
 
 
 def sha256_of(path: Path) -> str:

@@ -135,8 +135,10 @@ def test_a_changed_file_is_not_reused(lab, spec):
     first = run(lab, spec)
     before = results(first)
     (first.path / "tune/weights.npz").write_bytes((first.path / "pre/weights.npz").read_bytes())
-    again = run(lab, spec)
+    with pytest.warns(UserWarning, match="moved to .*weights.changed-1.npz"):
+        again = run(lab, spec)
     assert ran(again) == {"tune": "its files were changed"}
+    (first.path / "tune/weights.changed-1.npz").unlink()
     assert results(again) == before
 
 

@@ -63,7 +63,7 @@ def test_a_stage_replaces_its_own_files_and_leaves_the_others(lab, spec, platfor
     lab.run(spec, {"stages.export.formats": ["saved_model"]}, out=out)
     assert [note.read_text() for note in notes] == ["mine", "mine"]
     assert {path.name for path in (out / "export").glob("[!.]*")} == {"mine", "saved_model"}
-    assert [path.name for path in out.glob(".*")] == [".lock"]
+    assert {path.name for path in out.glob(".*")} == {".lock", ".tfpipe.sha256"}
 
 
 def test_a_spec_of_the_user_is_never_overwritten(lab, spec):

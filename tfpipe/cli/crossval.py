@@ -46,6 +46,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     )
     for warning in folds.leaks():
         terminal.messages.print([*render(warning), []])
+    folds.check(arguments.out, arguments.fresh)
     runs = [_run(folds, index, arguments, terminal) for index in range(folds.count)]
     summary = folds.summary(runs)
     terminal.results.print(_tables(summary))

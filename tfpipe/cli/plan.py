@@ -16,6 +16,7 @@ from tfpipe.cli.saving import save
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import input_error, listing, suggest
+from tfpipe.files import same_files
 from tfpipe.graph import Plan, load_plan
 
 
@@ -43,6 +44,8 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     plan = load_plan(arguments.spec, options.overrides(arguments))
     if arguments.stage is not None:
         _check_stage(arguments.stage, file, plan)
+    if file and file.exists():
+        _check_not_an_input(file, plan)
     with redirect_stdout(sys.stderr), closing(RunDisplay(terminal)) as display:
         overview = _overview(plan, display)
     if not terminal.as_json:
@@ -60,6 +63,13 @@ def _check_file(file: Path) -> None:
         raise input_error(None, f"--graph cannot tell the format of {file}", hint)
     if file.is_dir():
         raise input_error(None, f"--graph names the folder {file}", "Name a file.")
+
+
+def _check_not_an_input(file: Path, plan: Plan) -> None:
+    from tfpipe.engine.inputs import HashedInputs  # NumPy and pyarrow
+
+    if same_files([file], [plan.loaded.path, *HashedInputs.of(plan).files]):
+        raise input_error(None, f"--graph names {file}, which is an input", "Name another file.")
 
 
 def _check_stage(name: str, file: Path | None, plan: Plan) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.cli import options
@@ -12,7 +13,9 @@ from tfpipe.cli.text import Span
 from tfpipe.errors import input_error, listing
 from tfpipe.report import page
 from tfpipe.runs.folder import REPORT
+from tfpipe.runs.ownership import adopt, check_report
 from tfpipe.runs.stored import StoredRun, open_run
+from tfpipe.runs.written_hashes import WrittenHashes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +33,14 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         _check_file(arguments.out)
     runs = list({run.path.resolve(): run for run in map(open_run, arguments.runs)}.values())
     file = arguments.out or runs[0].path / REPORT
-    save(file, _page(runs), "--out")
+    if not arguments.out:
+        check_report(runs[0].path)
+    text = _page(runs)
+    if file.name == REPORT and file.parent.resolve() in {run.path.resolve() for run in runs}:
+        with suppress(OSError):  # `save` says why the folder cannot be written
+            adopt(file.parent)
+            WrittenHashes(file.parent).add(REPORT, text.encode())
+    save(file, text, "--out")
     terminal.results.print([[Span(str(file))]])
 
 

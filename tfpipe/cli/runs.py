@@ -13,7 +13,7 @@ from tfpipe.cli.display.tables import table
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import InputError, input_error, listing, suggest
-from tfpipe.runs.pruning import all_but_latest, prune, size_of
+from tfpipe.runs.pruning import all_but_latest, is_linked, prune, size_of
 from tfpipe.runs.status import status_of
 from tfpipe.runs.stored import StoredRun, find_runs
 from tfpipe.wording import byte_size, counted, named_numbers, shown_path
@@ -64,6 +64,11 @@ def _chosen(arguments: argparse.Namespace, terminal: Terminal) -> list[StoredRun
             raise input_error(None, message, suggest(arguments.name, names))
         runs = [run for run in runs if run.record["name"] == arguments.name]
     runs = [run for run in runs if not arguments.status or status_of(run) in arguments.status]
+    if arguments.prune:  # before counting, or a link to a run would be kept in place of the run
+        for run in [run for run in runs if is_linked(run.path)]:
+            why = Span("  reached through a link, so it stays", "yellow")
+            terminal.messages.print([[Span(str(run.path)), why]])
+            runs.remove(run)
     return list(all_but_latest(runs, arguments.keep or 0))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tfpipe.errors import Position, cannot_read
-from tfpipe.files import sha256_of
+from tfpipe.runs.input_hashes import InputHashes
 from tfpipe.spec.types import Constant, Located
 
 Entry: TypeAlias = tuple[str | None, object]  # a part, and something that it reads
@@ -20,13 +20,13 @@ def digest_values(values: Mapping[str, Located[Constant]]) -> str:
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def of_file(path: Path, at: Position) -> tuple[str, str]:
+def of_file(path: Path, at: Position, hashes: InputHashes) -> tuple[str, str]:
     """The suffix counts, as it chooses the reader."""
-    return path.suffix.lower(), content_of(path, at)
+    return path.suffix.lower(), content_of(path, at, hashes)
 
 
-def content_of(path: Path, at: Position) -> str:
+def content_of(path: Path, at: Position, hashes: InputHashes) -> str:
     try:
-        return sha256_of(path)
+        return hashes.of_file(path)
     except OSError as error:
         raise cannot_read(at, path, error) from None

@@ -11,27 +11,32 @@ from tfpipe.data.inputs import image_column
 from tfpipe.data.pieces import kept_rows
 from tfpipe.data.readers import Shard, list_shards, read_shard
 from tfpipe.data.windows import one_row_of
+from tfpipe.runs.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, InputDecl
 
 
-def files_read(source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Entry]:
+def files_read(
+    source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
+) -> Iterator[Entry]:
     for shard in list_shards(source)[0]:
-        yield from ((shard.part, entry) for entry in _entries(shard, source, inputs))
+        yield from ((shard.part, entry) for entry in _entries(shard, source, inputs, hashes))
 
 
-def _entries(shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[object]:
+def _entries(
+    shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
+) -> Iterator[object]:
     if shard.path is None:
         yield digest_values(source.values or {})
     elif shard.is_image_folder:
         for table in read_shard(shard, source):
             yield table.column("label", shard.at).texts().tolist()
             for path in pixels.files(table.column("image", shard.at), shard.folder):
-                yield path.name, content_of(path, shard.at)
+                yield path.name, content_of(path, shard.at, hashes)
         return
     else:
-        yield of_file(shard.path, shard.at)
+        yield of_file(shard.path, shard.at, hashes)
     for path in _images(shard, source, inputs):
-        yield content_of(path, shard.at)
+        yield content_of(path, shard.at, hashes)
 
 
 def _images(shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Path]:

@@ -6,13 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpipe import events
-from tfpipe.backend.startup import threads_of
-from tfpipe.data.content import fingerprints
+from tfpipe.engine.inputs import HashedInputs, changed_while_read
 from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.engine.workers import summon
 from tfpipe.engine.workshop import built
@@ -23,8 +21,9 @@ from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.checkpoints import Checkpoints, latest_step
 from tfpipe.runs.environment import provenance
 from tfpipe.runs.folder import BUILD, RECORD, RUNS, WEIGHTS, RunFolder, read_json
-from tfpipe.runs.identity import ID_LENGTH, digest, run_id
-from tfpipe.runs.keys import CAUSES, Key, Keys
+from tfpipe.runs.identity import ID_LENGTH, digest
+from tfpipe.runs.keys import CAUSES, Key
+from tfpipe.runs.ownership import adopt, check_free
 from tfpipe.runs.record import RESULTS_REVISION, RunRecord, StageRecord, StageStatus, revision_of
 from tfpipe.runs.shelf import Finished, Shelf
 from tfpipe.runs.tensorboard import TensorBoardLog
@@ -33,6 +32,8 @@ from tfpipe.spec.types import Stage
 if TYPE_CHECKING:
     from tfpipe.backend.distribution import Team
     from tfpipe.stages import Outcome, Pipeline
+
+_MOST_READINGS = 3
 
 
 class Execution:
@@ -49,33 +50,36 @@ class Execution:
         if how and how.value == "multi_worker" and not team:
             hint = "Use `tfpipe run` on every worker, or set `runtime.distribute` to `none`."
             raise input_error(how.at, "this command cannot run on several workers", hint)
-        plan = with_local_replicas(plan)
-        spec, threads, contents = plan.spec, threads_of(plan.spec.seed), fingerprints(plan)
-        identifier = run_id(plan, threads, contents)
-        self.plan = plan
-        self.keys = Keys(plan, threads, contents)
-        self.folder = RunFolder(out or RUNS / spec.name / identifier)
+        self.plan = plan = with_local_replicas(plan)
+        self._out, self._fresh, self._team = out, fresh, team
+        self._listeners: list[events.Listener] = [TensorBoardLog(plan), listener]
+        self._open = ExitStack()
+        self._pipeline: Pipeline | None = None
+        self._weights = ""  # the hash of those in force
+        self._weights_file = Path()
+        self._loaded = ""  # the hash of those in the variables
+        self._identify(HashedInputs.of(plan))
         self.shelf = Shelf([] if fresh else [out] if out else self.folder.family(), self._note)
+
+    def _identify(self, inputs: HashedInputs) -> None:
+        """The folder and the record follow from the hashes of the inputs."""
+        spec, keys = self.plan.spec, inputs.keys
+        self.inputs, self.keys = inputs, keys
+        self.folder = RunFolder(self._out or RUNS / spec.name / inputs.run_id, self._note)
         self.record = RunRecord(
             spec.name,
             {
-                "id": identifier,
-                "seed": {**vars(spec.seed), "threads": threads},
-                **provenance(plan, contents),
+                "id": inputs.run_id,
+                "seed": {**vars(spec.seed), "threads": keys.threads},
+                **provenance(self.plan, keys.fingerprints, keys.hashes),
             },
             {
                 stage.name: StageRecord(stage.name, stage.type, "skipped")
                 for stage in spec.all_stages
             },
         )
-        self._listeners: list[events.Listener] = [TensorBoardLog(plan), listener]
-        self._team = team
-        earlier = {} if fresh else read_json(self.folder.path / RECORD)
+        earlier = {} if self._fresh else read_json(self.folder.path / RECORD)
         self._is_upgrade = bool(earlier) and revision_of(earlier) != RESULTS_REVISION
-        self._open = ExitStack()
-        self._weights = ""  # the hash of those in force
-        self._weights_file = Path()
-        self._loaded = ""  # the hash of those in the variables
 
     def tell(self, event: events.Event) -> None:
         for listener in self._listeners:
@@ -84,17 +88,58 @@ class Execution:
     def _note(self, diagnostic: Diagnostic) -> None:
         self.tell(events.Noted(diagnostic))
 
-    @cached_property
+    @property
     def pipeline(self) -> Pipeline:
-        return self._open.enter_context(built(self.plan, self.tell))
+        if self._pipeline is None:  # a stage that was to be reused has gone meanwhile
+            self._pipeline = self._open.enter_context(built(self.plan, self.tell))
+            self.inputs.check_unchanged()
+        return self._pipeline
+
+    def check(self, stages: Sequence[StagePlan[Stage]]) -> bool:
+        """Refuses a folder in which the run would do harm. Returns whether there is work to do."""
+        found = self._reusable(stages)
+        has_work = len(found) <= len(stages)
+        staying = {each.folder.name for each in found if each.folder.parent == self.folder.path}
+        check_free(
+            self.folder.path,
+            self._spec_text,
+            [bound.stage for bound in stages],
+            self.inputs.files,
+            staying - {BUILD} if has_work else staying,
+        )
+        self.folder.check_unlocked()
+        return has_work
+
+    @property
+    def _spec_text(self) -> str:
+        return self.plan.loaded.resolved(self.folder.path)
+
+    def _prepare(self, stages: Sequence[StagePlan[Stage]]) -> bool:
+        """Builds the graph if there is work, to find every mistake before the folder is touched.
+
+        All inputs are read by then. If data was saved since it was hashed, both are done again.
+        """
+        for _ in range(_MOST_READINGS):
+            if not self.check(stages):
+                return False
+            self._pipeline = self._open.enter_context(built(self.plan, self.tell))
+            if not (changed := self.inputs.changed()):
+                return True
+            anew = HashedInputs.of(self.plan, self.inputs)
+            if self._team or anew.besides_data() != self.inputs.besides_data():
+                break
+            self._open.close()
+            self._pipeline = None
+            self._identify(anew)
+        raise changed_while_read(changed)
 
     def run(self, stages: Sequence[StagePlan[Stage]]) -> None:
         names = tuple(bound.stage.name for bound in stages)
         with self._open:
-            self.folder.check_free([BUILD, *names])
-            if has_work := not self._is_all_finished(stages):
-                _ = self.pipeline  # building it finds every mistake before the folder is touched
+            has_work = self._prepare(stages)
             self._open.enter_context(self.folder.claimed())
+            with self._writing():
+                adopt(self.folder.path)
             try:
                 self.tell(events.RunStarted(self.record.name, self.folder.path, names))
                 self._take_all(stages, has_work)
@@ -111,7 +156,7 @@ class Execution:
     def _take_all(self, stages: Sequence[StagePlan[Stage]], has_work: bool) -> None:
         with self._writing():
             self.folder.write_record(self.record.to_json())
-            self.folder.write_spec(self.plan.loaded.resolved(self.folder.path))
+            self.folder.write_spec(self._spec_text)
             self._build(anew=has_work)
             for bound in stages:
                 self._stage(bound)
@@ -124,10 +169,12 @@ class Execution:
         for bound, found in self._finished(own, later, self._weights):
             self.record.stages[bound.stage.name] = _as_reused(found, seconds=0.0)
 
-    def _is_all_finished(self, stages: Sequence[StagePlan[Stage]]) -> bool:
+    def _reusable(self, stages: Sequence[StagePlan[Stage]]) -> list[Finished]:
+        """The build, and the stages up to the first that has to run."""
         if not (build := self.shelf.find(BUILD, self.keys.build())):
-            return False
-        return len(list(self._finished(self.shelf, stages, _weights_after(build)))) == len(stages)
+            return []
+        finished = self._finished(self.shelf, stages, _weights_after(build))
+        return [build, *(found for _, found in finished)]
 
     def _finished(
         self, shelf: Shelf, stages: Sequence[StagePlan[Stage]], weights: str
@@ -239,6 +286,8 @@ class Execution:
     def _outcome(self, stage: Stage, key: Key, checkpoints: Checkpoints, draft: Path) -> Outcome:
         if self._loaded != self._weights:
             self.pipeline.load_weights(self._weights_file)
+            if sha256_of(self._weights_file) != self._weights:
+                raise changed_while_read([self._weights_file])
             self._loaded = self._weights
         if self._team and stage.type == "train":
             checkpoints = summon(self._team, key, self._weights_file, checkpoints)

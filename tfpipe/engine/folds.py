@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe import engine, events
+from tfpipe.engine.execution import Execution
 from tfpipe.errors import Diagnostic, RunError, input_error, suggest
 from tfpipe.graph import Plan, load_plan
+from tfpipe.runs.folder import RUNS
 from tfpipe.runs.spread import spread
 from tfpipe.spec import Override
 from tfpipe.spec.types import EvaluateStage, Stage, TrainStage
@@ -60,14 +62,25 @@ class CrossValidation:
                     hint = "The scores will be too good. Give it another part of `split`."
                     yield Diagnostic(ref.at, message, hint, "warning")
 
-    def run(self, index: int, out: Path | None, fresh: bool, listener: events.Listener) -> FoldRun:
-        """A missed `expect` is part of the result. Any other failure is raised."""
+    def check(self, out: Path | None, fresh: bool) -> None:
+        """Refuses, before the first fold runs, a folder that a later one could not use."""
+        for index in range(1, self.count):
+            plan, folder = self._plan(index), _folder(out, index)
+            if (folder or RUNS / plan.spec.name).exists():
+                execution = Execution(plan, lambda event: None, out=folder, fresh=fresh)
+                execution.check(plan.stages[: len(self.stages)])
+
+    def _plan(self, index: int) -> Plan:
         fold = json.dumps({"part": self.part, "count": self.count, "index": index})
         setting = Override.parse(f'data."{self.source}".fold={fold}')
         plan = load_plan(self.path, [*self.overrides, setting])
         if (how := plan.spec.runtime.distribute) and how.value == "multi_worker":
             hint = "Set runtime.distribute to none."
             raise input_error(how.at, "crossval cannot run on several workers", hint)
+        return plan
+
+    def run(self, index: int, out: Path | None, fresh: bool, listener: events.Listener) -> FoldRun:
+        """A missed `expect` is part of the result. Any other failure is raised."""
         finished: list[FoldRun] = []
 
         def listen(event: events.Event) -> None:
@@ -75,7 +88,7 @@ class CrossValidation:
                 finished.append(FoldRun(event.path.resolve(), event.record))
             listener(event)
 
-        folder = out / f"fold-{index}" if out else None
+        plan, folder = self._plan(index), _folder(out, index)
         try:
             engine.execute(plan, out=folder, fresh=fresh, until=self.until, listener=listen)
         except RunError as error:
@@ -99,6 +112,10 @@ class CrossValidation:
             ],
             "metrics": {name: _across(runs, name) for name in evaluated},
         }
+
+
+def _folder(out: Path | None, index: int) -> Path | None:
+    return out / f"fold-{index}" if out else None
 
 
 def _folded(plan: Plan, stages: Sequence[Stage], wanted: str | None) -> tuple[str, str]:

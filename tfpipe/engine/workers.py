@@ -15,8 +15,8 @@ import numpy as np
 
 from tfpipe import events
 from tfpipe.backend.cluster import read_cluster
-from tfpipe.backend.startup import start, threads_of
-from tfpipe.data.content import fingerprints
+from tfpipe.backend.startup import start
+from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.interrupts import ending_on_ctrl_c
 from tfpipe.engine.replicas import with_replicas
 from tfpipe.engine.workshop import built
@@ -24,7 +24,7 @@ from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
-from tfpipe.runs.keys import CAUSES, Key, Keys
+from tfpipe.runs.keys import CAUSES, Key
 
 if TYPE_CHECKING:
     from tfpipe.backend.distribution import Team
@@ -93,7 +93,7 @@ def _send(team: Team, order: Mapping[str, Any]) -> None:
 
 def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[str, Any]]:
     """Works for the chief until its run ends. Returns the chief's folder and record."""
-    keys = Keys(plan, threads_of(plan.spec.seed), fingerprints(plan))
+    inputs = HashedInputs.of(plan)
     stages = {bound.stage.name: bound for bound in plan.stages}
 
     def note(text: str) -> None:
@@ -102,10 +102,11 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
 
     # The chief shows the warnings and the progress.
     with built(plan, lambda event: None) as pipeline:
+        inputs.check_unchanged()
         while "stage" in (order := json.loads(team.broadcast())):
             # A stage that this worker's spec lacks counts as one with other settings.
             bound, key = stages.get(order["stage"]), order["key"]
-            own = keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
+            own = inputs.keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
             _check_alike(order["stage"], own, key)
             stage = stages[order["stage"]].stage
             note(f"joins the stage {stage.name!r}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from tfpipe.errors import Diagnostic
+from tfpipe.files import TEMPORARY, is_plain_file
 from tfpipe.runs.arrays import Arrays, read_arrays, write_arrays
 from tfpipe.runs.folder import CHECKPOINTS
 
 KEPT = 2  # the latest, and one to fall back on
 _NOTES = "notes"
+_NAME = r"[0-9a-f]{10}-\d+\.npz"
+_FILE = re.compile(f"{_NAME}|{TEMPORARY.format(_NAME)}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Checkpoints:
         write_arrays(path, {**checkpoint.arrays, _NOTES: notes})
         # Those of later steps were damaged, or are from before a `--fresh`.
         kept = [p for step, p in self._listed([self.run]) if step <= checkpoint.step][:KEPT]
-        for other in set(self.folder.iterdir()) - set(kept):
+        for other in set(checkpoint_files(self.folder)) - set(kept):
             other.unlink()
 
     def latest(self) -> Checkpoint | None:
@@ -65,15 +67,24 @@ class Checkpoints:
         return None
 
     def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        with suppress(OSError):  # another stage has some too
-            self.folder.parent.rmdir()
+        for path in checkpoint_files(self.folder):
+            path.unlink()
+        for folder in (self.folder, self.folder.parent):
+            with suppress(OSError):  # only an empty one goes
+                folder.rmdir()
 
     def _listed(self, runs: Sequence[Path]) -> Iterator[tuple[int, Path]]:
         """The latest first."""
         paths = (path for run in runs for path in (run / CHECKPOINTS / self.stage).glob("*.npz"))
         named = ((re.fullmatch(rf"{self.key}-(\d+)", path.stem), path) for path in paths)
         return iter(sorted(((int(name[1]), path) for name, path in named if name), reverse=True))
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """tfpipe's own in `.checkpoints/STAGE/`, whatever their key, and none through a link."""
+    if folder.is_symlink() or folder.parent.is_symlink():
+        return []
+    return [path for path in folder.glob("*") if _FILE.fullmatch(path.name) and is_plain_file(path)]
 
 
 def latest_step(run: Path, stage: str) -> int:

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+import re
+import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfpipe.errors import input_error
-from tfpipe.files import exchange, files_under, sha256_of, write_atomically
+from tfpipe.errors import Diagnostic, input_error
+from tfpipe.files import (
+    TEMPORARY,
+    exchange,
+    files_under,
+    is_plain_file,
+    sha256_of,
+    write_atomically,
+)
 from tfpipe.runs.lock import LOCK, locked
-from tfpipe.runs.record import FORMAT, to_text
+from tfpipe.runs.manifest import MANIFEST, manifest_text, read_manifest
+from tfpipe.runs.record import to_text
+from tfpipe.runs.written_hashes import WrittenHashes
 
 RUNS = Path("runs")
 RECORD = "run.json"
@@ -27,12 +39,15 @@ REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = ".checkpoints"
 DRAFTS = ".drafts"
-MANIFEST = ".stage.json"  # a stage's key and record, and the hashes of the files that it wrote
+DRAFT_NAME = r"tfpipe-[0-9a-f]{8}"  # of a folder in DRAFTS
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """It may be claimed only once `ownership.check_free` has passed."""
+
     path: Path
+    note: Callable[[Diagnostic], None] = lambda note: None
 
     def family(self) -> list[Path]:
         """This folder, then the others beside it, the latest first."""
@@ -41,18 +56,7 @@ class RunFolder:
         )
         return [self.path, *(path.parent for path in sorted(records, key=_age))]
 
-    def check_free(self, stages: Iterable[str]) -> None:
-        """Refuses a folder where a run would overwrite someone's file, or meet another process."""
-        hint = "Give `--out` a new folder, or that of an earlier run."
-        taken = [name for name in (RECORD, SPEC) if (self.path / name).exists()]
-        is_run = (self.path / LOCK).exists() or "format" in read_json(self.path / RECORD)
-        if taken and not is_run:
-            message = f"{self.path / taken[0]} is not part of a run, and a run would overwrite it"
-            raise input_error(None, message, hint)
-        for target in (self.path / stage for stage in stages):
-            if target.is_symlink() or (target.exists() and not target.is_dir()):
-                message = f"{target} is in the way of the folder of the stage {target.name!r}"
-                raise input_error(None, message, hint)
+    def check_unlocked(self) -> None:
         if (self.path / LOCK).exists():
             with locked(self.path):
                 pass
@@ -66,39 +70,61 @@ class RunFolder:
             message = f"the run folder {self.path} cannot be made: {error.strerror}"
             raise input_error(None, message, "Choose another with `--out`.") from None
         with locked(self.path):
-            shutil.rmtree(self.path / DRAFTS, ignore_errors=True)
-            for name in (RECORD, SPEC):
-                for leftover in self.path.glob(f".{name}.*.tmp"):
-                    leftover.unlink()
+            _discard(self.path / DRAFTS)
+            for leftover in temporaries(self.path):
+                leftover.unlink()
             yield
 
     def write_spec(self, text: str) -> None:
-        write_atomically(self.path / SPEC, text)
+        path = self.path / SPEC
+        if not (path.is_file() and path.read_bytes() == text.encode()):
+            self._write(SPEC, text)
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        write_atomically(self.path / RECORD, to_text(record))
+        self._write(RECORD, to_text(record))
+
+    def _write(self, name: str, text: str) -> None:
+        stored, path = WrittenHashes(self.path), self.path / name
+        if os.path.lexists(path) and not stored.knows(name):  # saved while the run was going
+            self._tell_moved(path, path.rename(self.path / _aside(Path(name), self.path)))
+        stored.add(name, text.encode())
+        write_atomically(path, text)
 
     @contextmanager
     def draft(self, stage: str) -> Iterator[Path]:
         """An empty folder for a stage to fill. It is thrown away unless it is published."""
-        (draft := self.path / DRAFTS / stage).mkdir(parents=True)
+        (draft := self.path / DRAFTS / f"tfpipe-{secrets.token_hex(4)}" / stage).mkdir(parents=True)
         try:
             yield draft
         finally:
-            shutil.rmtree(draft.parent, ignore_errors=True)
+            _discard(draft.parent)
+            with suppress(OSError):
+                (self.path / DRAFTS).rmdir()
 
     def publish(self, draft: Path, facts: Mapping[str, Any]) -> tuple[Path, ...]:
         """Puts a draft in its stage's place, and returns the entries that the stage wrote."""
         target = self.path / draft.name
         written = tuple(target / entry.name for entry in sorted(draft.iterdir()))
         hashes = {name: sha256_of(draft / name) for name in files_under(draft)}
-        write_atomically(draft / MANIFEST, to_text({"format": FORMAT, **facts, "files": hashes}))
+        write_atomically(draft / MANIFEST, manifest_text(facts, hashes))
         if target.exists():
-            _carry_over(target, draft)
+            moved = _carry_over(target, draft, hashes)
             exchange(draft, target)
+            for old, new in moved.items():
+                self._tell_moved(target / old, target / new)
         else:
             draft.rename(target)
         return written
+
+    def _tell_moved(self, old: Path, new: Path) -> None:
+        message = f"{old} is not as tfpipe wrote it, so it was moved to {new}"
+        self.note(Diagnostic(None, message, severity="warning"))
+
+
+def temporaries(run: Path) -> list[Path]:
+    """What a kill left of writing the record, the spec or the report."""
+    name = re.compile(TEMPORARY.format(f"({RECORD}|{SPEC}|{REPORT})"))
+    return [p for p in run.glob(".*.tmp") if name.fullmatch(p.name) and is_plain_file(p)]
 
 
 def _age(path: Path) -> float:
@@ -115,23 +141,57 @@ def read_json(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _carry_over(old: Path, new: Path) -> None:
-    """Links what tfpipe did not write into the new folder, so it is never in neither."""
-    ours = read_json(old / MANIFEST).get("files", {})
-    our_folders = {parent for name in ours for parent in Path(name).parents}
-    for path in old.rglob("*"):
-        relative = path.relative_to(old)
-        if (
-            relative.as_posix() in ours
-            or relative in our_folders
-            or os.path.lexists(new / relative)
-        ):
-            continue
-        (new / relative).parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() and not path.is_symlink():
-            (new / relative).mkdir()
-            continue
-        try:
-            os.link(path, new / relative, follow_symlinks=False)
-        except (OSError, NotImplementedError):
-            shutil.copy2(path, new / relative, follow_symlinks=False)
+def _carry_over(old: Path, new: Path, written: Mapping[str, str]) -> dict[Path, Path]:
+    """Links the user's files into the new folder, so that they are never in neither.
+
+    One that was edited, or whose name is now taken, gets another name. Returns those.
+    """
+    manifest = read_manifest(old)
+    listed = manifest.get("files", {})
+    our_folders = {parent for name in listed for parent in Path(name).parents}
+    moved = {}
+
+    def carry(source: Path, target: Path) -> None:
+        name, path = source.as_posix(), old / source
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_plain_file(path):
+            ours = [hashes[name] for hashes in (listed, written) if name in hashes]
+            if (name == MANIFEST and manifest) or (ours and sha256_of(path) in ours):
+                return
+        is_taken = os.path.lexists(new / target) and not (is_folder and (new / target).is_dir())
+        if is_taken or (name in listed and source == target):
+            target = moved[source] = _aside(target, old, new)
+        if not is_folder:
+            _link(path, new / target)
+            return
+        (new / target).mkdir(exist_ok=True)
+        for entry in path.iterdir():
+            carry(source / entry.name, target / entry.name)
+        if source.parts and source in our_folders and not any((new / target).iterdir()):
+            (new / target).rmdir()
+        else:
+            shutil.copymode(path, new / target)
+
+    carry(Path(), Path())
+    return moved
+
+
+def _aside(name: Path, *folders: Path) -> Path:
+    """`weights.npz` becomes `weights.changed-1.npz`, or the next that none of the folders has."""
+    names = (name.with_stem(f"{name.stem}.changed-{number}") for number in itertools.count(1))
+    return next(n for n in names if not any(os.path.lexists(folder / n) for folder in folders))
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _discard(drafts: Path) -> None:
+    """Only folders are made writable: a file may share its mode with the user's own."""
+    for folder, _, _ in os.walk(drafts):
+        with suppress(OSError):
+            Path(folder).chmod(0o700)
+    shutil.rmtree(drafts, ignore_errors=True)

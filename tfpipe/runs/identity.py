@@ -6,26 +6,30 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import Field, fields, is_dataclass, replace
-from glob import escape
 from pathlib import Path
 from typing import Any
 
-from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
-from tfpipe.spec.globs import files_in, matches
+from tfpipe.runs.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, Split
 
 ID_LENGTH = 10
 
 
-def run_id(plan: Plan, threads: int, fingerprints: Mapping[str, str] | None = None) -> str:
+def run_id(
+    plan: Plan,
+    threads: int,
+    fingerprints: Mapping[str, str] | None = None,
+    hashes: InputHashes | None = None,
+) -> str:
     """`fingerprints` stand for the files of the sources, and for the images that those name."""
     spec = plan.spec
     used = {ref.source for stage in spec.stages for ref in stage.reads}
     seed = (spec.seed.value, spec.seed.deterministic, spec.seed.split, threads)
     data = {name: source_identity(spec.data[name], (fingerprints or {}).get(name)) for name in used}
     return digest(
-        [seed, spec.runtime, data, plan.graph, spec.stages, [p.sources for p in spec.plugins]]
+        [seed, spec.runtime, data, plan.graph, spec.stages, [p.sources for p in spec.plugins]],
+        hashes,
     )[:ID_LENGTH]
 
 
@@ -34,35 +38,30 @@ def source_identity(source: DataSource, fingerprint: str | None) -> object:
     return [replace(source, path=None, files=None), fingerprint] if fingerprint else source
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_canonical(value), sort_keys=True).encode()).hexdigest()
+def digest(value: Any, hashes: InputHashes | None = None) -> str:
+    text = json.dumps(_canonical(value, hashes or InputHashes()), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _canonical(value: Any) -> Any:
+def _canonical(value: Any, hashes: InputHashes) -> Any:
     if isinstance(value, Split) and value.consecutive:
         return list(value.fractions.items())
     if is_dataclass(value):
         compared = (field.name for field in fields(value) if _counts(field, value))
-        return [type(value).__name__, {name: _canonical(getattr(value, name)) for name in compared}]
+        return [
+            type(value).__name__,
+            {name: _canonical(getattr(value, name), hashes) for name in compared},
+        ]
     if isinstance(value, Mapping):
-        return {key: _canonical(item) for key, item in value.items()}
+        return {key: _canonical(item, hashes) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
+        return [_canonical(item, hashes) for item in value]
     if isinstance(value, frozenset):
         return sorted(value)
-    return _content(value) if isinstance(value, Path) else value
+    return hashes.of_path(value) if isinstance(value, Path) else value
 
 
 def _counts(field: Field[Any], value: Any) -> bool:
     """A field added after the first release changes no ID while it has its default."""
     unused = field.metadata.get("added") and getattr(value, field.name) == field.default
     return field.compare and not unused
-
-
-def _content(path: Path) -> object:
-    """Of a file, a folder, a glob, or the prefix of a checkpoint."""
-    if path.is_file():
-        return sha256_of(path)
-    if path.is_dir():
-        return {file.relative_to(path).as_posix(): sha256_of(file) for file in files_in(path)}
-    return [*map(_content, matches(path) or matches(path.with_name(f"{escape(path.name)}.*")))]

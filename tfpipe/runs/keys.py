@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from importlib import metadata
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, 
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.identity import digest, source_identity
+from tfpipe.runs.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
 from tfpipe.spec.types import (
@@ -63,6 +64,7 @@ class Keys:
     plan: Plan
     threads: int
     fingerprints: Mapping[str, str]  # by data source
+    hashes: InputHashes = field(default_factory=InputHashes)
 
     def build(self) -> Key:
         """It covers the whole graph, so a mistake in a node that no stage uses is still found.
@@ -109,12 +111,13 @@ class Keys:
             "versions": [version_of(name) for name in packages],
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
-            "data": [data, spec.seed.split if is_split else None, classes],
+            "data": [data, spec.seed.split if is_split else None, *([classes] if classes else [])],
             "plugins": [plugin.sources for plugin in plugins],
             "graph": [self.plan.graph.dtype, {node.name: self._in_place(node) for node in nodes}],
             "settings": settings,
         }
-        return {"revision": str(RESULTS_REVISION)} | {k: digest(part) for k, part in found.items()}
+        hashed = {name: digest(part, self.hashes) for name, part in found.items()}
+        return {"revision": str(RESULTS_REVISION), **hashed}
 
     def _may_hold_images(self, source: DataSource) -> bool:
         """Told from the spec, without opening a file: one column fills two or three axes."""
@@ -195,7 +198,7 @@ def _parts(value: Any) -> Iterator[Any]:
     while pending:
         yield (part := pending.pop())
         if is_dataclass(part):
-            pending += (getattr(part, field.name) for field in fields(part) if field.compare)
+            pending += (getattr(part, each.name) for each in fields(part) if each.compare)
         elif isinstance(part, Mapping | list | tuple):
             pending += part.values() if isinstance(part, Mapping) else part
 

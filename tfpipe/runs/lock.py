@@ -26,6 +26,8 @@ else:
 
 @contextmanager
 def locked(run: Path) -> Iterator[None]:
+    if (run / LOCK).is_symlink() or (run / LOCK).is_dir():
+        raise input_error(None, f"{run / LOCK} is in the way of the run's lock", "Move it away.")
     with (run / LOCK).open("ab") as file:
         try:
             _take(file.fileno())

@@ -9,31 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfpipe.errors import InputError
-from tfpipe.files import files_under, sha256_of
-from tfpipe.runs.folder import (
-    CHECKPOINTS,
-    DRAFTS,
-    MANIFEST,
-    RECORD,
-    REPORT,
-    SPEC,
-    TENSORBOARD,
-    read_json,
-)
+from tfpipe.files import files_under, is_plain_file, sha256_of
+from tfpipe.runs.checkpoints import checkpoint_files
+from tfpipe.runs.folder import CHECKPOINTS, DRAFTS, RECORD, REPORT, RUNS, SPEC, temporaries
 from tfpipe.runs.lock import LOCK, locked
+from tfpipe.runs.manifest import MANIFEST, read_manifest
+from tfpipe.runs.ownership import is_ours, own_drafts
 from tfpipe.runs.stored import StoredRun
-
-# What tfpipe writes that no stage's manifest lists.
-_UNLISTED = (
-    f"{CHECKPOINTS}/*/*-*.npz",
-    f"{CHECKPOINTS}/*/.*.tmp",
-    f"{DRAFTS}/**/*",
-    f"{TENSORBOARD}/**/events.out.tfevents.*.tfpipe",
-    REPORT,
-    SPEC,
-    RECORD,  # late, so that a removal that is cut short can be repeated
-    LOCK,
-)
+from tfpipe.runs.tensorboard import event_files
+from tfpipe.runs.written_hashes import HASHES
 
 
 @dataclass(frozen=True)
@@ -52,6 +36,11 @@ def all_but_latest(runs: Sequence[StoredRun], count: int) -> Iterator[StoredRun]
             yield run
 
 
+def is_linked(folder: Path) -> bool:
+    """Whether a link under `runs/` leads to it, so that it lies elsewhere."""
+    return folder.resolve() != RUNS.resolve() / folder.relative_to(RUNS)
+
+
 def size_of(folder: Path) -> int:
     total = 0
     for name in files_under(folder):
@@ -66,7 +55,7 @@ def prune(folder: Path, *, dry_run: bool) -> Pruned | None:
         with nullcontext() if dry_run and not (folder / LOCK).exists() else locked(folder):
             ours = list(dict.fromkeys(_written(folder)))
             kept = set(files_under(folder)) - {path.relative_to(folder).as_posix() for path in ours}
-            pruned = Pruned(folder, sum(path.stat().st_size for path in ours), tuple(sorted(kept)))
+            pruned = Pruned(folder, sum(path.lstat().st_size for path in ours), tuple(sorted(kept)))
             if not dry_run:
                 _remove(folder, ours)
     except InputError:
@@ -78,13 +67,20 @@ def _written(folder: Path) -> Iterator[Path]:
     """Never a link, nor anything that is reached through one."""
     real = {folder / name for name in files_under(folder) if not (folder / name).is_symlink()}
     for manifest in real.intersection(folder.glob(f"*/{MANIFEST}")):
-        hashes = read_json(manifest).get("files")
-        for name, expected in hashes.items() if isinstance(hashes, dict) else ():
-            if (path := manifest.parent / name) in real and sha256_of(path) == expected:
-                yield path
-        yield manifest
-    for pattern in _UNLISTED:
-        yield from real.intersection(folder.glob(pattern))
+        if found := read_manifest(manifest.parent):
+            for name, expected in found["files"].items():
+                if (path := manifest.parent / name) in real and sha256_of(path) == expected:
+                    yield path
+            yield manifest
+    for stage in folder.glob(f"{CHECKPOINTS}/*"):
+        yield from checkpoint_files(stage)
+    yield from (*own_drafts(folder), *event_files(folder), *temporaries(folder))
+    # The record goes late, so that a removal that is cut short can be repeated.
+    yield from (folder / name for name in (REPORT, SPEC, RECORD) if is_ours(folder, name))
+    if is_plain_file(folder / HASHES) and is_ours(folder, RECORD):
+        yield folder / HASHES
+    if is_plain_file(folder / LOCK) and not (folder / LOCK).stat().st_size:
+        yield folder / LOCK
 
 
 def _remove(folder: Path, files: Sequence[Path]) -> None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Diagnostic
 from tfpipe.files import sha256_of
-from tfpipe.runs.folder import MANIFEST, read_json
 from tfpipe.runs.keys import Key, why
-from tfpipe.runs.record import FORMAT
+from tfpipe.runs.manifest import MANIFEST, read_manifest
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,14 @@ class Shelf:
 
     def why_not(self, stage: str, key: Key) -> str:
         earlier = [found.manifest["key"] for found in self._all(stage)]
-        return "its files were changed" if key in earlier else why(key, earlier)
+        folders = (run / stage for run in self.runs)
+        edited = any((f / MANIFEST).exists() and not read_manifest(f) for f in folders)
+        is_changed = key in earlier or (edited and not earlier)
+        return "its files were changed" if is_changed else why(key, earlier)
 
     def _all(self, stage: str) -> Iterator[Finished]:
         for run in self.runs:
-            if _is_reusable(manifest := read_json(run / stage / MANIFEST)):
+            if (manifest := read_manifest(run / stage)).get("key"):
                 yield Finished(run / stage, manifest)
 
     def _is_whole(self, found: Finished) -> bool:
@@ -74,11 +76,3 @@ class Shelf:
                 self._note(Diagnostic(None, message, severity="note"))
             self._checked[identity] = not damaged
         return self._checked[identity]
-
-
-def _is_reusable(manifest: dict[str, Any]) -> bool:
-    parts = (manifest.get(name) for name in ("key", "files", "record"))
-    if manifest.get("format") != FORMAT or not all(isinstance(part, dict) for part in parts):
-        return False
-    paths = map(PurePosixPath, manifest["files"])
-    return not any(path.is_absolute() or ".." in path.parts for path in paths)

@@ -14,8 +14,9 @@ import numpy.typing as npt
 
 from tfpipe.errors import InputError, Problems, cannot_read, input_error
 from tfpipe.runs.arrays import read_arrays
-from tfpipe.runs.folder import BUILD, MANIFEST, NODES, RECORD, RUNS, SPEC, WEIGHTS, read_json
+from tfpipe.runs.folder import BUILD, NODES, RECORD, RUNS, SPEC, WEIGHTS, read_json
 from tfpipe.runs.history import HISTORY, read_history
+from tfpipe.runs.manifest import MANIFEST
 from tfpipe.runs.record import FORMAT
 from tfpipe.spec.reader import read_file, read_source
 from tfpipe.spec.tree import plain

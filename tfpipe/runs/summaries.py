@@ -16,6 +16,8 @@ from tfpipe.runs.checksums import checksums
 
 Setting: TypeAlias = bool | int | float | str
 
+FILE_VERSION = "brain.Event:2"
+
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _DT_FLOAT = 1
 _SESSION_START = 1
@@ -23,7 +25,7 @@ _SESSION_START = 1
 
 def opening() -> list[bytes]:
     """The file's version, and the mark on which a running TensorBoard drops what it read before."""
-    return [_event(_text(3, "brain.Event:2")), _event(_nested(7, _integer(1, _SESSION_START)))]
+    return [_event(_text(3, FILE_VERSION)), _event(_nested(7, _integer(1, _SESSION_START)))]
 
 
 def graph(graph_def: bytes) -> bytes:

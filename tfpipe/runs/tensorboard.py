@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe import events
+from tfpipe.files import is_plain_file
 from tfpipe.graph import Plan
 from tfpipe.runs import summaries
 from tfpipe.runs.folder import BUILD, GRAPH, TENSORBOARD
@@ -48,11 +49,12 @@ class TensorBoardLog:
     def _begin(self, run: Path) -> None:
         # A TensorBoard that is watching goes on only to a file whose name sorts later.
         self._run, self._name = run, _FILE.format(f"{time.time():.6f}")
-        root, ours = run / TENSORBOARD, _FILE.format("*")
-        for earlier in (*root.glob(f"*/{ours}"), *root.glob(ours)):
+        in_use = {TENSORBOARD, *(stage.name for stage in self._plan.spec.stages)}
+        for earlier in event_files(run):
             earlier.unlink()
-            with suppress(OSError):  # it holds other files too
-                earlier.parent.rmdir()
+            if earlier.parent.name not in in_use:
+                with suppress(OSError):  # it holds other files too
+                    earlier.parent.rmdir()
         self._add("", [summaries.hyperparameters(settings_of(self._plan))])
 
     def _finish_stage(self, record: Mapping[str, Any]) -> None:
@@ -74,6 +76,20 @@ class TensorBoardLog:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(summaries.framed([*([] if file.tell() else summaries.opening()), *messages]))
+
+
+def event_files(run: Path) -> list[Path]:
+    """tfpipe's own, and none through a link."""
+    root = run / TENSORBOARD
+    folders = [] if root.is_symlink() else [root, *root.glob("*")]
+    named = (p for f in folders if not f.is_symlink() for p in f.glob(_FILE.format("*")))
+    return [path for path in named if is_plain_file(path) and _holds_events(path)]
+
+
+def _holds_events(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(64)
+    return not head or summaries.FILE_VERSION.encode() in head
 
 
 def _scalars(row: Mapping[str, float]) -> bytes:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfpipe.backend.startup import threads_of
-from tfpipe.data.content import fingerprints
 from tfpipe.engine import up_to
+from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.folder import RUNS
-from tfpipe.runs.identity import digest, run_id
+from tfpipe.runs.identity import digest
 from tfpipe.runs.keys import Keys
+from tfpipe.runs.ownership import check_free
 from tfpipe.spec import Override
 from tfpipe.spec.reader import read_tree
 from tfpipe.spec.tree import Seq, plain
@@ -85,13 +85,15 @@ def _trial(
     overrides = (*fixed, *chosen)
     plan = with_local_replicas(load_plan(path, overrides))
     stages = up_to(plan.spec.stages, until)
-    keys = Keys(plan, threads_of(plan.spec.seed), fingerprints(plan))
+    inputs = HashedInputs.of(plan)
+    keys, folder = inputs.keys, RUNS / plan.spec.name / inputs.run_id
+    check_free(folder, plan.loaded.resolved(folder), stages, inputs.files)
     return Trial(
         values={override.path: plain(override.value) for override in chosen},
         plan=plan,
         overrides=overrides,
         stages=stages,
-        folder=RUNS / plan.spec.name / run_id(plan, keys.threads, keys.fingerprints),
+        folder=folder,
         threads=keys.threads,
         work=dict(itertools.islice(_work(keys), len(stages))),
     )
