@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tfpipe.errors import input_error, listing
+from tfpipe.export.sources.recognition import is_export
 from tfpipe.files import exchange, files_under
 
-_OWN_FILES = frozenset({"saved_model.pb", "fingerprint.pb"})
+_OWN_FILES = frozenset({"saved_model.pb"})
 _HINT = "Choose another --out."
 
 
@@ -23,11 +25,17 @@ def check(out: Path, names: Iterable[str], sources: Sequence[Path]) -> None:
             if _within(source, target) or _within(out, source):
                 message = f"writing {target} would change the source, {source}"
                 raise input_error(None, message, _HINT)
-        if target.exists() and target.is_dir() == bool(target.suffix):
+        if not os.path.lexists(target):
+            continue
+        if target.is_symlink() or target.is_dir() == bool(target.suffix):
             raise input_error(None, f"{target} is in the way, and is not an export", _HINT)
         if target.is_dir() and (others := sorted(set(files_under(target)) - _OWN_FILES)):
             message = f"{target} holds {listing(others, 3)}, which replacing it would delete"
             raise input_error(None, message, _HINT)
+        for file in [target / n for n in files_under(target)] if target.is_dir() else [target]:
+            if not is_export(file):
+                message = f"{file} is not as tfpipe writes it, and would be overwritten"
+                raise input_error(None, message, "Move it away, or choose another --out.")
 
 
 @contextmanager
