@@ -1,10 +1,14 @@
 """TensorFlow ships one op library that it does not load by itself, which stands in for any."""
 
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import tensorflow as tf
 
-from tfpipe.export.custom_ops import OpLibrary
+from tfpipe.export.custom_ops import OpLibrary, libraries_of
+from tfpipe.export.graphs import GraphDef
+from tfpipe.export.model import Model
 
 FOLDER = Path(tf.__file__).parent / "lite/experimental/microfrontend/python/ops"
 FILES = {
@@ -43,3 +47,13 @@ def test_an_op_that_plain_tensorflow_lacks_is_named_with_its_package(lab, monkey
     assert library == {"module": "audio_ops", "package": "audio-kit", "ops": ["AudioMicrofrontend"]}
     assert "install audio-kit and import audio_ops" in OpLibrary(**library).requirement()
     assert run.stage("ordinary")["export"]["custom_ops"] == []
+
+
+def test_an_op_in_a_namespace_is_found_as_tensorflow_text_names_it(monkeypatch):
+    wrapper = ModuleType("generated")
+    vars(wrapper).update(_op_def_library=None, TFText_Tokenize=None)
+    monkeypatch.setitem(sys.modules, wrapper.__name__, wrapper)
+    graph = GraphDef(node=[{"name": "words", "op": "TFText>Tokenize"}])
+    [library] = libraries_of(Model(graph, {}, {}))
+    assert library.ops == ["TFText>Tokenize"]
+    assert "call tf.load_op_library" in library.requirement()

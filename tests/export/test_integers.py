@@ -80,3 +80,15 @@ def test_the_proof_catches_what_the_sample_rows_miss(lab, monkeypatch, text):
 def test_a_size_an_index_or_a_float_is_never_made_large(compute):
     model = function_source.read(traced(compute))
     assert extreme_batch(model, {"k": np.int32([1, 1])}, any_batch=True) is None
+
+
+def test_checked_indices_and_totals_reach_the_converted_formats(lab):
+    nodes = {
+        "hot": "one_hot(a - 2, 8)",
+        "rows": {"type": "Embedding", "in": "b", "input_dim": 9, "output_dim": 2},
+        "total": "sum(a, axis=1)",
+    }
+    declared = spec(nodes, "int32")
+    declared["stages"][0]["formats"] = ["tflite", "onnx"]
+    formats = lab.run(declared).stage("export")["export"]["formats"]
+    assert [written["largest_difference"] for written in formats.values()] == [0, 0]

@@ -33,9 +33,11 @@ def libraries_of(model: Model) -> list[OpLibrary]:
     used = {node.op for node in graphs.all_nodes(model.graph)}
     unknown = used - graphs.functions(model.graph).keys() - set(dir(tf.raw_ops))
     modules = {n: m for n, m in sorted(sys.modules.items()) if isinstance(m, ModuleType)}
+    generated = [module for module in modules.values() if private.is_op_wrapper(vars(module))]
     by_module = defaultdict(list)
     for op in sorted(unknown):
-        wrappers = [m for m in modules.values() if op in vars(m) and private.is_op_wrapper(vars(m))]
+        function = op.replace(">", "_")  # as in TFText>FastWordpieceTokenizeWithOffsets
+        wrappers = [module for module in generated if function in vars(module)]
         if wrappers:  # an op with none is one of TensorFlow's own that it does not publish
             by_module[_importer(wrappers, modules)].append(op)
     return [OpLibrary(module, _package(module), ops) for module, ops in by_module.items()]
