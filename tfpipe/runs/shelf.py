@@ -58,10 +58,9 @@ class Shelf:
 
     def why_not(self, stage: str, key: Key) -> str:
         earlier = [found.manifest["key"] for found in self._all(stage)]
-        folders = (run / stage for run in self.runs)
-        edited = any((f / MANIFEST).exists() and not read_manifest(f) for f in folders)
-        is_changed = key in earlier or (edited and not earlier)
-        return "its files were changed" if is_changed else why(key, earlier)
+        own = [run / stage for run in self.runs[:1]]
+        is_edited = any((f / MANIFEST).exists() and not read_manifest(f) for f in own)
+        return "its files were changed" if is_edited or key in earlier else why(key, earlier)
 
     def _all(self, stage: str) -> Iterator[Finished]:
         for run in self.runs:
