@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,10 +36,13 @@ def run(
 
     changes = [Override.of(key, value) for key, value in (overrides or {}).items()]
     folder = None if out is None else Path(out)
+    state = random.getstate()  # here, since even importing TensorFlow draws from it
     try:
         return execute(load_plan(Path(path), changes), out=folder, fresh=fresh, listener=_warn)
     except OSError as error:
         raise system_error(error) from error
+    finally:
+        random.setstate(state)
 
 
 def _warn(event: Event) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -33,7 +32,6 @@ def session(spec: Spec) -> Iterator[None]:
             undo.enter_context(float64.exact_constants())
         keras.config.set_dtype_policy(precision.value if precision else dtype)
         _set_determinism(policy.deterministic)
-        undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state(legacy=False))
         undo.enter_context(private_seeds.own_global_seeds())
         streams.seed_globals(policy.value, "build")
