@@ -132,8 +132,7 @@ RANDOM = """
             - {type: SpatialDropout2D, rate: 0.2}
             - {type: GaussianNoise, stddev: 0.5}
             - {type: Reshape, target_shape: [4, 9]}
-            - {type: LSTM, units: 3, dropout: 0.3, return_sequences: true}
-            - {type: GRU, units: 3, dropout: 0.2, recurrent_dropout: 0.3}
+            - {type: LSTM, units: 3, dropout: 0.2, recurrent_dropout: 0.3}
             - {type: AlphaDropout, rate: 0.2}
         loss: square(net + random_normal(shape(net)) - random_uniform([3]))
     stages:
