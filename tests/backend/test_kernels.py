@@ -12,6 +12,7 @@ from tfpipe.backend import training
 from tfpipe.backend.kernels import onednn
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.kernels.private import onednn_is_idle
+from tfpipe.backend.kernels.strided import safe_strided_gradients
 
 needs_idle_onednn = pytest.mark.skipif(
     not onednn.is_wanted(), reason="TensorFlow chooses oneDNN's kernels itself here, or has none"
@@ -115,6 +116,60 @@ def test_keras_gets_its_own_lstm_back_after_blocks_that_overlap():
     first.__exit__(None, None, None), second.__exit__(None, None, None)
     traced = tf.function(layers.LSTM(2)).get_concrete_function(tf.TensorSpec([None, 3, 2]))
     assert "BlockLSTM" not in {op.type for op in traced.graph.get_operations()}
+
+
+def spread(x, kernel):
+    """A transposed 1x1 convolution with strides of 2."""
+    places = tf.one_hot([0, 2, 4, 6, 8], 10)
+    return tf.einsum("nhwc,abfc,hy,wx->nyxf", x, kernel, places, places)
+
+
+@pytest.mark.parametrize(
+    ("layer", "by_hand"),
+    [
+        (
+            lambda: layers.Conv2D(4, 1, (3, 2), "same", use_bias=False),
+            lambda x, kernel: x[:, ::3, ::2] @ kernel[0, 0],
+        ),
+        (
+            lambda: layers.DepthwiseConv2D(1, 2, use_bias=False),
+            lambda x, kernel: x[:, ::2, ::2] * kernel[0, 0, :, 0],
+        ),
+        (lambda: layers.Conv2DTranspose(4, 1, 2, "same", use_bias=False), spread),
+    ],
+)
+def test_the_gradients_of_a_strided_1x1_convolution(layer, by_hand):
+    layer, x = layer(), tf.random.stateless_normal([2, 5, 5, 3], [0, 0])
+    layer(x)
+    kernel = layer.kernel.value
+
+    def gradients(function):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(tf.sin(function(x)))
+        return tape.gradient(loss, [x, kernel])
+
+    with safe_strided_gradients():
+        found = tf.function(gradients, autograph=False)(layer)
+    for one, expected in zip(found, gradients(lambda x: by_hand(x, kernel)), strict=True):
+        np.testing.assert_allclose(one, expected, atol=1e-4)
+
+
+def test_a_strided_1x1_convolution_does_not_crash_onednn(lab):
+    lab.arrays(x=np.ones((8, 60, 60, 3), np.float32))
+    spec = """
+        data: {d: {path: data.npz}}
+        graph:
+          inputs: {x: {shape: [60, 60, 3]}}
+          nodes:
+            a: {type: Conv2D, in: x, filters: 16, kernel_size: 1, strides: 2, padding: same}
+            b: {type: Conv2DTranspose, in: a, filters: 3, kernel_size: 1, strides: 2, padding: same}
+            c: {type: Conv1D, in: "reshape(b, [-1, 3600, 3])", filters: 16, kernel_size: 1,
+                strides: 2}
+        stages: [{type: train, data: d, loss: square(c), optimizer: Adam, steps: 8, batch_size: 8}]
+    """
+    done = lab.python("-m", "tfpipe", "run", lab.write(spec), TF_ENABLE_ONEDNN_OPTS="1")
+    assert done.returncode == 0, done.stderr
 
 
 SPEC = """

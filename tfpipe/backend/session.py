@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend import float64, private, private_seeds, streams
+from tfpipe.backend.kernels.strided import safe_strided_gradients
 from tfpipe.spec.types import Spec
 
 
@@ -27,6 +28,7 @@ def session(spec: Spec) -> Iterator[None]:
         keras.config.disable_traceback_filtering()
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", category=UserWarning, module=r"keras\.")
+        undo.enter_context(safe_strided_gradients())
         keras.config.set_floatx(dtype)
         if dtype == "float64":
             undo.enter_context(float64.exact_constants())

@@ -1,4 +1,4 @@
-"""Faster CPU kernels that TensorFlow ships and Keras does not call, for training steps alone."""
+"""Faster CPU kernels that TensorFlow ships and Keras does not call, and one way around a crash."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 from keras.src.backend import rnn
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
@@ -51,3 +51,18 @@ def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
         yield
     finally:
         rnn.lstm = _KERAS_LSTM  # not what it found: the blocks of replicas overlap
+
+
+@contextmanager
+def gradient_replaced(op_type: str, gradient: Callable[..., Any]) -> Iterator[None]:
+    """`gradient` takes the op and the arriving gradient, and gives None to leave it to TensorFlow.
+
+    Unlike `gradient_override_map`, it also reaches the ops of a function that was traced before.
+    """
+    entry = ops._gradient_registry._registry[op_type]
+    usual = entry["type"]
+    entry["type"] = lambda op, arriving: gradient(op, arriving) or usual(op, arriving)
+    try:
+        yield
+    finally:
+        entry["type"] = usual
