@@ -103,6 +103,23 @@ def test_a_check_fails_exactly_where_tensorflow_raises(function):
     assert set(raised) == {True, False}
 
 
+def test_a_loop_with_a_check_can_be_differentiated():
+    table = tf.Variable([1.0, 2.0, 3.0])
+
+    def gradient(ids):
+        with tf.GradientTape() as tape:
+            rows = table * table
+            body = lambda i, total: (i + 1, total + tf.gather(rows, ids[i]))  # noqa: E731
+            _, total = tf.while_loop(lambda i, _: i < 2, body, (0, 0.0), maximum_iterations=2)
+        return tape.gradient(total, table)
+
+    function, unmatched = compiled(gradient, tf.TensorSpec([2], tf.int32))
+    assert not unmatched
+    found, failed = function(tf.constant([2, 0]))
+    assert (found.numpy().tolist(), bool(failed)) == ([2, 0, 6], False)
+    assert function(tf.constant([2, 3]))[1]
+
+
 def test_what_was_traced_before_is_not_taken_on_trust():
     index = tf.TensorSpec([], tf.int32)
     earlier = tf.function(lambda i: tf.gather(TABLE, i)).get_concrete_function(index)

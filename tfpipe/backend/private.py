@@ -146,6 +146,14 @@ def on_each_op(visit: Callable[[Any], Sequence[tf.Tensor] | None]) -> Iterator[N
         op_callbacks.remove_op_callback(callback)
 
 
+def is_in_gradient_body(op: Any) -> bool:
+    """Whether the op lies within the gradient of a loop or of a conditional."""
+    graph = op.graph
+    while isinstance(graph, FuncGraph) and not hasattr(graph, "_forward_graph"):
+        graph = graph.outer_graph
+    return isinstance(graph, FuncGraph)
+
+
 def set_flag(op: Any, name: str) -> None:
     """Gives the op an attribute, which stays with it when TensorFlow copies its graph."""
     op._set_attr(name, tf.compat.v1.AttrValue(b=True))

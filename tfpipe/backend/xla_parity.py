@@ -39,6 +39,9 @@ class Parity:
                 outputs = xla_random.redrawn(op)
             if outputs:
                 private.set_flag(op, _MATCHED)
+        elif xla_checks.can_fail(op) and private.is_in_gradient_body(op):
+            # It cannot capture a new variable, and the forward pass has checked its indices.
+            private.set_flag(op, _MATCHED)
         elif xla_checks.can_fail(op):
             with exempt():
                 failed = xla_checks.fails(op)
