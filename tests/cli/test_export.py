@@ -10,6 +10,8 @@ import pytest
 import tensorflow as tf
 
 from tfpipe.cli import main
+from tfpipe.errors import InputError
+from tfpipe.export.sources import destination
 
 v1 = tf.compat.v1
 X = np.arange(6, dtype="float32").reshape(2, 3) / 5
@@ -288,9 +290,52 @@ def test_outputs_are_replaced_and_other_files_stay(export, refusal):
     Path("out/notes.txt").write_text("mine")
     export("g.pb --output z")
     close(serve(x=X)["z"], -X @ W)
-    assert {path.name for path in Path("out").iterdir()} == {"model.pb", "notes.txt", "saved_model"}
+    assert {path.name for path in Path("out").glob("[!.]*")} == {
+        "model.pb",
+        "notes.txt",
+        "saved_model",
+    }
+    assert [path.name for path in Path("out").glob(".*")] == [".tfpipe.sha256"]
     Path("out/saved_model/notes.txt").write_text("mine")
     assert "notes.txt" in refusal("g.pb --output y", "./out")
+
+
+def change_a_weight(file):
+    """The layout stays as tfpipe writes it."""
+    content = file.read_bytes()
+    assert W.tobytes() in content
+    file.write_bytes(edited := content.replace(W.tobytes(), (2 * W).tobytes()))
+    return edited
+
+
+@pytest.mark.parametrize("name", ["out/model.pb", "out/saved_model/saved_model.pb"])
+def test_an_edited_export_is_not_replaced(name, export, refusal):
+    write_graph(lambda x: tf.matmul(x, W, name="y"))
+    export("g.pb --output y")
+    edited = change_a_weight(Path(name))
+    assert name in refusal("g.pb --output y --format graph_def saved_model", "./out")
+    assert Path(name).read_bytes() == edited
+
+
+def test_an_export_edited_during_the_proof_is_not_replaced(export):
+    write_graph(lambda x: tf.matmul(x, W, name="y"))
+    export("g.pb --output y")
+    with pytest.raises(InputError), destination.drafting(Path("out")) as draft:
+        (draft / "model.pb").write_bytes(b"new")
+        edited = change_a_weight(Path("out/model.pb"))
+    assert Path("out/model.pb").read_bytes() == edited
+
+
+def test_an_export_without_hashes_is_replaced_and_keeps_its_mode(export):
+    write_graph(lambda x: tf.negative(tf.matmul(x, W, name="y"), name="z"))
+    export("g.pb --output y")
+    Path("out/.tfpipe.sha256").unlink()
+    modes = {Path("out/model.pb"): 0o600, Path("out/saved_model"): 0o700}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    export("g.pb --output z")
+    close(serve(x=X)["z"], -X @ W)
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
 
 
 def test_a_tensorflow_1_table_is_filled_from_its_asset(export):

@@ -169,6 +169,12 @@ def test_edited_stage_files_are_moved_aside_and_all_others_stay(out, call):
     assert not (out / ".drafts").exists()
 
 
+def test_a_stage_file_that_was_made_private_stays_so(out, call):
+    (out / "train/weights.npz").chmod(0o600)
+    call(f"{RUN} --fresh")
+    assert (out / "train/weights.npz").stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize("value", [None, 3, [[]], {"a": []}, {"weights_sha256": 3, "name": []}])
 def test_a_hand_edited_manifest_gives_no_traceback(value, out, old, call):
     for run in (out, old):

@@ -157,6 +157,8 @@ def _carry_over(old: Path, new: Path, written: Mapping[str, str]) -> dict[Path, 
         if is_plain_file(path):
             ours = [hashes[name] for hashes in (listed, written) if name in hashes]
             if (name == MANIFEST and manifest) or (ours and sha256_of(path) in ours):
+                if source == target and is_plain_file(new / target):  # one made private stays so
+                    shutil.copymode(path, new / target)
                 return
         is_taken = os.path.lexists(new / target) and not (is_folder and (new / target).is_dir())
         if is_taken or (name in listed and source == target):

@@ -1,4 +1,4 @@
-"""The hashes of the files that tfpipe has written at the top of a run's folder.
+"""The hashes of the files that tfpipe has written at the top of a run's folder, or as an export.
 
 A hash is appended before its file is put in place, so a process killed at any moment leaves no file
 whose hash is unknown.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +11,9 @@ from pathlib import Path
 
 from tfpipe.errors import input_error, listing
 from tfpipe.export.sources.recognition import is_export
-from tfpipe.files import exchange, files_under
+from tfpipe.files import exchange, files_under, is_plain_file, sha256_of
+from tfpipe.runs.manifest import read_manifest
+from tfpipe.runs.written_hashes import HASHES, WrittenHashes
 
 _OWN_FILES = frozenset({"saved_model.pb"})
 _HINT = "Choose another --out."
@@ -20,22 +23,14 @@ def check(out: Path, names: Iterable[str], sources: Sequence[Path]) -> None:
     """Refuses to write where the source, or a file that no export wrote, would be changed."""
     if out.exists() and not out.is_dir():
         raise input_error(None, f"--out {out} is a file, not a folder", _HINT)
+    if os.path.lexists(out / HASHES) and not is_plain_file(out / HASHES):
+        raise input_error(None, f"{out / HASHES} is in the way of the export's hashes", _HINT)
     for target in (out / name for name in names):
         for source in sources:
             if _within(source, target) or _within(out, source):
                 message = f"writing {target} would change the source, {source}"
                 raise input_error(None, message, _HINT)
-        if not os.path.lexists(target):
-            continue
-        if target.is_symlink() or target.is_dir() == bool(target.suffix):
-            raise input_error(None, f"{target} is in the way, and is not an export", _HINT)
-        if target.is_dir() and (others := sorted(set(files_under(target)) - _OWN_FILES)):
-            message = f"{target} holds {listing(others, 3)}, which replacing it would delete"
-            raise input_error(None, message, _HINT)
-        for file in [target / n for n in files_under(target)] if target.is_dir() else [target]:
-            if not is_export(file):
-                message = f"{file} is not as tfpipe writes it, and would be overwritten"
-                raise input_error(None, message, "Move it away, or choose another --out.")
+        _check_replaceable(target)
 
 
 @contextmanager
@@ -46,16 +41,55 @@ def drafting(out: Path) -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix=".unproven-", dir=out) as draft:
             yield Path(draft)
-            for path in sorted(Path(draft).iterdir()):
-                if (out / path.name).is_dir():
-                    exchange(path, out / path.name)
-                else:
-                    path.replace(out / path.name)
+            _publish(Path(draft), out)
     except BaseException:
         with suppress(OSError):
             for folder in new:
                 folder.rmdir()
         raise
+
+
+def _publish(draft: Path, out: Path) -> None:
+    entries = sorted(draft.iterdir())
+    for path in entries:  # again, since a file may have been saved during the proof
+        _check_replaceable(out / path.name)
+    for name in files_under(draft):
+        stored, old = WrittenHashes(out), out / name
+        if old.exists():  # so that it is still known if the process is killed before the move
+            stored.add(name, old.read_bytes())
+        stored.add(name, (draft / name).read_bytes())
+    for path in entries:
+        target = out / path.name
+        for new in (*path.rglob("*"), path):
+            with suppress(FileNotFoundError):
+                shutil.copymode(out / new.relative_to(draft), new)
+        if target.is_dir():
+            exchange(path, target)
+        else:
+            path.replace(target)
+
+
+def _check_replaceable(target: Path) -> None:
+    if not os.path.lexists(target):
+        return
+    if target.is_symlink() or target.is_dir() == bool(target.suffix):
+        raise input_error(None, f"{target} is in the way, and is not an export", _HINT)
+    if target.is_dir() and (others := sorted(set(files_under(target)) - _OWN_FILES)):
+        message = f"{target} holds {listing(others, 3)}, which replacing it would delete"
+        raise input_error(None, message, _HINT)
+    for file in [target / n for n in files_under(target)] if target.is_dir() else [target]:
+        if not _is_ours(file, target.parent):
+            message = f"{file} is not as tfpipe writes it, and would be overwritten"
+            raise input_error(None, message, "Move it away, or choose another --out.")
+
+
+def _is_ours(file: Path, out: Path) -> bool:
+    """By the hash that this command or an export stage stored. Failing both, by its content."""
+    name = file.relative_to(out).as_posix()
+    hashes = WrittenHashes(out).hashes(name)
+    if of_stage := read_manifest(out).get("files", {}).get(name):
+        hashes.add(of_stage)
+    return is_plain_file(file) and sha256_of(file) in hashes if hashes else is_export(file)
 
 
 def _within(inner: Path, outer: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Tells by content whether tfpipe wrote a model file: an export has no stored hash beside it."""
+"""Tells by content whether tfpipe wrote a model file that has no stored hash beside it."""
 
 from __future__ import annotations
 
