@@ -90,3 +90,16 @@ def test_a_result_that_follows_the_batch_size_is_caught(check, monkeypatch):
     assert evaluate["difference"]["avoided_by"] == ["stages.evaluate.batch_size=all"]
     assert predict["difference"] is None
     assert "the metric 'loss' depends on the batch size" in err
+
+
+def test_a_loss_that_diverges_points_to_no_file(tmp_path, capsys):
+    (spec := tmp_path / "wild.yaml").write_text(
+        "version: 1\n"
+        "data: {d: {values: {x: [1.0e+30, 3]}}}\n"
+        "graph: {inputs: {x: {}}, nodes: {a: {type: Variable, value: 1}}}\n"
+        "stages: [{type: train, data: d, loss: square(a * x), optimizer: SGD, steps: 3}]\n"
+    )
+    assert main(["check", str(spec)]) == 1
+    message = capsys.readouterr().err
+    assert "loss is inf" in message
+    assert "weights.npz" not in message

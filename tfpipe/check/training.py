@@ -55,7 +55,7 @@ def check_training(plan: StagePlan[TrainStage], context: Context) -> StageCheck:
     try:
         last.train(steps)
     except Diverged as diverged:
-        raise train.explained(diverged, last.training.trainer) from None
+        raise train.explained(diverged, last.training.trainer, saved=False) from None
     rows = last.training.rows
     return StageCheck(
         stage.name, stage.type, paths, rows.count if rows else None, steps, difference

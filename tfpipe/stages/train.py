@@ -182,11 +182,13 @@ def _averaging(trainer: Trainer, context: Context) -> list[str]:
     return [line] if averaged else []
 
 
-def explained(diverged: Diverged, trainer: Trainer) -> RunError:
+def explained(diverged: Diverged, trainer: Trainer, *, saved: bool = True) -> RunError:
     stage, step = diverged.turn.plan.stage, trainer.done + 1
     kept = (
         f"The stage's weights.npz holds the weights that step {step} began with, "
         "which may themselves be the cause."
+        if saved
+        else "`tfpipe run` saves the weights from before such a step."
     )
     if not diverged.located:
         return run_error(stage.loss.at, f"{diverged.what} at step {step} or soon after", kept)
