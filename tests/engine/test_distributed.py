@@ -89,7 +89,7 @@ COMBINING = """
     graph:
       inputs: {x: {shape: [4]}, y: {dtype: int32}, w: {}, word: {dtype: string}}
       nodes:
-        a: {type: Dense, units: 4, in: x}
+        a: {in: x, layers: [{type: BatchNormalization, renorm: true, momentum: 0.5}]}
         b: {type: Dense, units: 2, in: x}
         c: {type: Dense, units: 2, in: x, activity_regularizer: Peak}
         d: {type: Dense, units: 2, in: x + random_normal(shape(x))}

@@ -1,28 +1,31 @@
 """Computes nodes over all rows, with a result that does not depend on the batch size.
 
 What treats each example alone runs in batches. Its results are joined, and whatever combines
-examples, such as the `mean` in `sqrt(mean(square(error)))`, runs once over all of them.
+examples, such as the `mean` in `sqrt(mean(square(error)))`, runs once over all of them. Texts
+are padded to the longest of all rows, as they would be in a single batch.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend import private
+from tfpipe.backend import private, rowwise
 from tfpipe.backend.program import Program
 from tfpipe.backend.streams import Moment
 from tfpipe.backend.trace import Trace
 from tfpipe.backend.values import Value, is_batched
 from tfpipe.errors import input_error
 from tfpipe.graph.graph import Setting, grad_calls
-from tfpipe.graph.nodes import InputNode
+from tfpipe.graph.nodes import InputNode, LayerNode
 from tfpipe.runs.arrays import Arrays
 
 _BLOCK = 4096
+
+Tensors: TypeAlias = dict[str, tf.Tensor]
 
 
 class Inference:
@@ -53,9 +56,15 @@ class Inference:
         self._order = graph.ancestors(outputs.values(), setting, cut=cached)
         inputs = sorted(n for n in self._order if isinstance(graph.nodes[n], InputNode))
         self.inputs = (*inputs, *cached)
+        signature = {**program.signature(inputs), **cached}
+        layers = (node for name in self._order if isinstance(node := graph.nodes[name], LayerNode))
+        self._padding = [node.name for node in layers if rowwise.pads(program.layers[node.origin])]
         self._per_batch = tf.function(self._trace_batch, autograph=False).get_concrete_function(
-            {**program.signature(inputs), **cached}
+            signature, dict.fromkeys(self._padding, tf.TensorSpec([], tf.int32))
         )
+        if self._padding:
+            function = tf.function(self._trace_widths, autograph=False)
+            self._widths = function.get_concrete_function(signature)
         if self._late:
             handed_over = tf.nest.map_structure(
                 tf.TensorSpec.from_tensor, self._per_batch.structured_outputs[1]
@@ -91,8 +100,14 @@ class Inference:
     def _pieces(self, batches: Iterable[Arrays]) -> Iterator[dict[str, tf.Tensor]]:
         """The early outputs of each batch, and then the late ones of all rows."""
         held: dict[str, list[tf.Tensor]] = {}
-        for batch in batches:
-            results, handed_over = self._per_batch({n: tf.constant(batch[n]) for n in self.inputs})
+        fed: Iterable[Tensors] = ({n: tf.constant(b[n]) for n in self.inputs} for b in batches)
+        longest = {}
+        if self._padding:
+            fed = list(fed)
+            widths = [self._widths(batch) for batch in fed]
+            longest = {name: tf.reduce_max([w[name] for w in widths]) for name in self._padding}
+        for batch in fed:
+            results, handed_over = self._per_batch(batch, longest)
             for node, tensor in handed_over.items():
                 held.setdefault(node, []).append(tensor)
             yield results
@@ -106,8 +121,7 @@ class Inference:
                     self._program.graph.nodes[node].at,
                     f"the batches of {node!r} cannot be joined: its rows have the shape "
                     f"{list(parts[0].shape[1:])} in one and {list(part.shape[1:])} in another",
-                    "Give it a fixed width, as `output_sequence_length` does for "
-                    "TextVectorization, or set `batch_size: all`.",
+                    "Give it a fixed width, or set `batch_size: all`.",
                 )
         return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
 
@@ -119,9 +133,15 @@ class Inference:
             tf.reduce_mean(value, axis=tf.range(1, tf.rank(value))) if is_batched(value) else value
         )
 
-    def _trace_batch(self, inputs: dict[str, tf.Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _trace_widths(self, inputs: Tensors) -> Tensors:
+        trace = Trace(self._program, self._setting, self._moment, inputs)
+        return {name: tf.shape(trace.value(name))[-1] for name in self._padding}
+
+    def _trace_batch(self, inputs: Tensors, widths: Tensors) -> tuple[Tensors, Tensors]:
         graph = self._program.graph
         trace = Trace(self._program, self._setting, self._moment, inputs)
+        for name in self._padding:
+            trace.values[name] = _padded(trace.value(name), widths[name])
         tensors = {label: self._output(trace, node) for label, node in self._outputs.items()}
 
         mixed = set(trace.across_rows)
@@ -173,6 +193,11 @@ class _Mean:
 
 def _arrays(tensors: Mapping[str, tf.Tensor]) -> Arrays:
     return {label: np.asarray(tensor.numpy()) for label, tensor in tensors.items()}
+
+
+def _padded(tokens: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    missing = [*[[0, 0]] * (tokens.shape.rank - 1), [0, width - tf.shape(tokens)[-1]]]
+    return tf.ensure_shape(tf.pad(tokens, missing), tokens.shape)
 
 
 def _can_be_joined(value: Value) -> bool:

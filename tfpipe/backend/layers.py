@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend import indices, private
+from tfpipe.backend import indices, masks, private
 from tfpipe.backend.failures import op_scope
 from tfpipe.backend.program import Program
 from tfpipe.backend.streams import seeded
@@ -33,10 +33,10 @@ def build_layer(
         loaded = node.thing if isinstance(node.thing, Loaded) else None
         layer = loaded.layer if loaded else make(node.thing, "layer")
         layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
-        _let_masks_through(layer)
         if loaded:
             initializers.update(loaded.initializers)
         else:
+            masks.let_through(layer)
             layer(*_symbolic(arguments), **_symbolic(keywords))
     indices.check_layer(layer)
     program.layers[name] = layer
@@ -49,14 +49,6 @@ def build_layer(
         program.info[full_name] = VariableInfo(
             name, "trainable" if variable.trainable else "state" if has_modes else "constant"
         )
-
-
-def _let_masks_through(layer: Any) -> None:
-    """Keras's recurrent layers work out their output's mask, and then do not pass it on."""
-    for inner in private.all_layers(layer):
-        both_ways = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
-        if both_ways or isinstance(inner, keras.layers.RNN):
-            inner.supports_masking = True
 
 
 def name_variables(layer: Any, scope: str) -> dict[str, Any]:

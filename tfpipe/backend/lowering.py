@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpipe.backend import functions, operators, private, rowwise
+from tfpipe.backend import functions, masks, operators, rowwise
 from tfpipe.backend.failures import cause_of, in_plugin
+from tfpipe.backend.gradients import Stops
 from tfpipe.backend.plugins import offered
 from tfpipe.backend.precision import widened
 from tfpipe.backend.program import Program
@@ -34,6 +35,7 @@ class Lowering:
     values: Mapping[str, Value]  # of the nodes computed so far
     node: str
     stream: Stream
+    stops: Stops
     rowwise: bool = True  # so far, each example's result comes from that example alone
 
     @property
@@ -81,9 +83,9 @@ class Lowering:
         return functions.lookup("shape")(value)
 
     def gradient(self, top: tf.Tensor, source: Any) -> tf.Tensor:
+        result = self.stops.gradient(top, source)
         # The second derivative of a straight line is unconnected, and it is zero.
-        [result] = tf.gradients(top, source, unconnected_gradients="zero")
-        return tf.ensure_shape(tf.convert_to_tensor(result), source.shape)
+        return tf.ensure_shape(tf.zeros_like(source) if result is None else result, source.shape)
 
     def _variable(self, weight: Weight) -> Any:
         return find_variable(self.program.variables, weight.variable, weight).value
@@ -102,7 +104,9 @@ class Lowering:
         operands = [self.lower(operand) for operand in part.operands]
         with _applying(part, f"`{part.operator}`", operands):
             if len(operands) == 1:
-                return operators.unary(part.operator, operands[0], self.floatx)
+                result = operators.unary(part.operator, operands[0], self.floatx)
+                masks.inherit(operands, result)
+                return result
             return self.apply(partial(_binary, part), operands)
 
     def _conditional(self, part: ex.Conditional) -> Value:
@@ -144,13 +148,13 @@ class Lowering:
                 "Name an input, a variable or a node that it depends on.",
             )
         top = as_tensor(self.lower(y), self.floatx)
-        source = self._variable(x) if isinstance(x, Weight) else self.lower(x)
+        source = self._variable(x) if isinstance(x, Weight) else self.as_it_is(x)
         with _applying(part, "grad", [top, source]):
             if not (tf.is_tensor(source) and source.dtype.is_floating and top.dtype.is_floating):
                 raise TypeError("both arguments must be float tensors")
             result = self.gradient(top, source)
         self.rowwise &= is_batched(top) and is_batched(result)
-        return result
+        return widened(result) if self.program.runtime.precision else result
 
     def _depends(self, y: ex.Expression, x: ex.Expression) -> bool:
         upstream = self.graph.ancestors(part.node for part in y.walk() if isinstance(part, Ref))
@@ -165,16 +169,19 @@ def _binary(part: ex.Operation, lowering: Lowering, operands: list[Value]) -> tu
     left, right = operands
     result = operators.binary(part.operator, left, right, lowering.floatx, part.at)
     if part.operator == "@":
+        masks.inherit_from_product(left, right, result)
         return result, rowwise.matmul(left, right, result)
     if part.operator == "in":
+        masks.inherit([left], result)
         return result, not any(map(is_batched, tensors_in(right)))
-    _keep_mask(operands, result)
+    masks.inherit(operands, result)
     return result, rowwise.elementwise(operands, result)
 
 
 def _select(part: ex.Conditional, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
     test, if_true, if_false = operands
     result = operators.select(test, if_true, if_false, lowering.floatx, part.at)
+    masks.inherit(operands, result)
     return result, rowwise.elementwise(operands, result)
 
 
@@ -189,23 +196,16 @@ def _called(part: ex.Call, lowering: Lowering, operands: list[Value]) -> tuple[V
     arguments, keywords = operands[:count], dict(zip(part.keywords, operands[count:], strict=True))
     if name in functions.DRAWS:
         result = functions.DRAWS[name](lowering.stream, lowering.floatx, *arguments, **keywords)
+        masks.inherit(operands, result)
         return result, not is_batched(result)
     if name in offered():
         with drawing_from(lowering.stream):
             # Nothing is known of what it does with the rows.
-            return offered()[name](*arguments, **keywords), False
+            return masks.isolated(partial(offered()[name], *arguments, **keywords), operands), False
     bound = functions.bind(name, arguments, keywords)
     result = functions.call(name, bound, lowering.floatx, part.at)
+    masks.inherit_from_call(name, bound, result)
     return result, rowwise.function(name, bound, result)
-
-
-def _keep_mask(operands: list[Value], result: Value) -> None:
-    """So that `attended + embedded` still knows which steps are padding."""
-    for operand in tensors_in(operands):
-        mask = private.get_keras_mask(operand)
-        if mask is not None and operand.shape.is_compatible_with(result.shape):
-            private.set_keras_mask(result, mask)
-            return
 
 
 def find_variable(variables: Mapping[str, Any], name: str, place: Any) -> Any:

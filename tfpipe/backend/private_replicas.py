@@ -27,6 +27,23 @@ def overridden(
         normalization._moments, variable._direct_assign = own_moments, own_assign
 
 
+@contextmanager
+def before_renorm_update(hook: Callable[[], None]) -> Iterator[None]:
+    """BatchNormalization with `renorm` calls `hook` between reading and writing its statistics."""
+    normalization = keras.layers.BatchNormalization
+    update = normalization._update_renorm_statistics
+
+    def hooked(*arguments: Any) -> None:
+        hook()
+        update(*arguments)
+
+    normalization._update_renorm_statistics = hooked
+    try:
+        yield
+    finally:
+        normalization._update_renorm_statistics = update
+
+
 def reduction_axes(normalization: Any) -> list[int]:
     return list(normalization._reduction_axes)
 

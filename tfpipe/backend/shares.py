@@ -20,7 +20,7 @@ from tfpipe.backend.exchange import Exchange
 from tfpipe.backend.lowering import Lowering
 from tfpipe.backend.shared_lowering import SharedLowering
 from tfpipe.backend.trace import Trace
-from tfpipe.backend.values import Gradients, Value, is_batched, tensors_in
+from tfpipe.backend.values import Gradients, Value
 from tfpipe.errors import Diagnostic
 from tfpipe.graph import nodes
 
@@ -96,15 +96,12 @@ class Share(Trace):
         self._layer_in_call = layer = super().layer(node, arguments, keywords)
         exchange, given = self._exchange, [arguments, keywords]
         if exchange.is_own(given):
-            layers = private.all_layers(layer)
-            specs = tf.nest.flatten(self.program.specs[node.name])
-            results = [spec for spec in specs if isinstance(spec, tf.TensorSpec)]
-            combines = rowwise.along_the_batch(layers, results) or not all(map(is_batched, results))
+            specs, training = self.program.specs[node.name], node.name in self.setting.training
+            combines = not rowwise.layer(layer, given, specs, training=training)
             self._cuts_result = not combines and (
                 exchange.has_common_rows(given)
-                # As TextVectorization pads to the longest text of the batch.
-                or _free_axes(results) > _free_axes(tensors_in(given))
-                or any(map(rowwise.penalizes_the_batch, layers))
+                or rowwise.pads(layer)
+                or rowwise.penalizes_the_batch(layer)
             )
             if combines or self._cuts_result:
                 arguments[:] = exchange.whole(arguments)
@@ -114,21 +111,18 @@ class Share(Trace):
 
     def _check_own_code(self, name: str, losses: list[tf.Tensor]) -> None:
         """A layer of the user's has had only own rows. Its ops show if it may need the others."""
-        if not any(map(rowwise.is_unknown, private.all_layers(self._layer_in_call))):
+        if not rowwise.is_unknown(self._layer_in_call):
             return
-        seen = {tensor.ref() for tensor in tensors_in(self._given)}
-        pending = tensors_in(self.values[name])
         # The mean of a loss comes out right, as the shares are weighted.
-        pending += [loss.op.inputs[0] if loss.op.type == "Mean" else loss for loss in losses]
-        while pending:
-            tensor = pending.pop()
-            if tensor.ref() in seen or not self._exchange.is_own(tensor):
-                continue
-            if _mixes_rows(tensor):
-                self.warnings.append(_sees_one_share(self.graph.nodes[name]))
-                return
-            seen.add(tensor.ref())
-            pending += tensor.op.inputs
+        summed = [loss.op.inputs[0] if loss.op.type == "Mean" else loss for loss in losses]
+        traced = rowwise.traced_between(self._given, [self.values[name], summed])
+        if any(self._exchange.is_own(each) and rowwise.mixes_rows(each) for each in traced):
+            self.warnings.append(_sees_one_share(self.graph.nodes[name]))
+
+    def wait_for_the_others(self) -> None:
+        """Within a layer's call: every replica is traced up to here before any goes on."""
+        with private_replicas.call_kept(self._layer_in_call):
+            tf.distribute.get_replica_context().merge_call(lambda strategy: None)
 
     def moments(self, inputs: tf.Tensor, mask: Any, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the variance over the whole batch."""
@@ -171,26 +165,16 @@ def on_every_replica(
         _thread.share = share = Share(whole, batch, rows, replica)
         return context.copy().run(work, share)
 
-    with private_replicas.overridden(_moments, lambda: getattr(_thread, "writes", True)):
+    with (
+        private_replicas.overridden(_moments, lambda: getattr(_thread, "writes", True)),
+        # Renormalization reads its statistics after the moments, and all must read the old ones.
+        private_replicas.before_renorm_update(lambda: _thread.share.wait_for_the_others()),
+    ):
         return strategy.experimental_local_results(strategy.run(run, (numbers,)))[0]
 
 
 def _moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
     return _thread.share.moments(inputs, mask, private_replicas.reduction_axes(layer))
-
-
-def _free_axes(tensors: Iterable[Any]) -> int:
-    """The most axes of unknown length that one of them has."""
-    return max((each.shape.as_list().count(None) for each in tensors if each.shape.rank), default=0)
-
-
-def _mixes_rows(tensor: tf.Tensor) -> bool:
-    """Whether its op takes the batch axis away from numbers, or gives them a second one."""
-    of_rows = any(each.dtype.is_floating and is_batched(each) for each in tensor.op.inputs)
-    if not (of_rows and tensor.dtype.is_floating and tensor.shape.rank is not None):
-        return False
-    free = _free_axes([tensor])
-    return not free or (free > 1 and tensor.op.type == "MatMul")
 
 
 def _sees_one_share(node: nodes.Node) -> Diagnostic:

@@ -5,26 +5,21 @@ In doubt a node is not steady. That costs time, while a wrong yes would change w
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfpipe.backend import private, rowwise
-from tfpipe.backend.lowering import Lowering
 from tfpipe.backend.program import Program
 from tfpipe.backend.streams import BUILD
 from tfpipe.backend.trace import Trace
-from tfpipe.backend.values import tensors_in
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import Graph, Setting, grad_calls, live_parts
 from tfpipe.graph.nodes import Node
 from tfpipe.graph.variables import Variables
 
-_SAME_IN_BOTH_MODES = (keras.layers.Resizing, keras.layers.CenterCrop)  # yet they take `training`
 _ONLY_READ = ("ReadVariableOp", "ResourceGather", "VariableShape", "LookupTable", "Assert")
 
 
@@ -79,7 +74,7 @@ class Steadiness:
         return self._graph.reads(name, self.setting)
 
     def confirm(self, inputs: Mapping[str, tf.Tensor]) -> Trace:
-        trace = _Probe(self._program, self.setting, inputs)
+        trace = _Probe(self._program, self.setting, BUILD, inputs)
         for name in self.nodes:
             self._rule_out(name, None)
             if name not in self.causes:
@@ -104,47 +99,28 @@ class Steadiness:
             return "is a metric"
         layers = _layers_of(self._program, node)
         asks = nodes.IS_TRAINING in named - {node.name}
-        if node.name in self._training and (asks or any(map(_has_modes, layers))):
+        if node.name in self._training and (asks or any(map(rowwise.has_modes, layers))):
             return "is in training mode"
+        if any(map(rowwise.pads, layers)):
+            return "pads to the longest text of the batch"
         return "runs code of your own" if any(map(rowwise.is_unknown, layers)) else None
 
 
 class _Probe(Trace):
-    def __init__(self, program: Program, setting: Setting, inputs: Mapping[str, tf.Tensor]) -> None:
-        super().__init__(program, setting, BUILD, inputs)
-        self._drawing: set[str] = set()
-
-    def lowering(self, name: str) -> Lowering:
-        plain = super().lowering(name)
-
-        def draw() -> tf.Tensor:
-            self._drawing.add(name)
-            return plain.stream()
-
-        return replace(plain, stream=draw)
-
     def probe(self, name: str) -> str | None:
         """Computes the node, and says what about it is not steady."""
         traced = tf.compat.v1.get_default_graph()
         ops = len(traced.get_operations())
         self.compute([name])
-        if name in self._drawing or _has_state(traced.get_operations()[ops:]):
+        if name in self.drawing or _has_state(traced.get_operations()[ops:]):
             return "draws random numbers"
-        layers = _layers_of(self.program, self.graph.nodes[name])
-        results = tensors_in(self.values[name])
-        if name in self.across_rows or rowwise.along_the_batch(layers, results):
+        if name in self.across_rows:
             return "combines examples"
         return "adds to the loss" if self.activity_losses.get(name) else None
 
 
 def _layers_of(program: Program, node: nodes.Node) -> list[Any]:
-    is_layer = isinstance(node, nodes.LayerNode)
-    return private.all_layers(program.layers[node.origin]) if is_layer else []
-
-
-def _has_modes(layer: Any) -> bool:
-    takes_mode = "training" in inspect.signature(layer.call).parameters
-    return takes_mode and not isinstance(layer, _SAME_IN_BOTH_MODES)
+    return [program.layers[node.origin]] if isinstance(node, nodes.LayerNode) else []
 
 
 def _has_state(ops: Iterable[Any]) -> bool:

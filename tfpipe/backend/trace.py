@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfpipe.backend import private
+from tfpipe.backend import masks, private, rowwise
 from tfpipe.backend.failures import blamed_on, op_scope
+from tfpipe.backend.gradients import Stops
 from tfpipe.backend.lowering import Lowering
 from tfpipe.backend.metrics import with_feature_axis
 from tfpipe.backend.precision import widened
 from tfpipe.backend.program import Program
-from tfpipe.backend.rowwise import keeps_rows
 from tfpipe.backend.streams import Moment, drawing_from
-from tfpipe.backend.values import Value, as_dtype, as_tensor, described, tensors_in, to_float
+from tfpipe.backend.values import (
+    Value,
+    as_dtype,
+    as_tensor,
+    described,
+    is_batched,
+    tensors_in,
+    to_float,
+)
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import Setting
@@ -49,6 +58,8 @@ class Trace:
         self.floatx = tf.as_dtype(self.graph.dtype)
         self.values: dict[str, Value] = dict(given)
         self.across_rows: set[str] = set()  # nodes that themselves combine examples
+        self.drawing: set[str] = set()  # nodes that draw from their random stream
+        self._stops = Stops()
         self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
     def value(self, name: str) -> Value:
@@ -87,14 +98,21 @@ class Trace:
             lowering = self.lowering(name)
             value = self._node(node, lowering)
             if name in self.setting.stopped:
-                value = tf.nest.map_structure(_stop_gradient, value)
+                value = masks.mapped(self._stops.stop, value)
             self.values[name] = value
             if not lowering.rowwise:
                 self.across_rows.add(name)
 
     def lowering(self, name: str) -> Lowering:
         stream = self.moment.stream(self.graph.seed_of(name, self.program.seed), name)
-        return Lowering(self.graph, self.setting, self.program, self.values, name, stream)
+
+        def draw() -> tf.Tensor:
+            self.drawing.add(name)
+            return stream()
+
+        return Lowering(
+            self.graph, self.setting, self.program, self.values, name, draw, self._stops
+        )
 
     def _node(self, node: nodes.Node, lowering: Lowering) -> Value:
         if isinstance(node, nodes.LayerNode):
@@ -108,7 +126,15 @@ class Trace:
                     return tf.convert_to_tensor(self.variable(node).value)
                 case nodes.MetricNode():
                     return self._metric(node, lowering)
-            return lowering.as_it_is(node.expressions[0]) if node.expressions else None
+            return self._expression(node, lowering)
+
+    def _expression(self, node: nodes.Node, lowering: Lowering) -> Value:
+        value = lowering.as_it_is(node.expressions[0]) if node.expressions else None
+        if not isinstance(node, nodes.ExpressionNode) or node.inline:
+            return value
+        # `grad` could not tell `b: a` from `a`, if both were one tensor.
+        read = [self.values.get(name) for name in self.graph.reads(node.name, self.setting)]
+        return masks.apart_from([t for t in tensors_in(read) if t.dtype.is_floating], value)
 
     def variable(self, node: nodes.VariableNode) -> Any:
         return self.program.variables[node.name]
@@ -138,7 +164,7 @@ class Trace:
             arguments = [a if tensors_in(a) else as_tensor(a, self.floatx) for a in arguments]
             layer = self.layer(node, arguments, keywords)
             if _computes_in_floats(layer):
-                arguments = to_float(arguments, self.floatx)
+                arguments = masks.mapped(partial(to_float, floatx=self.floatx), arguments)
             training = node.name in self.setting.training
             # A layer pinned to training mode would otherwise move its statistics in any stage.
             guard = (
@@ -150,10 +176,22 @@ class Trace:
             outer = _scope(node.name if node.copy_of else node.scope)
             with outer, guard, drawing_from(lowering.stream, layer):
                 _reread_statistics(layer)
-                result = layer(*arguments, **keywords, training=training)
+                call = partial(layer, *arguments, **keywords, training=training)
+                result = masks.isolated(call, [arguments, keywords])
                 self.activity_losses[node.name] = private.activity_losses(layer)
-        lowering.rowwise &= not training and keeps_rows(operands, result)
+        lowering.rowwise &= self._is_rowwise(node, layer, [arguments, keywords], result)
         return result
+
+    def _is_rowwise(self, node: nodes.Node, layer: Any, given: list[Value], result: Value) -> bool:
+        training = node.name in self.setting.training
+        # Each batch would get the same numbers.
+        draws = node.name in self.drawing and any(map(is_batched, tensors_in(result)))
+        if draws or (training and rowwise.has_modes(layer)):
+            return False
+        traced = rowwise.traced_between(given, result) if rowwise.is_unknown(layer) else ()
+        if any(rowwise.mixes_rows(each) or "Random" in each.op.type for each in traced):
+            return False
+        return rowwise.layer(layer, given, result, training=training)
 
     def _metric(self, node: nodes.MetricNode, lowering: Lowering) -> Value:
         keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
@@ -179,14 +217,6 @@ def constant(value: Constant, dtype: str) -> tf.Tensor:
 def _scope(name: str) -> Any:
     # The closing slash makes it absolute, and keeps TensorFlow from numbering it.
     return tf.name_scope(f"{op_scope(name)}/") if name else nullcontext()
-
-
-def _stop_gradient(value: Value) -> Value:
-    if not tf.is_tensor(value):
-        return value
-    stopped = tf.stop_gradient(value)
-    private.set_keras_mask(stopped, private.get_keras_mask(value))
-    return stopped
 
 
 def _reread_statistics(layer: Any) -> None:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import inspect
 import io
+import json
+import re
+import zipfile
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import h5py  # type: ignore[import-untyped]
 import keras
 
-from tfpipe.backend import private
+from tfpipe.backend import masks, private
 from tfpipe.backend.failures import cause_of
 from tfpipe.backend.keras_files import Unloadable, load_model
 from tfpipe.backend.plugins import offered
@@ -30,7 +34,21 @@ def load_file(path: Located[Path]) -> Any:
     if not model.built:
         message = f"{path.value.name} was saved before it was built, so it has no weights"
         raise input_error(path.at, message, "Call the model once, and save it again.")
+    if _saved_by(path.value) < (3, 16):  # so that it computes what it computed then
+        masks.let_through(model)
     return _thawed(model)
+
+
+def _saved_by(path: Path) -> tuple[int, ...]:
+    """The major and minor version of the Keras that wrote the file; empty if it names none."""
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path) as archive:
+            has_metadata = "metadata.json" in archive.namelist()
+            metadata = json.loads(archive.read("metadata.json")) if has_metadata else {}
+    else:
+        with h5py.File(path, "r") as file:
+            metadata = dict(file.attrs)
+    return tuple(map(int, re.findall(r"\d+", str(metadata.get("keras_version")))[:2]))
 
 
 def load_application(

@@ -14,9 +14,10 @@ from tfpipe.backend.imports import private
 from tfpipe.backend.imports.adapters import MASKS, Adapter, receiving, replaying
 from tfpipe.backend.imports.naming import Names
 from tfpipe.backend.imports.saved_models import Signature
+from tfpipe.backend.private import get_keras_mask
 from tfpipe.errors import Position
 from tfpipe.graph.nodes import Contents, ExpressionNode, LayerNode, Loaded, Node, Ref, ScopeNode
-from tfpipe.spec.expressions import Expression, Index, Items, Literal
+from tfpipe.spec.expressions import Expression, Index, Items, Literal, Slice
 
 OPAQUE = "model"  # the one child of an import whose layers cannot be told apart
 
@@ -61,6 +62,9 @@ class Unfolder:
             self._call(name, call, values)
             results = self._results(name, len(call.outputs))
             values.update(zip(map(id, call.outputs), results, strict=True))
+            for tensor in _unmasked_by(call):
+                if get_keras_mask(tensor) is not None:
+                    values[id(tensor)] = self._without_mask(values[id(tensor)])
         outputs = [values[id(tensor)] for tensor in graph.outputs]
         self._label(_keys(graph.output), outputs, names)
         return entry, self._one_or_list(outputs)
@@ -130,6 +134,11 @@ class Unfolder:
                 refs.append(Ref(node.name, at=self._at))
         return refs
 
+    def _without_mask(self, value: Expression) -> Expression:
+        """`value[:]`, since an index drops the mask."""
+        nothing = Literal(None, at=self._at)
+        return Index((value, Slice((nothing,) * 3, at=self._at)), at=self._at)
+
     def _place(self, name: str) -> dict[str, Any]:
         return {"name": name, "scope": name.rpartition(".")[0], "at": self._at}
 
@@ -155,6 +164,18 @@ def _by_name(call: Any) -> dict[str, Any]:
     parameters = list(inspect.signature(call.operation.call).parameters)
     given = dict(zip(parameters, call.arguments.args, strict=False)) | call.arguments.kwargs
     return {key: given[key] for key in parameters if key in given} | given
+
+
+def _unmasked_by(call: Any) -> list[Any]:
+    """The tensors whose masks Keras deletes in this call. The model was trained that way."""
+    given = _by_name(call)
+    if isinstance(call.operation, keras.layers.MultiHeadAttention):
+        return [given[key] for key in ("query", "value", "key") if given.get(key) is not None]
+    if isinstance(call.operation, keras.Model) and (graph := private.graph_of(call.operation)):
+        inner = {id(tensor) for each in private.calls_in(graph) for tensor in _unmasked_by(each)}
+        pairs = zip(keras.tree.flatten(given["inputs"]), graph.inputs, strict=False)
+        return [outer for outer, tensor in pairs if id(tensor) in inner]
+    return []
 
 
 def _is_ordinary(call: Any, given: Mapping[str, Any]) -> bool:
