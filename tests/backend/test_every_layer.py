@@ -112,7 +112,9 @@ def assert_same_as_keras(run, name, layer, given):
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_a_layer_computes_what_it_computes_in_keras(lab, part):
+def test_a_layer_computes_what_it_computes_in_keras(lab, part, monkeypatch):
+    # None may ask for all rows at once, which would cost memory.
+    monkeypatch.delattr("tfpipe.backend.inference.Inference._trace_whole")
     recipes = {name: recipe(name) for name in COVERED[part::4]}
     run = predict(
         lab,

@@ -23,7 +23,6 @@ from tfpipe.backend.values import (
     as_dtype,
     as_tensor,
     described,
-    is_batched,
     tensors_in,
     to_float,
 )
@@ -184,12 +183,14 @@ class Trace:
 
     def _is_rowwise(self, node: nodes.Node, layer: Any, given: list[Value], result: Value) -> bool:
         training = node.name in self.setting.training
-        # Each batch would get the same numbers.
-        draws = node.name in self.drawing and any(map(is_batched, tensors_in(result)))
-        if draws or (training and rowwise.has_modes(layer)):
+        if training and rowwise.has_modes(layer):
             return False
-        traced = rowwise.traced_between(given, result) if rowwise.is_unknown(layer) else ()
-        if any(rowwise.mixes_rows(each) or "Random" in each.op.type for each in traced):
+        # If it draws, each batch would get the same numbers. Keras's layers draw and discard.
+        unknown, drew = rowwise.is_unknown(layer), node.name in self.drawing
+        traced = list(rowwise.traced_between(given, result)) if unknown or drew else []
+        if any("Random" in tensor.op.type for tensor in traced):
+            return False
+        if unknown and (drew or any(map(rowwise.mixes_rows, traced))):
             return False
         return rowwise.layer(layer, given, result, training=training)
 
