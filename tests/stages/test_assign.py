@@ -1,5 +1,7 @@
 import pytest
 
+from tfpipe.errors import InputError
+
 SPEC = """
     graph:
       nodes:
@@ -48,3 +50,34 @@ def test_normalization_computes_with_the_statistics_that_it_is_given(lab):
         {"graph.nodes.w": {"type": "Variable", "value": 1}},
     )
     assert run.predictions()["scaled"].tolist() == [[2, 3]]
+
+
+def small_counter(stage, start=250):
+    count = {"type": "Variable", "value": start, "dtype": "uint8", "trainable": False}
+    nodes = {"w": {"type": "Variable", "value": 1.0}, "count": count}
+    return {"graph": {"nodes": nodes}, "stages": [stage]}
+
+
+@pytest.mark.parametrize("value", ["count + 6", "count - 251", "256"])
+def test_a_number_outside_the_variables_type_is_an_error(lab, value):
+    with pytest.raises(InputError, match="uint8 holds only 0 to 255"):
+        lab.run(small_counter({"type": "assign", "updates": [{"count": value}]}))
+
+
+def test_an_initial_value_does_not_wrap_around(lab):
+    error = lab.error(small_counter({"type": "assign", "updates": [{"w": 2}]}, start=300))
+    assert "uint8 holds only 0 to 255" in error.message
+
+
+def test_cast_wraps_around(lab):
+    stage = {"type": "assign", "updates": [{"count": 'cast(count + 10, "uint8")'}]}
+    assert lab.run(small_counter(stage)).weights("assign")["count"] == 4
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_counter_of_steps_stops_at_the_end_of_its_type(lab, jit):
+    stage = {"type": "train", "loss": "w * w", "optimizer": "SGD", "steps": 5}
+    spec = small_counter({**stage, "updates": [{"count": "count + 1"}]})
+    assert lab.run(spec, {"runtime.jit": jit}).weights()["count"] == 255
+    with pytest.raises(InputError, match="uint8 holds only 0 to 255"):
+        lab.run(spec, {"runtime.jit": jit, "stages.train.steps": 6})

@@ -114,6 +114,19 @@ def broadcast_mistake(values: Sequence[Value]) -> tuple[str, str] | None:
     return None
 
 
+def _without_wrapping(value: Value, dtype: tf.DType) -> tf.Tensor:
+    """In an integer type. The computation fails if a number lies outside that type's range."""
+    if all(tf.is_tensor(leaf) and leaf.dtype == dtype for leaf in tf.nest.flatten(value)):
+        return as_dtype(value, dtype)
+    wide = as_dtype(value, tf.int64)
+    if dtype == tf.int64:
+        return wide
+    fits = tf.reduce_all((wide >= dtype.min) & (wide <= dtype.max))
+    message = f"{dtype.name} holds only {dtype.min} to {dtype.max}; give the variable a wider dtype"
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[message])]):
+        return tf.cast(wide, dtype)
+
+
 def fitted_to(value: Value, dtype: str, shape: tuple[int, ...] | None) -> tf.Tensor:
     """The value in a variable's type and shape, unless that would lose something."""
     wanted = tf.as_dtype(dtype)
@@ -123,7 +136,7 @@ def fitted_to(value: Value, dtype: str, shape: tuple[int, ...] | None) -> tf.Ten
     )
     if fractional and not wanted.is_floating:
         raise TypeError(f'it is {dtype} and the value is a float; write cast(..., "{dtype}")')
-    tensor = as_dtype(value, wanted)
+    tensor = _without_wrapping(value, wanted) if wanted.is_integer else as_dtype(value, wanted)
     if shape is None or tensor.shape == shape:
         return tensor
     pairs = zip(reversed(tensor.shape.as_list()), reversed(shape), strict=False)
