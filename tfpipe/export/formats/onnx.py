@@ -51,7 +51,7 @@ def load(path: Path, model: Model) -> Runner:
 def _convert(model: Model) -> Any:
     from tf2onnx import optimizer, tfonnx
 
-    model, tables = _without_table_filling(_shield_products(model))
+    model, tables = _without_table_filling(_unshare_lists(_shield_products(model)))
     with model.imported().as_default() as graph:
         converted = tfonnx.process_tf_graph(
             graph,
@@ -82,6 +82,19 @@ def _shield_products(model: Model) -> Model:
                 graph.node.add(
                     name=name, op="Identity", input=[operand], attr={"T": node.attr["T"]}
                 )
+    return model.with_graph(graph)
+
+
+def _unshare_lists(model: Model) -> Model:
+    """tf2onnx deletes the empty list that a loop fills, though another may start from it too."""
+    graph = model.copy_of_graph()
+    nodes = {node.name: node for node in graph.node}
+    for loop in [node for node in graph.node if node.op in ("While", "StatelessWhile")]:
+        for index, operand in enumerate(loop.input):
+            if (empty := nodes[graphs.node_name(operand)]).op == "TensorListReserve":
+                own = graph.node.add()
+                own.CopyFrom(empty)
+                own.name = loop.input[index] = graphs.unused_name(f"{loop.name}/{index}", nodes)
     return model.with_graph(graph)
 
 
