@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import Field, fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tfpipe.graph import Plan
+from tfpipe.runs.hash_tags import tagged
 from tfpipe.runs.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, Split
 
@@ -47,11 +48,8 @@ def _canonical(value: Any, hashes: InputHashes) -> Any:
     if isinstance(value, Split) and value.consecutive:
         return list(value.fractions.items())
     if is_dataclass(value):
-        compared = (field.name for field in fields(value) if _counts(field, value))
-        return [
-            type(value).__name__,
-            {name: _canonical(getattr(value, name), hashes) for name in compared},
-        ]
+        tag, items = tagged(value)
+        return [tag, _canonical(items, hashes)]
     if isinstance(value, Mapping):
         return {key: _canonical(item, hashes) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -59,9 +57,3 @@ def _canonical(value: Any, hashes: InputHashes) -> Any:
     if isinstance(value, frozenset):
         return sorted(value)
     return hashes.of_path(value) if isinstance(value, Path) else value
-
-
-def _counts(field: Field[Any], value: Any) -> bool:
-    """A field added after the first release changes no ID while it has its default."""
-    unused = field.metadata.get("added") and getattr(value, field.name) == field.default
-    return field.compare and not unused

@@ -17,8 +17,8 @@ class Runtime:
 
     jit: Located[bool] | None = None
     cache: bool = True
-    fused_update: bool = field(default=True, metadata={"added": True})
-    special_kernels: bool = field(default=True, metadata={"added": True})
+    fused_update: bool = True
+    special_kernels: bool = True
     precision: Located[str] | None = None  # one of Keras's mixed policies
     distribute: Located[str] | None = None
     replicas: Located[int] | None = None
