@@ -20,7 +20,7 @@ lint: install
 	$(BIN)/lint-imports --no-logo --no-cache
 
 docs: $(VENV)/.runtime
-	$(BIN)/python -X utf8 -m tfpipe.spec.reference > docs/reference.md
+	$(BIN)/python -X utf8 -m tools.reference > docs/reference.md
 
 install: $(VENV)/.development
 

@@ -34,7 +34,7 @@ from tfpipe.errors import Problems
 from tfpipe.resources import PIPELINES
 from tfpipe.spec.editor import editor_schema
 from tfpipe.spec.reader import read_file
-from tfpipe.spec.reference import reference
+from tools.reference import reference
 from tfpipe.spec.tree import plain
 
 CHECKOUT = Path(__file__).resolve().parents[1]

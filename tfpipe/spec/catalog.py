@@ -1,6 +1,6 @@
 """The names and arguments of Keras's classes and functions, known without importing Keras.
 
-`python -m tfpipe.backend.signatures` writes the file that this module reads.
+`python -m tools.keras_catalog` writes the file that this module reads.
 """
 
 from __future__ import annotations

@@ -1,11 +1,11 @@
-from tfpipe.backend import signatures
+from tools import keras_catalog
 from tfpipe.spec import catalog
 
 
 def test_the_catalog_matches_the_installed_keras():
-    generated = signatures.render(signatures.generate()).splitlines()
+    generated = keras_catalog.render(keras_catalog.generate()).splitlines()
     shipped = catalog.CATALOG.read_text(encoding="utf-8").splitlines()
-    assert shipped == generated, "Run `python -m tfpipe.backend.signatures`."
+    assert shipped == generated, "Run `python -m tools.keras_catalog`."
 
 
 def test_a_constructor_takes_what_its_bases_take():

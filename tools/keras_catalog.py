@@ -1,4 +1,4 @@
-"""Writes `schemas/keras.json` from the installed Keras: `python -m tfpipe.backend.signatures`."""
+"""Writes `schemas/keras.json` from the installed Keras: `python -m tools.keras_catalog`."""
 
 from __future__ import annotations
 
