@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 import yaml
 
-from tfpipe.engine.workshop import built
+from tfpipe.engine.prepare import built
 from tfpipe.graph import load_plan
 
 FEW, MANY, WIDTH = 50, 500, 8

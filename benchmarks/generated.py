@@ -25,7 +25,7 @@ SPECS_A_PROCESS = 50  # TensorFlow keeps what it has compiled
 
 
 def start() -> None:
-    from tfpipe.backend.startup import import_tensorflow
+    from tfpipe.backend.runtime.startup import import_tensorflow
 
     import_tensorflow()
     config = sys.modules["tensorflow"].config

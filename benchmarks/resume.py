@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measure import interleaved, print_table
 
-from tfpipe.backend.startup import import_tensorflow
+from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.cli import main as tfpipe
 from tfpipe.resources import PIPELINES
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measure import Command, Measurement, interleaved, print_table
 
-from tfpipe.spec import limits
+from tfpipe.spec.yaml import limits
 
 ROOT = Path(__file__).resolve().parent.parent
 START_SECONDS = 0.5

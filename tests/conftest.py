@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import tfpipe
-from tfpipe.backend.startup import start
+from tfpipe.backend.runtime.startup import start
 from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
 from tfpipe.spec.types import Located, SeedPolicy
@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def same_default_threads(monkeypatch):
-    monkeypatch.setattr("tfpipe.backend.startup.available_cores", lambda: THREADS)
+    monkeypatch.setattr("tfpipe.backend.runtime.startup.available_cores", lambda: THREADS)
 
 
 class Result:

@@ -33,9 +33,9 @@ from tfpipe.cli.dispatch import COMMANDS
 from tfpipe.errors import Problems
 from tfpipe.resources import PIPELINES
 from tfpipe.spec.editor import editor_schema
-from tfpipe.spec.reader import read_file
+from tfpipe.spec.yaml.reader import read_file
+from tfpipe.spec.yaml.tree import plain
 from tools.reference import reference
-from tfpipe.spec.tree import plain
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]

@@ -10,8 +10,8 @@ from typing import Any
 
 import keras
 
-from tfpipe.backend.impute import Impute
-from tfpipe.spec.catalog import CATALOG
+from tfpipe.backend.layers.impute import Impute
+from tfpipe.spec.keras.catalog import CATALOG
 
 _FAMILIES = {
     "layer": (keras.layers, keras.layers.Layer),

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from tfpipe.spec import schema
-from tfpipe.spec.keys import either
+from tfpipe.spec.schema.keys import either
 
 Schema: TypeAlias = Mapping[str, Any]
 

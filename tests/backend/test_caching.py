@@ -3,12 +3,12 @@ import copy
 import numpy as np
 import pytest
 
-from tfpipe.backend import private
-from tfpipe.backend.jit import Choice
-from tfpipe.backend.training import Trainer
-from tfpipe.data import stores
+from tfpipe.backend.compat import internals
+from tfpipe.backend.training.trainer import Trainer
+from tfpipe.backend.xla.jit import Choice
+from tfpipe.data import storage
 from tfpipe.errors import RunError
-from tfpipe.stages import train
+from tfpipe.stages.train import stage as train
 
 SPEC = {
     "data": {"d": {"files": {"train": "train.npz", "held": "held.npz"}}},
@@ -133,7 +133,7 @@ def test_a_later_stage_caches_from_the_new_weights(lab, caches):
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_resume_is_exact(lab, monkeypatch, caches, on_disk):
     if on_disk:
-        monkeypatch.setattr(stores, "MOST_BYTES_IN_MEMORY", 500)
+        monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 500)
     whole, advance = lab.run(spec()).stage("train"), Trainer.advance
 
     def interrupted(trainer, most):
@@ -207,12 +207,12 @@ def test_no_gradient_is_taken_through_what_nothing_upstream_needs(lab, monkeypat
     def op_types(graph):
         for op in graph.get_operations():
             yield op.type
-            for inner in private.inner_graphs(op):
+            for inner in internals.inner_graphs(op):
                 yield from op_types(inner)
 
     steps = []
     monkeypatch.setattr(
-        "tfpipe.backend.training.choose",
+        "tfpipe.backend.training.trainer.choose",
         lambda jit, loop, *_: steps.append(set(op_types(loop.graph))) or Choice(False, ""),
     )
     lab.run(spec())
@@ -246,7 +246,7 @@ def test_a_fault_is_followed_into_the_cached_part(lab):
 
 
 def test_a_result_in_16_bits_can_be_kept_on_disk(lab, monkeypatch, caches):
-    monkeypatch.setattr(stores, "MOST_BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(storage, "MOST_BYTES_IN_MEMORY", 100)
     mixed = {"runtime.precision": "mixed_bfloat16"}
     cached, plain = lab.run(spec(), mixed), lab.run(spec(), mixed | PLAIN)
     assert caches[0].on_disk and caches[0].bytes == 41 * 5 * 2

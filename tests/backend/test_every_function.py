@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend import float64, functions
-from tfpipe.spec import catalog
+from tfpipe.backend.compat import float64
+from tfpipe.backend.lowering import functions
+from tfpipe.spec.keras import catalog
 
 RANDOM = np.random.default_rng(0)
 NAMES = [

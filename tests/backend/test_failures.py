@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of
 
 
 def refuse(x):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from tfpipe.backend.batches import Batches, Portion
-from tfpipe.backend.feeding import feed_of
+from tfpipe.backend.distribute.strategy import Portion
+from tfpipe.backend.training.batches import Batches
+from tfpipe.backend.training.feeding import feed_of
+from tfpipe.data.load import read_data
 from tfpipe.data.rows import Rows
-from tfpipe.data.staged import read_data
 
 SPEC = """
 data: {d: {path: data.npz, stream: STREAM}}
@@ -21,7 +22,7 @@ stages:
 
 @pytest.fixture(autouse=True)
 def small_chunks(lab, monkeypatch):
-    monkeypatch.setattr("tfpipe.backend.feeding.MOST_ROWS_A_CHUNK", 12)
+    monkeypatch.setattr("tfpipe.backend.training.feeding.MOST_ROWS_A_CHUNK", 12)
     random = np.random.default_rng(0)
     lab.arrays(x=random.normal(size=(43, 3)), y=np.arange(43), word=np.arange(43).astype(str))
 

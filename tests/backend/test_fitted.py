@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend import statistics
+from tfpipe.backend.layers import statistics
 
 TRAIN = """age,size,code,town,note,kind
 20,1,7,Rome,the cat sat,cat
@@ -170,7 +170,7 @@ def test_sources_that_number_labels_differently_get_a_warning(lab, spec):
 def test_statistics_over_many_batches_are_those_of_all_the_rows(lab, monkeypatch):
     x = np.random.default_rng(0).normal(1e4, [1, 2, 3], size=(1000, 3))
     lab.arrays(x=x)
-    monkeypatch.setattr("tfpipe.backend.fitted.VALUES_A_BATCH", 21)
+    monkeypatch.setattr("tfpipe.backend.build.adapt.VALUES_A_BATCH", 21)
     monkeypatch.setattr(statistics, "MOST_ROWS_FOR_A_MEDIAN", 300)
     weights = lab.run("""
         data: {d: {path: data.npz}}

@@ -8,7 +8,7 @@ from keras import layers
 
 from tfpipe.errors import TfpipeError
 from tfpipe.graph import load_plan
-from tfpipe.runs.identity import run_id
+from tfpipe.runs.cache.digest import run_id
 
 X = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
 IDS = np.array([[1, 2, 0, 0], [3, 1, 2, 0]] * 4, "int32")

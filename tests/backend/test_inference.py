@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tfpipe.backend.inference import _Mean
+from tfpipe.backend.lowering.inference import _Mean
 from tfpipe.errors import InputError
 
 

@@ -1,5 +1,5 @@
+from tfpipe.spec.keras import catalog
 from tools import keras_catalog
-from tfpipe.spec import catalog
 
 
 def test_the_catalog_matches_the_installed_keras():

@@ -8,11 +8,11 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tfpipe.backend import training
+from tfpipe.backend.compat.kernel_swaps import onednn_is_idle
 from tfpipe.backend.kernels import onednn
 from tfpipe.backend.kernels.lstm import fused_lstms
-from tfpipe.backend.kernels.private import onednn_is_idle
 from tfpipe.backend.kernels.strided import safe_strided_gradients
+from tfpipe.backend.training import trainer as training
 
 needs_idle_onednn = pytest.mark.skipif(
     not onednn.is_wanted(), reason="TensorFlow chooses oneDNN's kernels itself here, or has none"

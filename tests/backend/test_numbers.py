@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend import functions
+from tfpipe.backend.lowering import functions
 from tfpipe.errors import InputError
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import Pins
 from tfpipe.graph.partition import Reason
 from tfpipe.graph.variables import Slice
 

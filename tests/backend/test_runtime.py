@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tfpipe.backend import jit, precision
-from tfpipe.backend.training import Trainer
+from tfpipe.backend.lowering import precision
+from tfpipe.backend.training.trainer import Trainer
+from tfpipe.backend.xla import jit
 from tfpipe.engine import built
 
 SPEC = """
@@ -110,7 +111,7 @@ def test_xla_does_not_hide_a_label_that_is_out_of_range(lab, spec, monkeypatch):
 def test_a_fused_update_is_that_of_keras(lab, spec, monkeypatch, optimizer):
     changes = {"stages.train.optimizer": optimizer, "stages.train.no_decay": ["**.bias"]}
     fused = lab.run(spec, changes)
-    monkeypatch.setattr("tfpipe.backend.optimizers.can_fuse", lambda *given: False)
+    monkeypatch.setattr("tfpipe.backend.optimizers.optimizer.can_fuse", lambda *given: False)
     assert_close(lab.run(spec, changes), fused, 1e-5)
 
 

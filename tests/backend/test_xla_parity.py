@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tfpipe
-from tfpipe.backend import xla_checks
-from tfpipe.backend.xla_parity import Parity
+from tfpipe.backend.xla import checks
+from tfpipe.backend.xla.parity import Parity
 
 
 def compiled(function, *arguments):
@@ -217,7 +217,7 @@ def test_an_index_out_of_range_gives_the_same_error_with_xla(lab, changes):
 def test_a_step_that_tensorflow_accepts_after_all_is_taken_once(lab, monkeypatch):
     """As when rounding under XLA takes a computed index over the edge."""
     plain = lab.run(INDEXED, {"runtime.jit": False})
-    monkeypatch.setattr(xla_checks, "_outside", lambda ids, sizes: tf.reduce_any(ids == 99))
+    monkeypatch.setattr(checks, "_outside", lambda ids, sizes: tf.reduce_any(ids == 99))
     fast = lab.run(INDEXED, {"runtime.jit": True})
     assert choice(fast)["xla"]
     assert_same_weights(fast, plain)

@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from tfpipe.backend import caching, fused, inference
+from tfpipe.backend.lowering import inference
+from tfpipe.backend.optimizers import fused
+from tfpipe.backend.training.cache import feature_cache
 from tfpipe.cli import main
 
 SPEC = """
@@ -56,8 +58,10 @@ def test_a_sound_spec_agrees_and_nothing_is_written(lab, check):
 
 
 def test_a_broken_cache_is_named_by_its_node(check, monkeypatch):
-    keep = caching.Cache._keep
-    monkeypatch.setattr(caching.Cache, "_keep", lambda *given: keep(*given[:-1], given[-1][::-1]))
+    keep = feature_cache.Cache._keep
+    monkeypatch.setattr(
+        feature_cache.Cache, "_keep", lambda *given: keep(*given[:-1], given[-1][::-1])
+    )
     status, (train, *_), err = check()
     assert status == 1
     found = train["difference"]

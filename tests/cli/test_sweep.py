@@ -16,7 +16,7 @@ from tfpipe.engine.sweep.ranking import goal_of, summary
 from tfpipe.engine.sweep.schedule import Outcome
 from tfpipe.engine.sweep.worker import Worker
 from tfpipe.errors import InputError
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.tree import plain
 
 SPEC = """
     seed: {threads: 1}

@@ -123,7 +123,7 @@ def test_it_goes_as_far_as_the_run_got(lab, data, capsys):
 
 def test_the_recorded_thread_count_is_used(lab, data, monkeypatch):
     run = lab.run(SPEC).path
-    monkeypatch.setattr("tfpipe.backend.startup.available_cores", lambda: 7)
+    monkeypatch.setattr("tfpipe.backend.runtime.startup.available_cores", lambda: 7)
     assert main(["verify", str(run)]) == 0
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tfpipe.data.dataset import open_source
+from tfpipe.data.source import open_source
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.syntax import parse_expression
+from tfpipe.spec.expressions.syntax import parse_expression
 from tfpipe.spec.types import Binding, DataSource, InputDecl, Located, Split
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfpipe.data import pixels
-from tfpipe.data.columns import TypedColumn
+from tfpipe.data.binding import pixels
 from tfpipe.data.readers.images import is_image_folder, read_image_folder, strays
+from tfpipe.data.table.columns import TypedColumn
 from tfpipe.errors import InputError, Position, Source
 from tfpipe.spec.types import InputDecl, Reading
 

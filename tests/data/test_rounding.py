@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfpipe.data.staged import read_data
+from tfpipe.data.load import read_data
 
 IDS = [100_000_001, 100_000_002, 100_000_003, 100_000_004]
 APART = [100_000_001, 200_000_001]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfpipe.data.content import fingerprint
-from tfpipe.data.dataset import open_source
+from tfpipe.data.fingerprint import fingerprint
+from tfpipe.data.source import open_source
 from tfpipe.errors import InputError
-from tfpipe.runs.identity import run_id
+from tfpipe.runs.cache.digest import run_id
 
 LABEL = {"column": "y", "classes": "auto"}
 HALVES = {"a": 0.5, "b": 0.5}
@@ -235,8 +235,8 @@ def test_the_id_follows_a_shard_but_not_streaming(put, plan):
 
 @pytest.mark.parametrize("stream", [None, True, False])
 def test_size_or_the_key_decides_where_rows_are_kept(put, opened, monkeypatch, stream):
-    monkeypatch.setattr("tfpipe.data.stores.MOST_BYTES_IN_MEMORY", 10**6 if stream else 900)
-    monkeypatch.setattr("tfpipe.data.stores._MAPPED_BYTES", 16)
+    monkeypatch.setattr("tfpipe.data.storage.MOST_BYTES_IN_MEMORY", 10**6 if stream else 900)
+    monkeypatch.setattr("tfpipe.data.storage._MAPPED_BYTES", 16)
     for shard in range(3):
         put(f"{shard}.csv", "x,s", *((i, f"\xe9{i}") for i in range(10 * shard, 10 * shard + 10)))
     source = {"path": "*.csv"} | ({} if stream is None else {"stream": stream})

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from tfpipe.data.staged import read_data
+from tfpipe.data.load import read_data
 from tfpipe.errors import InputError
 
 

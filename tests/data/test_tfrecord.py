@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tfpipe.data import pixels
+from tfpipe.data.binding import pixels
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.tfrecord import read_tfrecord
 from tfpipe.errors import InputError, Position, Source

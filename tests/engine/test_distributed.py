@@ -11,9 +11,9 @@ import time
 import numpy as np
 import pytest
 
-from tfpipe.backend.cluster import Cluster, read_cluster
+from tfpipe.backend.distribute.cluster import Cluster, read_cluster
 from tfpipe.cli import main
-from tfpipe.runs.stored import open_run
+from tfpipe.runs.reader import open_run
 
 # 33 rows in batches of 8 leave one row for the last, so some replica's share is empty. `fixed` is
 # cached.
@@ -128,7 +128,7 @@ raise SystemExit(main(["run", "masks.yaml", "--out", "masks"]))
 
 WORKER = """
 import os, signal, sys
-from tfpipe.backend.startup import import_tensorflow
+from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.cli import main
 import_tensorflow()
 from tfpipe.backend import feeding

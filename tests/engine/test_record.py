@@ -5,11 +5,11 @@ import json
 import pytest
 
 import tfpipe
-from tfpipe.backend import distribution
+from tfpipe.backend.distribute import strategy
 from tfpipe.engine import execute
 from tfpipe.engine.execution import Execution
 from tfpipe.engine.sweep.grid import trials_of
-from tfpipe.runs import keys
+from tfpipe.runs.cache import stage_keys
 
 SPEC = """
     params: {step: 1}
@@ -53,7 +53,7 @@ def test_a_sweep_and_a_run_both_count_the_devices(lab, monkeypatch):
     plan = lab.plan("    runtime: {distribute: mirrored}" + SPEC)
     seen = []
     for count in (1, 2):
-        monkeypatch.setattr(distribution, "device_count", lambda count=count: count)
+        monkeypatch.setattr(strategy, "device_count", lambda count=count: count)
         execution = Execution(plan, lambda event: None)
         [trial] = trials_of(plan.loaded.path, [], [], None)
         assert trial.folder == execution.folder.path
@@ -82,7 +82,7 @@ def test_pillow_is_in_the_key_where_it_may_decode(lab, monkeypatch, shape, sourc
     )
 
     def key_with(pillow):
-        monkeypatch.setattr(keys, "version_of", {"pillow": pillow}.get)
-        return keys.Keys(plan, 2, {"d": "content"}).stage(plan.stages[0], "")
+        monkeypatch.setattr(stage_keys, "version_of", {"pillow": pillow}.get)
+        return stage_keys.Keys(plan, 2, {"d": "content"}).stage(plan.stages[0], "")
 
     assert (key_with("11") != key_with("12")) == decodes

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tfpipe.backend.training import Trainer
+from tfpipe.backend.training.trainer import Trainer
 from tfpipe.runs.lock import locked
 
 SPEC = """

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import tfpipe
-from tfpipe.runs import keys
+from tfpipe.runs.cache import stage_keys
 
 SPEC = """
     name: tiny
@@ -83,7 +83,7 @@ def test_only_what_depends_on_a_change_runs_again_and_says_why(lab, spec, monkey
 
     lab.arrays(x=np.load("data.npz")["x"], y=np.zeros(8))
     assert ran(run(lab, spec))["pre"] == "its data changed"
-    monkeypatch.setattr(keys, "version_of", lambda package: "99")
+    monkeypatch.setattr(stage_keys, "version_of", lambda package: "99")
     assert "version of TensorFlow" in ran(run(lab, spec))["pre"]
 
 

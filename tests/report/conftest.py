@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tfpipe.cli import main
-from tfpipe.runs.history import write_history
+from tfpipe.runs.artifacts.tables import write_history
 
 START = {"a.kernel": [3.0, 4.0], "b.kernel": [1.0, 0.0], "b.bias": [0.0]}
 

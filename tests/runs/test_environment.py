@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from tfpipe.runs.environment import provenance
-from tfpipe.runs.git import git_state
+from tfpipe.runs.provenance import git_state, provenance
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 

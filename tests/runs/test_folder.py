@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tfpipe
-from tfpipe.runs.arrays import read_arrays
+from tfpipe.runs.artifacts.npz import read_arrays
 
 SPEC = """
     name: tiny

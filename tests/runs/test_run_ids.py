@@ -8,8 +8,8 @@ import pytest
 from tfpipe.engine.inputs import HashedInputs
 from tfpipe.graph import load_plan
 from tfpipe.resources import PIPELINES
-from tfpipe.runs.hash_tags import TAGS, Tag
-from tfpipe.runs.identity import digest
+from tfpipe.runs.cache.digest import digest
+from tfpipe.runs.cache.hash_tags import TAGS, Tag
 
 # By pipeline: the run's ID, and a hash of the parts of its stage keys that only the spec decides.
 RELEASED = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tfpipe.errors import InputError
-from tfpipe.runs.stored import find_runs, open_run
+from tfpipe.runs.reader import find_runs, open_run
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format1/run"
 

@@ -11,8 +11,8 @@ from tfpipe.cli import main
 from tfpipe.errors import Problems
 from tfpipe.resources import PIPELINES
 from tfpipe.spec.editor import editor_schema
-from tfpipe.spec.reader import read_file
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.reader import read_file
+from tfpipe.spec.yaml.tree import plain
 
 SCHEMA = editor_schema()
 EDITOR = Draft202012Validator(SCHEMA)

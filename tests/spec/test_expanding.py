@@ -9,7 +9,7 @@ from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
 from tfpipe.resources import PIPELINES
 from tfpipe.spec import Override
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.tree import plain
 
 BLOCKS = """
 params: {width: 5, body: [{block: fc, units: 1}]}

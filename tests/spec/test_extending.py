@@ -6,8 +6,8 @@ import pytest
 from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
 from tfpipe.spec import Override
-from tfpipe.spec.limits import MAX_EXTENDS_DEPTH, MAX_FILES
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.limits import MAX_EXTENDS_DEPTH, MAX_FILES
+from tfpipe.spec.yaml.tree import plain
 
 BASE = """
 version: 1

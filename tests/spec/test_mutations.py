@@ -12,8 +12,8 @@ import yaml
 from tfpipe.cli.diagnostics import as_json, render
 from tfpipe.errors import InputError, Problems
 from tfpipe.graph import load_plan
-from tfpipe.spec.reader import read_file
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.reader import read_file
+from tfpipe.spec.yaml.tree import plain
 
 PIPELINES = Path(__file__).resolve().parents[2] / "pipelines"
 SPECS = sorted(path.name for path in PIPELINES.glob("*.yaml"))

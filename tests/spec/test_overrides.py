@@ -5,8 +5,8 @@ import pytest
 
 from tfpipe.errors import InputError, Problems, Source
 from tfpipe.spec import Override
-from tfpipe.spec.reader import read_tree
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.reader import read_tree
+from tfpipe.spec.yaml.tree import plain
 
 SPEC = """
 params: {width: 64}

@@ -1,9 +1,9 @@
 import pytest
 
 from tfpipe.errors import InputError, Problems, Source
-from tfpipe.spec.expanding import apply_templates
-from tfpipe.spec.reader import read_tree
-from tfpipe.spec.tree import Broken, plain
+from tfpipe.spec.templates.expansion import apply_templates
+from tfpipe.spec.yaml.reader import read_tree
+from tfpipe.spec.yaml.tree import Broken, plain
 
 PARAMS = """\
 params: {width: 64, low: -3, flag: true, word: relu, sizes: [8, 4], opt: {type: SGD}, none: null}

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from tfpipe.errors import InputError, Problems, Source
-from tfpipe.spec import limits, reader
-from tfpipe.spec.reader import read_file, read_tree
-from tfpipe.spec.tree import Broken, plain
+from tfpipe.spec.yaml import limits, reader
+from tfpipe.spec.yaml.reader import read_file, read_tree
+from tfpipe.spec.yaml.tree import Broken, plain
 
 
 @pytest.fixture(autouse=True, params=["CBaseLoader", "BaseLoader"])

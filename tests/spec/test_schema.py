@@ -9,8 +9,8 @@ from tfpipe.errors import InputError, Position, Problems, Source
 from tfpipe.graph.plan import load_plan
 from tfpipe.spec import schema
 from tfpipe.spec.parser import parse_spec
-from tfpipe.spec.reader import read_tree
-from tfpipe.spec.tree import Map, Seq, plain
+from tfpipe.spec.yaml.reader import read_tree
+from tfpipe.spec.yaml.tree import Map, Seq, plain
 
 EVERY_FORM = """
 version: 1

@@ -4,7 +4,7 @@ import pytest
 
 from tfpipe.errors import InputError, Position, Source
 from tfpipe.spec.expressions import Call, Compound, Literal, Name
-from tfpipe.spec.syntax import parse_expression
+from tfpipe.spec.expressions.syntax import parse_expression
 
 
 def parse(text, written=None):

@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfpipe.errors import Position, Problems, Source
-from tfpipe.spec.expanding import apply_templates
-from tfpipe.spec.reader import read_tree
-from tfpipe.spec.scalars import from_python
-from tfpipe.spec.tree import plain
-from tfpipe.spec.writing import write_yaml
+from tfpipe.spec.templates.expansion import apply_templates
+from tfpipe.spec.yaml.reader import read_tree
+from tfpipe.spec.yaml.scalars import from_python
+from tfpipe.spec.yaml.tree import plain
+from tfpipe.spec.yaml.writer import write_yaml
 
 TEXT = (
     st.text(max_size=6)

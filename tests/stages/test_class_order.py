@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfpipe.cli import main
 from tfpipe.graph.class_order import ClassOrder, stored_orders
-from tfpipe.runs.arrays import read_arrays, write_arrays
+from tfpipe.runs.artifacts.npz import read_arrays, write_arrays
 
 LOSS = "sparse_categorical_crossentropy(y, logits / heat, from_logits=true)"
 OPTIMIZER = {"type": "SGD", "learning_rate": 0.3}
@@ -143,7 +143,7 @@ def test_an_embedding_keeps_the_order_of_its_input(lab):
 
 def test_weights_with_no_order_load_and_verify_as_before(lab, monkeypatch):
     with monkeypatch.context() as released:
-        released.setattr("tfpipe.runs.arrays.store_orders", lambda archive, orders: None)
+        released.setattr("tfpipe.runs.artifacts.npz.store_orders", lambda archive, orders: None)
         old = lab.run(spec([-1, 1], ["neg", "pos"], TRAIN, EVALUATE))
     assert main(["verify", str(old.path)]) == 0
     assert lab.run(all_pos({**LOAD, "from": str(old.path / "train")}, EVALUATE)).metrics()["hit"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tfpipe.backend.step import Step
+from tfpipe.backend.training.step import Step
 
 X = np.array([1.0, -2.0, 0.5])
 Y = np.array([0.5, 1.0, -1.0])

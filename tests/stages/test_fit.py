@@ -10,7 +10,7 @@ import pytest
 from tfpipe.engine import execute
 from tfpipe.errors import RunError
 from tfpipe.events import Noted, Progress
-from tfpipe.runs.history import read_history
+from tfpipe.runs.artifacts.tables import read_history
 
 ROOT = Path(__file__).parents[2]
 NIST = ROOT.parent / "shared" / "data" / "nist"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.saved import read_saved
+from tfpipe.backend.pretrained.weights import read_saved
 from tfpipe.cli import main
 from tfpipe.errors import InputError
 

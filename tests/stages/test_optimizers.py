@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.spec import catalog
+from tfpipe.spec.keras import catalog
 
 IDS = np.array([[1, 1, 2], [1, 3, 1], [2, 1, 1], [0, 1, 1]])  # the table's last row is unused
 Y = np.array([1.0, -2, 3, 0])
@@ -113,7 +113,7 @@ def test_float64_holds_in_the_hyperparameters(lab, fused):
 
 
 def test_fused_update_false_leaves_the_update_to_keras(lab, monkeypatch):
-    monkeypatch.setattr("tfpipe.backend.optimizers.apply_fused", lambda *given: None)
+    monkeypatch.setattr("tfpipe.backend.optimizers.optimizer.apply_fused", lambda *given: None)
     assert not lab.run(lookup("Adam")).moved()
     assert lab.run(lookup("Adam"), {"runtime.fused_update": False}).moved()
 

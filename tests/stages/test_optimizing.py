@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.schedules import curve
+from tfpipe.backend.optimizers.schedules import curve
 from tfpipe.events import Noted
 from tfpipe.spec.types import Thing
 
@@ -123,7 +123,7 @@ def test_no_decay_skips_its_variables_and_may_name_a_frozen_one(lab):
 
 def test_a_rule_for_what_does_not_train_gets_a_warning(lab, monkeypatch):
     told = []
-    monkeypatch.setattr("tfpipe.stages.train.Noted", lambda w: told.append(w) or Noted(w))
+    monkeypatch.setattr("tfpipe.stages.train.stage.Noted", lambda w: told.append(w) or Noted(w))
     lab.run(spec({}, per_scope={"body": {"scale": 0.1}}, freeze=["body"]))
     assert [w.message for w in told] == ["'body' selects nothing that the stage 'train' trains"]
 

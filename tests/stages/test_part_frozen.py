@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfpipe.backend.slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import Pins
 from tfpipe.cli import main
 from tfpipe.errors import RunError
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import tfpipe
-from tfpipe.backend.batches import Batches
+from tfpipe.backend.training.batches import Batches
 from tfpipe.seeds import derive, permutation
 
 NOISY = """

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tfpipe.spec import catalog
+from tfpipe.spec.keras import catalog
 
 CLASSIFIER = """
     data: {d: {path: data.npz}}
@@ -71,7 +71,7 @@ def test_sgd_matches_plain_keras_from_the_same_weights(lab, examples):
 def test_how_steps_are_cut_into_calls_changes_nothing(lab, examples, monkeypatch):
     changes = {"stages.train.shuffle": True, "stages.train.metrics": None, "stages.train.epochs": 5}
     many = lab.run(CLASSIFIER, changes).stage("train")
-    monkeypatch.setattr("tfpipe.backend.loop.MOST_STEPS_A_CALL", 1)
+    monkeypatch.setattr("tfpipe.backend.training.loop.MOST_STEPS_A_CALL", 1)
     single = lab.run(CLASSIFIER, changes).stage("train")
     assert (many["weights_sha256"], many["metrics"]) == (
         single["weights_sha256"],

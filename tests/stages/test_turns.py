@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.step import Step
+from tfpipe.backend.training.step import Step
 from tfpipe.engine import execute
 from tfpipe.events import Noted
 from tfpipe.resources import PIPELINES

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tfpipe
 from tfpipe.engine import execute
 from tfpipe.events import Noted
-from tfpipe.runs.history import read_history
+from tfpipe.runs.artifacts.tables import read_history
 
 # Training pulls w from 0 towards 4, past the 2 that the validation rows want: w = 4 - 4 * 0.8^step.
 SPEC = """

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfpipe.backend.build import building
-from tfpipe.backend.failures import running
-from tfpipe.backend.streams import seed_globals
+from tfpipe.backend.build.builder import building
+from tfpipe.backend.runtime.failures import running
+from tfpipe.backend.runtime.rng import seed_globals
 from tfpipe.check.inference import check_inference
 from tfpipe.check.results import StageCheck
 from tfpipe.check.training import check_training
-from tfpipe.data.staged import PlanData
+from tfpipe.data.load import PlanData
 from tfpipe.events import Listener, Noted, Working
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan

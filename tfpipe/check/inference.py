@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfpipe.backend.inference import Inference
+from tfpipe.backend.lowering.inference import Inference
 from tfpipe.check.results import Difference, Kind, Observed, StageCheck
 from tfpipe.check.rounding import first_difference
 from tfpipe.graph.stages import StagePlan

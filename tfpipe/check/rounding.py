@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.program import Program
+from tfpipe.backend.core.built_model import Program
 from tfpipe.check.results import Difference, Observed
 
 Trial = Callable[[], Sequence[Observed]]

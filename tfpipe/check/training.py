@@ -11,15 +11,15 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.private import on_each_op
-from tfpipe.backend.training import Diverged
+from tfpipe.backend.compat.internals import on_each_op
+from tfpipe.backend.training.trainer import Diverged
 from tfpipe.check.results import Difference, Observed, StageCheck
 from tfpipe.check.rounding import first_difference, weights_restored
 from tfpipe.data.rows import Rows
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import Located, TrainStage
-from tfpipe.stages import train
 from tfpipe.stages.context import Context
+from tfpipe.stages.train import stage as train
 
 FEWEST_STEPS = 6
 FULL_BATCHES = 2  # in the sample, which ends in a short one if the data does

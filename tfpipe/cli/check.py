@@ -43,7 +43,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _check(plan: Plan, tell: events.Listener) -> list[StageCheck]:
-    from tfpipe.engine.workshop import started  # NumPy and pyarrow, once the spec is sound
+    from tfpipe.engine.prepare import started  # NumPy and pyarrow, once the spec is sound
 
     for warning in plan.warnings:
         tell(events.Noted(warning))

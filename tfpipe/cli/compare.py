@@ -6,14 +6,12 @@ import argparse
 from collections.abc import Sequence
 
 from tfpipe.cli import options
-from tfpipe.cli.display.tables import table
-from tfpipe.cli.display.values import score, written
+from tfpipe.cli.display.tables import score, table, written
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
-from tfpipe.runs.differences import spec_differences
+from tfpipe.runs.compare.spec_diff import spec_differences
+from tfpipe.runs.reader import StoredRun, open_run, status_of
 from tfpipe.runs.record import revision_of
-from tfpipe.runs.status import status_of
-from tfpipe.runs.stored import StoredRun, open_run
 from tfpipe.wording import shown_path
 
 

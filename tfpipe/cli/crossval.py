@@ -11,8 +11,7 @@ from typing import Any
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display import RunDisplay
-from tfpipe.cli.display.tables import table
-from tfpipe.cli.display.values import score
+from tfpipe.cli.display.tables import score, table
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Line, Span
 from tfpipe.engine.folds import CrossValidation, FoldRun

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any
 
-from tfpipe.backend.startup import import_tensorflow
+from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import as_json, render
 from tfpipe.cli.terminal import Terminal

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tfpipe.backend.startup import import_tensorflow, start
+from tfpipe.backend.runtime.startup import import_tensorflow, start
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.ops import op_lines
@@ -62,7 +62,7 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     from tfpipe.export.listing import list_ops
     from tfpipe.export.sources.files import OpenedGraph
     from tfpipe.export.sources.foreign import open_graph
-    from tfpipe.stages.forward import forward_graph
+    from tfpipe.stages.describe.forward_graph import forward_graph
 
     return list_ops(OpenedGraph("spec", forward_graph(plan)) if plan else open_graph(target))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tfpipe.errors import Problems
+from tfpipe.errors import Problems, run_error
+from tfpipe.files import write_atomically
 from tfpipe.spec import Override
 
 
@@ -39,3 +40,14 @@ def overrides(arguments: argparse.Namespace) -> list[Override]:
             parsed.append(Override.parse(text))
     problems.raise_errors()
     return parsed
+
+
+def save(file: Path, text: str, flag: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, text)
+    except OSError as error:
+        in_the_way = isinstance(error, FileExistsError)
+        cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error
+        hint = f"Choose another place with `{flag}`."
+        raise run_error(None, f"{file} cannot be written: {cause}", hint) from error

@@ -12,7 +12,7 @@ from tfpipe import drawing, events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.overview import overview_lines
-from tfpipe.cli.saving import save
+from tfpipe.cli.options import save
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import input_error, listing, suggest

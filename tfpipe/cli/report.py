@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.cli import options
-from tfpipe.cli.saving import save
+from tfpipe.cli.options import save
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import input_error, listing
 from tfpipe.report import page
 from tfpipe.runs.folder import REPORT
 from tfpipe.runs.ownership import adopt, check_report
-from tfpipe.runs.stored import StoredRun, open_run
+from tfpipe.runs.reader import StoredRun, open_run
 from tfpipe.runs.written_hashes import WrittenHashes
 
 

@@ -13,9 +13,8 @@ from tfpipe.cli.display.tables import table
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Span
 from tfpipe.errors import InputError, input_error, listing, suggest
-from tfpipe.runs.pruning import all_but_latest, is_linked, prune, size_of
-from tfpipe.runs.status import status_of
-from tfpipe.runs.stored import StoredRun, find_runs
+from tfpipe.runs.prune import all_but_latest, is_linked, prune, size_of
+from tfpipe.runs.reader import StoredRun, find_runs, status_of
 from tfpipe.wording import byte_size, counted, named_numbers, shown_path
 
 _STATUSES = ("succeeded", "failed", "interrupted", "killed", "running")

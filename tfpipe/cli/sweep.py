@@ -11,8 +11,7 @@ from typing import Any
 from tfpipe import events
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
-from tfpipe.cli.display.tables import table
-from tfpipe.cli.display.values import score, written
+from tfpipe.cli.display.tables import score, table, written
 from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Line, Span
 from tfpipe.engine.sweep.grid import Trial, read_axis, trials_of

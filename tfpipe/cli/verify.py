@@ -15,7 +15,7 @@ from tfpipe.cli.terminal import Terminal
 from tfpipe.cli.text import Line, Span
 from tfpipe.engine.verification import Verdict, verify
 from tfpipe.errors import listing, run_error
-from tfpipe.runs.stored import StoredRun, open_run
+from tfpipe.runs.reader import StoredRun, open_run
 
 MOST_SHOWN = 8
 

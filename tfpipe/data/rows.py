@@ -8,15 +8,15 @@ from math import prod
 
 import numpy as np
 
-from tfpipe.data import stores
-from tfpipe.data.columns import Array
+from tfpipe.data import storage
+from tfpipe.data.table.columns import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
     """One input's values."""
 
-    store: stores.Store
+    store: storage.Store
     dtype: np.dtype[np.generic]  # the input's own; pixels are stored as bytes
     offsets: Array  # the rows that make an example, counted from its first
     computed: bool = False  # its store has a row for each example, in their order
@@ -50,14 +50,14 @@ class Rows:
     def streamed(self) -> bool:
         """Whether they should be taken a few at a time. Windows and pixels grow when taken."""
         on_disk = any(stored.store.on_disk for stored in self.inputs.values())
-        return on_disk or self.count * self.example_bytes > stores.MOST_BYTES_IN_MEMORY
+        return on_disk or self.count * self.example_bytes > storage.MOST_BYTES_IN_MEMORY
 
     @property
     def arrays(self) -> Mapping[str, Array]:
         """All of them at once, in memory."""
         return self.take(np.arange(self.count))
 
-    def narrowed(self, names: Iterable[str], computed: Mapping[str, stores.Store]) -> Rows:
+    def narrowed(self, names: Iterable[str], computed: Mapping[str, storage.Store]) -> Rows:
         """The same examples with only these inputs, and with values computed for each."""
         added = {n: Stored(s, s.dtype, np.array(0), computed=True) for n, s in computed.items()}
         return replace(self, inputs={name: self.inputs[name] for name in names} | added)

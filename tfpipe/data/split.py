@@ -9,7 +9,7 @@ from math import floor, fsum
 import numpy as np
 
 from tfpipe import seeds
-from tfpipe.data.columns import Array
+from tfpipe.data.table.columns import Array
 from tfpipe.errors import input_error
 from tfpipe.spec.types import Fold, Split
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfpipe.data.columns import Array
+from tfpipe.data.table.columns import Array
 from tfpipe.errors import input_error
 from tfpipe.spec.types import DataSource, InputDecl
 

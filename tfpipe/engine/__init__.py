@@ -9,8 +9,8 @@ from typing import Any
 from tfpipe import events
 from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import terminating_gently
+from tfpipe.engine.prepare import built
 from tfpipe.engine.workers import dismiss, distributed, follow
-from tfpipe.engine.workshop import built
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph import Plan
 from tfpipe.spec.types import Stage

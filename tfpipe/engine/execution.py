@@ -11,26 +11,26 @@ from typing import TYPE_CHECKING
 
 from tfpipe import events
 from tfpipe.engine.inputs import HashedInputs, changed_while_read
+from tfpipe.engine.prepare import built
 from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.engine.workers import summon
-from tfpipe.engine.workshop import built
 from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.cache.digest import ID_LENGTH, digest
+from tfpipe.runs.cache.lookup import Finished, Shelf
+from tfpipe.runs.cache.stage_keys import CAUSES, Key
 from tfpipe.runs.checkpoints import Checkpoints, latest_step
-from tfpipe.runs.environment import provenance
 from tfpipe.runs.folder import BUILD, RECORD, RUNS, WEIGHTS, RunFolder, read_json
-from tfpipe.runs.identity import ID_LENGTH, digest
-from tfpipe.runs.keys import CAUSES, Key
 from tfpipe.runs.ownership import adopt, check_free
+from tfpipe.runs.provenance import provenance
 from tfpipe.runs.record import RESULTS_REVISION, RunRecord, StageRecord, StageStatus, revision_of
-from tfpipe.runs.shelf import Finished, Shelf
 from tfpipe.runs.tensorboard import TensorBoardLog
 from tfpipe.spec.types import Stage
 
 if TYPE_CHECKING:
-    from tfpipe.backend.distribution import Team
+    from tfpipe.backend.distribute.strategy import Team
     from tfpipe.stages import Outcome, Pipeline
 
 _MOST_READINGS = 3

@@ -12,8 +12,8 @@ from tfpipe import engine, events
 from tfpipe.engine.execution import Execution
 from tfpipe.errors import Diagnostic, RunError, input_error, suggest
 from tfpipe.graph import Plan, load_plan
+from tfpipe.runs.compare.spread import spread
 from tfpipe.runs.folder import RUNS
-from tfpipe.runs.spread import spread
 from tfpipe.spec import Override
 from tfpipe.spec.types import EvaluateStage, Stage, TrainStage
 

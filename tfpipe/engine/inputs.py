@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfpipe.backend.startup import threads_of
-from tfpipe.data.content import fingerprints
+from tfpipe.backend.runtime.startup import threads_of
+from tfpipe.data.fingerprint import fingerprints
 from tfpipe.errors import InputError, input_error, listing
 from tfpipe.graph import Plan
-from tfpipe.runs.environment import input_hashes
-from tfpipe.runs.identity import run_id
-from tfpipe.runs.input_hashes import InputHashes
-from tfpipe.runs.keys import Keys
+from tfpipe.runs.cache.digest import run_id
+from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.runs.cache.stage_keys import Keys
+from tfpipe.runs.provenance import input_hashes
 from tfpipe.wording import shown_path
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfpipe.backend.startup import import_tensorflow
+from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.graph import Plan
 from tfpipe.spec.types import Located
 
@@ -15,9 +15,9 @@ def with_local_replicas(plan: Plan) -> Plan:
     if runtime.replicas or not (runtime.distribute and runtime.distribute.value == "mirrored"):
         return plan
     import_tensorflow()
-    from tfpipe.backend import distribution
+    from tfpipe.backend.distribute import strategy
 
-    return with_replicas(plan, distribution.device_count())
+    return with_replicas(plan, strategy.device_count())
 
 
 def with_replicas(plan: Plan, count: int) -> Plan:

@@ -12,9 +12,9 @@ from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import terminating_gently
 from tfpipe.errors import RunError, input_error
 from tfpipe.graph import Plan, load_plan
+from tfpipe.runs.compare.result_diff import Change, Difference, changes, differences
 from tfpipe.runs.folder import BUILD, SPEC, WEIGHTS
-from tfpipe.runs.mismatches import Change, Difference, changes, differences
-from tfpipe.runs.stored import StoredRun, open_run
+from tfpipe.runs.reader import StoredRun, open_run
 from tfpipe.spec import Override
 
 

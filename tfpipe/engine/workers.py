@@ -14,20 +14,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfpipe import events
-from tfpipe.backend.cluster import read_cluster
-from tfpipe.backend.startup import start
+from tfpipe.backend.distribute.cluster import read_cluster
+from tfpipe.backend.runtime.startup import start
 from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.interrupts import ending_on_ctrl_c
+from tfpipe.engine.prepare import built
 from tfpipe.engine.replicas import with_replicas
-from tfpipe.engine.workshop import built
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
+from tfpipe.runs.cache.stage_keys import CAUSES, Key
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
-from tfpipe.runs.keys import CAUSES, Key
 
 if TYPE_CHECKING:
-    from tfpipe.backend.distribution import Team
+    from tfpipe.backend.distribute.strategy import Team
 
 # The parts of a key whose names say too little.
 _PARTS = {
@@ -47,12 +47,12 @@ def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Team 
     cluster = read_cluster(how.at)
     tell(events.Working("starting TensorFlow"))
     start(plan.spec.seed)
-    from tfpipe.backend import distribution  # TensorFlow, which `start` has to import first
+    from tfpipe.backend.distribute import strategy  # TensorFlow, which `start` has to import first
 
     with ExitStack() as stack:
         with ending_on_ctrl_c():  # nothing has been written yet
             tell(events.Working(f"waiting for the workers {listing(cluster.addresses, 4)}"))
-            team = stack.enter_context(distribution.joined(cluster, how.at))
+            team = stack.enter_context(strategy.joined(cluster, how.at))
         yield with_replicas(plan, team.strategy.num_replicas_in_sync), team
 
 

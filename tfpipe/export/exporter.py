@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
 from tfpipe.export import audit, custom_ops, passes, randomness
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from tfpipe.errors import Position, Problems, listing, nearest, suggest
 from tfpipe.graph.nodes import LayerNode, Loaded, MetricNode
-from tfpipe.spec import catalog, habits
 from tfpipe.spec.expressions import Call, Items
+from tfpipe.spec.keras import catalog, hints
 from tfpipe.wording import counted
 
 RANDOM_FUNCTIONS = ("random_normal", "random_uniform")
@@ -74,7 +74,7 @@ def check_metric_call(node: MetricNode, problems: Problems) -> None:
 def _function_hint(name: str) -> str:
     if name in catalog.classes("layer"):
         return f"It is a layer: declare a node {{type: {name}, in: ...}}."
-    if meant := habits.function_meant(name):
+    if meant := hints.function_meant(name):
         return f"Did you mean {meant!r}?"
     bare = name.rpartition(".")[2]
     if close := nearest(bare, catalog.functions()):

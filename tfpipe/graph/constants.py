@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from tfpipe.errors import input_error
 from tfpipe.graph.nodes import InputNode, PlaceholderNode
 from tfpipe.spec.dtypes import can_hold, values_of
-from tfpipe.spec.messages import describe, written_shape
-from tfpipe.spec.tree import Leaf
+from tfpipe.spec.schema.messages import describe, written_shape
 from tfpipe.spec.types import Constant, Located, Scalar, Shape
+from tfpipe.spec.yaml.tree import Leaf
 
 
 def shape_of(value: Constant) -> tuple[int, ...] | None:

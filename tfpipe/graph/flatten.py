@@ -31,7 +31,7 @@ from tfpipe.graph.nodes import (
 from tfpipe.graph.reuse import Copier, Reuse
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Invalid
-from tfpipe.spec.imports import IMPORT, ImportDecl
+from tfpipe.spec.types.imports import IMPORT, ImportDecl
 
 
 def flatten(

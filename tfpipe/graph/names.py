@@ -23,8 +23,8 @@ from tfpipe.graph.nodes import (
     join,
     lineage,
 )
-from tfpipe.spec import habits
 from tfpipe.spec.expressions import Call, Expression, Invalid, Literal, Name
+from tfpipe.spec.keras import hints
 
 
 class Namespace:
@@ -111,8 +111,8 @@ class Namespace:
         nested = [full for full in self._nodes if full.endswith(f".{name.text}")]
         if nested:
             return f"Did you mean {min(nested)!r}?"
-        function = habits.function_meant(name.text)
-        call = function and f"call it with its arguments, as {habits.example_call(function)}."
+        function = hints.function_meant(name.text)
+        call = function and f"call it with its arguments, as {hints.example_call(function)}."
         if close := nearest(head, visible):
             guess = f"Did you mean {close[0] + dot + rest!r}?"
             return f"{guess} For the function, {call}" if call else guess

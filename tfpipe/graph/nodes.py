@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.imports import ImportDecl
 from tfpipe.spec.types import Constant, InputDecl, Placed, Thing, VariableDecl
+from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
 

@@ -12,7 +12,7 @@ from tfpipe.graph.nodes import InvalidNode, PlaceholderNode, is_under
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
-from tfpipe.spec import catalog
+from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import Located, ScopeRule, Thing, TrainStage
 
 _DECAY_BY_DEFAULT = ("AdamW", "Muon")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import cast
 
 from tfpipe.errors import Diagnostic, Position, Problems, Source, suggest
+from tfpipe.graph.adapt import check_fitted
 from tfpipe.graph.class_order import Labels, loaded_classes
-from tfpipe.graph.fitted import check_fitted
 from tfpipe.graph.flatten import flatten
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import Contents, InputNode, InvalidNode

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tfpipe.report.chart import Band, Line, chart
 from tfpipe.report.markup import Html, note, section, tag
-from tfpipe.runs.stored import StoredRun
+from tfpipe.runs.reader import StoredRun
 
 COLOURS = 8  # the classes `c0` and on, in the style sheet
 RATE = "learning_rate"

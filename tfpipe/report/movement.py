@@ -10,9 +10,9 @@ import numpy as np
 
 from tfpipe.drawing.labels import Json
 from tfpipe.report.markup import Html, card, note, section, table, tag
-from tfpipe.runs.arrays import Arrays
+from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.runs.folder import BUILD
-from tfpipe.runs.stored import StoredRun
+from tfpipe.runs.reader import StoredRun
 
 MOST_ROWS = 40  # with more layers than this, they are gathered into their scopes
 HEAT = (0.001, 0.01, 0.1, 1)  # the relative distances at which a cell gets darker

@@ -15,7 +15,7 @@ from tfpipe.report import results, summary
 from tfpipe.report.curves import curves
 from tfpipe.report.markup import Html, card, join, section, table, tag
 from tfpipe.report.movement import movement
-from tfpipe.runs.stored import StoredRun
+from tfpipe.runs.reader import StoredRun
 
 _SHOWN_ELSEWHERE = ("format", "name", "status", "stages")
 _GROUPS = ("environment", "packages", "inputs")  # whose entries need no heading

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpipe.drawing.labels import Json
 from tfpipe.report.markup import Html, card, note, section, table, tag
-from tfpipe.runs.stored import StoredRun
+from tfpipe.runs.reader import StoredRun
 from tfpipe.wording import abridged, byte_size, number
 
 MOST_CLASSES = 24  # with more, the worst classes and the commonest mistakes stand for the rest

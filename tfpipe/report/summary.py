@@ -10,8 +10,8 @@ from typing import Any
 from tfpipe.drawing.labels import Json
 from tfpipe.report.curves import run_key
 from tfpipe.report.markup import Html, card, join, note, section, table, tag
-from tfpipe.runs.differences import spec_differences
-from tfpipe.runs.stored import StoredRun
+from tfpipe.runs.compare.spec_diff import spec_differences
+from tfpipe.runs.reader import StoredRun
 from tfpipe.wording import duration, number
 
 MOST_HEADLINES = 6

@@ -15,7 +15,7 @@ import numpy as np
 
 from tfpipe.errors import Diagnostic
 from tfpipe.files import TEMPORARY, is_plain_file
-from tfpipe.runs.arrays import Arrays, read_arrays, write_arrays
+from tfpipe.runs.artifacts.npz import Arrays, read_arrays, write_arrays
 from tfpipe.runs.folder import CHECKPOINTS
 
 KEPT = 2  # the latest, and one to fall back on

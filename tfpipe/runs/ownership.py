@@ -10,6 +10,7 @@ from pathlib import Path
 from tfpipe.errors import Diagnostic, InputError
 from tfpipe.files import files_under, is_plain_file, same_files
 from tfpipe.runs import recognition
+from tfpipe.runs.artifacts.tables import HISTORY
 from tfpipe.runs.folder import (
     BUILD,
     CHECKPOINTS,
@@ -24,7 +25,6 @@ from tfpipe.runs.folder import (
     WEIGHTS,
     read_json,
 )
-from tfpipe.runs.history import HISTORY
 from tfpipe.runs.lock import LOCK
 from tfpipe.runs.manifest import MANIFEST, read_manifest
 from tfpipe.runs.written_hashes import HASHES, WrittenHashes

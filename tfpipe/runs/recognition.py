@@ -11,18 +11,18 @@ from typing import Any
 
 from tfpipe.errors import InputError, Problems
 from tfpipe.graph import load_plan
-from tfpipe.runs.environment import input_hashes
+from tfpipe.runs.cache.digest import run_id
+from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.runs.cache.stage_keys import Keys
 from tfpipe.runs.folder import BUILD, DRAFTS, RECORD, REPORT, SPEC, read_json
-from tfpipe.runs.identity import run_id
-from tfpipe.runs.input_hashes import InputHashes
-from tfpipe.runs.keys import Keys
 from tfpipe.runs.manifest import read_manifest
+from tfpipe.runs.provenance import input_hashes
+from tfpipe.runs.reader import open_run
 from tfpipe.runs.record import to_text
-from tfpipe.runs.stored import open_run
-from tfpipe.spec.expanding import apply_templates
-from tfpipe.spec.reader import read_file
-from tfpipe.spec.tree import Map
-from tfpipe.spec.writing import write_yaml
+from tfpipe.spec.templates.expansion import apply_templates
+from tfpipe.spec.yaml.reader import read_file
+from tfpipe.spec.yaml.tree import Map
+from tfpipe.spec.yaml.writer import write_yaml
 
 _RECORD_FIELDS = {
     *("format", "name", "status", "error", "id", "results_revision", "seed", "started", "git"),

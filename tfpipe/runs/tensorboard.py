@@ -12,9 +12,9 @@ from tfpipe import events
 from tfpipe.files import is_plain_file
 from tfpipe.graph import Plan
 from tfpipe.runs import summaries
+from tfpipe.runs.artifacts.tables import read_history
 from tfpipe.runs.folder import BUILD, GRAPH, TENSORBOARD
-from tfpipe.runs.history import read_history
-from tfpipe.spec.tree import plain
+from tfpipe.spec.yaml.tree import plain
 
 _FILE = "events.out.tfevents.{}.tfpipe"
 _NOT_SETTINGS = {"name", "type", "from", "expect", "checkpoint_every", "skip", "before", "after"}

@@ -1,6 +1,6 @@
 """From a YAML file to a typed spec in which every value knows where it was written."""
 
 from tfpipe.spec.loading import LoadedSpec, load
-from tfpipe.spec.overrides import Override
+from tfpipe.spec.templates.overrides import Override
 
 __all__ = ["LoadedSpec", "Override", "load"]

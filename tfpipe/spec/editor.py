@@ -11,8 +11,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, get_args
 
-from tfpipe.spec import catalog, schema
-from tfpipe.spec.catalog import Kind
+from tfpipe.spec import schema
+from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras.catalog import Kind
 
 Schema: TypeAlias = dict[str, Any]
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from tfpipe.errors import InputError, Problems
 from tfpipe.files import relative_path
-from tfpipe.spec.expanding import apply_templates
-from tfpipe.spec.extending import read_extended
-from tfpipe.spec.imports import IMPORT, PRETRAINED
-from tfpipe.spec.ordering import place_stages
-from tfpipe.spec.overrides import Override
 from tfpipe.spec.parser import parse_spec
 from tfpipe.spec.plugins import known, read_plugins
-from tfpipe.spec.tree import Leaf, Map, Seq, Tree
+from tfpipe.spec.templates.expansion import apply_templates
+from tfpipe.spec.templates.extends import read_extended
+from tfpipe.spec.templates.overrides import Override
+from tfpipe.spec.templates.stage_order import place_stages
 from tfpipe.spec.types import Plugin, Spec
-from tfpipe.spec.writing import write_yaml
+from tfpipe.spec.types.imports import IMPORT, PRETRAINED
+from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
+from tfpipe.spec.yaml.writer import write_yaml
 
 # The keys whose values are file paths. `*` is any key of a mapping or any item of a list.
 PATH_KEYS = ("data.*.path", "data.*.files.*", "stages.*.from")

@@ -8,25 +8,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfpipe.backend.build import building
-from tfpipe.backend.failures import running
-from tfpipe.backend.heads import record_class_orders
-from tfpipe.backend.streams import seed_globals
-from tfpipe.data.staged import PlanData
+from tfpipe.backend.build.builder import building
+from tfpipe.backend.pretrained.heads import record_class_orders
+from tfpipe.backend.runtime.failures import running
+from tfpipe.backend.runtime.rng import seed_globals
+from tfpipe.data.load import PlanData
 from tfpipe.errors import Problems
 from tfpipe.events import Listener, Noted, Working
 from tfpipe.files import write_atomically
 from tfpipe.graph import Plan
 from tfpipe.graph.class_order import stored_orders
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.arrays import read_arrays, write_arrays
+from tfpipe.runs.artifacts.npz import read_arrays, write_arrays
 from tfpipe.runs.checkpoints import Checkpoints
 from tfpipe.runs.folder import GRAPH, NODES, WEIGHTS
 from tfpipe.runs.record import to_text
 from tfpipe.spec.types import FitStage, Stage
-from tfpipe.stages import assign, descriptions, evaluate, export, fit, load, predict, train
+from tfpipe.stages import assign, export, load, predict
 from tfpipe.stages.context import Context, Desk, Outcome, Prepared
-from tfpipe.stages.overview import overview
+from tfpipe.stages.describe import stage as descriptions
+from tfpipe.stages.describe.overview import overview
+from tfpipe.stages.evaluate import stage as evaluate
+from tfpipe.stages.train import scipy_fit
+from tfpipe.stages.train import stage as train
 
 __all__ = ["Outcome", "Pipeline", "prepared"]
 
@@ -83,7 +87,9 @@ class Pipeline:
 
 
 def _prepare(plan: StagePlan[Stage], context: Context) -> Prepared:
-    prepare: Any = fit.prepare if isinstance(plan.stage, FitStage) else _PREPARE[plan.stage.type]
+    prepare: Any = (
+        scipy_fit.prepare if isinstance(plan.stage, FitStage) else _PREPARE[plan.stage.type]
+    )
     stage = prepare(plan, context)
     return replace(stage, description=descriptions.common(plan, context) | stage.description)
 

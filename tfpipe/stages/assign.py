@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpipe.backend.streams import Moment
-from tfpipe.backend.updates import apply_updates
+from tfpipe.backend.lowering.updates import apply_updates
+from tfpipe.backend.runtime.rng import Moment
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import AssignStage
 from tfpipe.stages.context import Context, Desk, Outcome, Prepared

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tfpipe.backend.program import Program
+from tfpipe.backend.core.built_model import Program
+from tfpipe.data.load import PlanData
 from tfpipe.data.rows import Rows
-from tfpipe.data.staged import PlanData
 from tfpipe.errors import RunError
 from tfpipe.events import Listener
 from tfpipe.graph import Plan
 from tfpipe.graph.variables import Variables
-from tfpipe.runs.arrays import Arrays
+from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.runs.checkpoints import Checkpoints
 from tfpipe.spec.types import Stage
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.failures import op_scope
-from tfpipe.backend.streams import Moment
-from tfpipe.backend.trace import Trace, constant
+from tfpipe.backend.lowering.forward_pass import Trace, constant
+from tfpipe.backend.runtime.failures import op_scope
+from tfpipe.backend.runtime.rng import Moment
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Position
 from tfpipe.export import export_function
@@ -20,7 +20,7 @@ from tfpipe.export.samples import seeded_samples
 from tfpipe.graph.constants import shape_of
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.arrays import Arrays
+from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import Constant, ExportStage, InputDecl
 from tfpipe.stages.context import Context, Desk, Outcome, Prepared
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend import weights
-from tfpipe.backend.program import Program
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.pretrained import matching
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error, listing, suggest
 from tfpipe.events import Noted
 from tfpipe.graph.class_order import ClassOrder, ClassOrders, merged, orders_kept_by
@@ -25,7 +25,7 @@ from tfpipe.stages.context import Context, Desk, Outcome, Prepared
 
 def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
     stage, program = plan.stage, context.program
-    in_file, offered = weights.renamed(stage).keys(), weights.offered_by(stage)
+    in_file, offered = matching.renamed(stage).keys(), matching.offered_by(stage)
     in_graph = {*program.variables, *program.state}
     if not (loaded := sorted(in_graph & offered.keys())) and not in_graph & in_file:
         raise _nothing_in_common(stage, program)
@@ -135,7 +135,7 @@ def _bounded(name: str, array: Any, stage: LoadStage, context: Context) -> Any:
 def _nothing_in_common(stage: LoadStage, program: Program) -> InputError:
     theirs, ours = (
         listing(sorted(names), most=6) or "nothing"
-        for names in (weights.renamed(stage), [*program.variables, *program.state])
+        for names in (matching.renamed(stage), [*program.variables, *program.state])
     )
     guess = _likely_renames(stage, program)
     pairs = ", ".join(f"{_written(old)}: {_written(new)}" for old, new in guess)
@@ -154,7 +154,7 @@ def _likely_renames(stage: LoadStage, program: Program) -> list[tuple[str, str]]
     for name, variable in program.variables.items():
         by_shape[tuple(variable.shape)].append(name.split(".")[::-1])
     votes: Counter[tuple[str, str]] = Counter()
-    for name, array in weights.stored(stage).items():
+    for name, array in matching.stored(stage).items():
         old = name.split(".")[::-1]
         shared = [(_agreeing(old, new), new) for new in by_shape[array.shape]]
         most = max((length for length, _ in shared), default=0)

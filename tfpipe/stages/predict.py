@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tfpipe.backend.inference import Inference
+from tfpipe.backend.lowering.inference import Inference
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.predictions import write_predictions
+from tfpipe.runs.artifacts.predictions import write_predictions
 from tfpipe.spec.types import PredictStage
 from tfpipe.stages.context import Context, Desk, Outcome, Prepared
 

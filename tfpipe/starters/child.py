@@ -9,9 +9,9 @@ from pathlib import Path
 from tfpipe.errors import Problems
 from tfpipe.files import relative_path
 from tfpipe.spec import LoadedSpec, load
-from tfpipe.spec.merging import single, stage_name
-from tfpipe.spec.tree import Leaf, Map, Seq, Tree
-from tfpipe.spec.writing import write_yaml
+from tfpipe.spec.templates.merge import single, stage_name
+from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
+from tfpipe.spec.yaml.writer import write_yaml
 from tfpipe.starters.starter import Starter, entry_line, name_line
 
 _STAGE_SETTINGS = ("optimizer", "epochs", "steps", "batch_size")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tfpipe.errors import Problems, Source
 from tfpipe.spec import load
-from tfpipe.spec.reader import read_file
 from tfpipe.spec.types import Plugin
+from tfpipe.spec.yaml.reader import read_file
 
 
 def needed_files(spec: Path) -> list[Path]:

@@ -13,8 +13,8 @@ from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.files import write_atomically
 from tfpipe.spec import schema
 from tfpipe.spec.editor import editor_schema_text
-from tfpipe.spec.tree import Leaf, Map, Seq
-from tfpipe.spec.writing import write_yaml
+from tfpipe.spec.yaml.tree import Leaf, Map, Seq
+from tfpipe.spec.yaml.writer import write_yaml
 
 # Beside the spec, so that it is found offline and in every clone.
 SCHEMA_FILE = "tfpipe.schema.json"

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from tfpipe.data.columns import TypedColumn, UnusableColumn, WrittenColumn
 from tfpipe.data.readers.tables import delimited, jsonl, parquet, read_table, workbook
-from tfpipe.data.table import Table
+from tfpipe.data.table.columns import TypedColumn, UnusableColumn, WrittenColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, Source
 from tfpipe.spec.types import Located, Reading
 

@@ -3,12 +3,12 @@ import inspect
 import keras
 import pytest
 
-from tfpipe.backend.impute import Impute
-from tfpipe.backend.things import make
+from tfpipe.backend.layers.impute import Impute
+from tfpipe.backend.layers.objects import make
 from tfpipe.errors import Position, Problems, Source
-from tfpipe.spec import catalog
+from tfpipe.spec.keras import catalog
 from tfpipe.spec.parser.ranges import check_range
-from tfpipe.spec.tree import Leaf, Seq
+from tfpipe.spec.yaml.tree import Leaf, Seq
 
 HERE = Position(Source("spec.yaml", ""), 0, 0)
 MODULES = {

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from tfpipe.cli.display.loading import load_facts
-from tfpipe.cli.display.summary import replicas_text
+from tfpipe.cli.display.summary import load_facts, replicas_text
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.text import Line, Span, Style
 from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is

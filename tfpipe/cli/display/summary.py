@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tfpipe.cli.display.confusion import confusion_lines
-from tfpipe.cli.display.loading import load_facts
 from tfpipe.cli.display.state import StageState
 from tfpipe.cli.text import Line, Span, Style, cells
 from tfpipe.errors import listing
 from tfpipe.events import RunFinished, StageFinished, TrainingStarted, VariableGroup
+from tfpipe.graph.variables import covering_scopes
 from tfpipe.wording import counted, duration, number, shown_path
+
+
+def load_facts(stage: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """From the stage's record or its description. A stage that failed has nothing to say."""
+    for key, remark in (("loaded", ""), ("skipped", " in the file"), ("new", " not set")):
+        if names := stage.get(key):
+            every = {*stage["loaded"], *stage["skipped"], *stage["new"]}
+            side = every if key == "loaded" else {*stage["loaded"], *names}
+            scopes = listing(covering_scopes(names, side), most=6)
+            yield key, f"{scopes}  ({counted(len(names), 'variable')}{remark})"
+
 
 _MARKS: dict[str, Span] = {
     "ran": Span("✓ ", "green"),

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tfpipe.data.readers import images, npz, tables, tfrecord
 from tfpipe.data.readers.values import read_values
-from tfpipe.data.table import Table
+from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, Position, cannot_read, input_error, listing, nearest
-from tfpipe.spec.globs import files_in, matches
+from tfpipe.spec.paths import files_in, matches
 from tfpipe.spec.types import DataSource, Located, Reading
 from tfpipe.wording import counted, shown_path
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.data.columns import TypedColumn, WrittenColumn
-from tfpipe.data.readers.keys import allow_only
-from tfpipe.data.table import Table
+from tfpipe.data.readers.typed import allow_only
+from tfpipe.data.table.columns import TypedColumn, WrittenColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import Position, input_error
 from tfpipe.spec.types import Reading
 

@@ -15,10 +15,10 @@ from typing import IO, TypeAlias
 import numpy as np
 from numpy.lib import format as npy
 
-from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers import typed
-from tfpipe.data.readers.keys import allow_only
-from tfpipe.data.table import Table
+from tfpipe.data.readers.typed import allow_only
+from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.spec.types import Located, Reading
 from tfpipe.wording import counted

@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.framing import read_records
-from tfpipe.data.readers.keys import allow_only
-from tfpipe.data.table import Table
+from tfpipe.data.readers.typed import allow_only
+from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import Position, input_error
 from tfpipe.spec.types import Reading
 

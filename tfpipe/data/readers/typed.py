@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import fields
 
 import numpy as np
 
-from tfpipe.data.columns import EXACT_IN_FLOAT64, Array
+from tfpipe.data.table.columns import EXACT_IN_FLOAT64, Array
 from tfpipe.errors import input_error
 from tfpipe.spec.types import Reading
 
@@ -44,3 +45,11 @@ def blank_missing(cells: Array, reading: Reading, what: str) -> Array:
 
 def exact_as_floats(cells: Array) -> bool:
     return cells.dtype.kind == "f" or not (np.abs(cells.astype(float)) >= EXACT_IN_FLOAT64).any()
+
+
+def allow_only(reading: Reading, keys: tuple[str, ...], origin: str, kind: str) -> None:
+    for field in fields(reading):
+        given = getattr(reading, field.name)
+        if given is not None and field.name not in keys:
+            message = f"{field.name!r} does not apply to {origin}, which is {kind}"
+            raise input_error(given.at, message, "Remove the key.")

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfpipe.data.columns import TypedColumn
-from tfpipe.data.table import Table
+from tfpipe.data.table.columns import TypedColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error
 from tfpipe.spec.types import Constant, Located
 from tfpipe.wording import counted

@@ -13,14 +13,14 @@ from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
+from tfpipe.runs.cache.digest import digest
+from tfpipe.runs.cache.stage_keys import Keys
 from tfpipe.runs.folder import RUNS
-from tfpipe.runs.identity import digest
-from tfpipe.runs.keys import Keys
 from tfpipe.runs.ownership import check_free
 from tfpipe.spec import Override
-from tfpipe.spec.reader import read_tree
-from tfpipe.spec.tree import Seq, plain
 from tfpipe.spec.types import Stage
+from tfpipe.spec.yaml.reader import read_tree
+from tfpipe.spec.yaml.tree import Seq, plain
 
 _EXAMPLE = "Write PATH=A,B, such as params.width=32,64 or seed.value=0,1,2."
 

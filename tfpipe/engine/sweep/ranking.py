@@ -10,8 +10,8 @@ from typing import Any
 from tfpipe.engine.sweep.grid import Trial
 from tfpipe.engine.sweep.schedule import Outcome
 from tfpipe.errors import input_error, suggest
-from tfpipe.runs.spread import spread
-from tfpipe.spec.directions import mode_of
+from tfpipe.runs.compare.spread import spread
+from tfpipe.spec.parser.directions import mode_of
 from tfpipe.spec.types import CLASS_METRICS, EvaluateStage, Stage, TrainStage
 
 SEED = "seed.value"

@@ -16,8 +16,8 @@ from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import terminating_gently
 from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
-from tfpipe.runs.keys import Key
-from tfpipe.runs.shelf import Finished, Shelf
+from tfpipe.runs.cache.lookup import Finished, Shelf
+from tfpipe.runs.cache.stage_keys import Key
 from tfpipe.spec import Override
 
 _REPORTED = (events.Noted, events.StageFinished, events.RunFinished)

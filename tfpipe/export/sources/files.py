@@ -15,7 +15,7 @@ from google.protobuf import message, text_format
 from tfpipe.errors import input_error, listing
 from tfpipe.export import private
 from tfpipe.export.graphs import GraphDef
-from tfpipe.spec.checkpoint_folders import latest_prefix
+from tfpipe.spec.paths import latest_prefix
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
-from tfpipe.backend.keras_files import Unloadable, load_model
+from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
+from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
 from tfpipe.export import private
 from tfpipe.export.graphs import node_name

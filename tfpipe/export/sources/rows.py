@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Diagnostic, input_error, listing, nearest
 from tfpipe.export.model import Arrays, Model
 from tfpipe.export.samples import seeded_samples

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
-from tfpipe.backend.saved.private import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.compat.object_graph import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import InputError, input_error, listing, suggest
 from tfpipe.export import private
 from tfpipe.export.graphs import TABLE_FILLERS, GraphDef, NodeDef, node_name

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import tensorflow as tf
 
-from tfpipe.backend.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
 from tfpipe.export import graphs
 from tfpipe.export.graphs import GraphDef, NodeDef, node_name

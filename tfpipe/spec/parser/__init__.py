@@ -12,8 +12,8 @@ from tfpipe.spec.parser.data import parse_data
 from tfpipe.spec.parser.graph import parse_graph
 from tfpipe.spec.parser.stages import parse_stages
 from tfpipe.spec.parser.values import Fields
-from tfpipe.spec.tree import Leaf, Map
 from tfpipe.spec.types import DataSource, GraphSpec, Runtime, SeedPolicy, Spec
+from tfpipe.spec.yaml.tree import Leaf, Map
 
 __all__ = ["parse_spec"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.parser.values import Fields, entries, expression
-from tfpipe.spec.tree import Leaf
+from tfpipe.spec.yaml.tree import Leaf
 
 
 def data(fields: Fields, key: str = "data") -> spec.DataRef | None:

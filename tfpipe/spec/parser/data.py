@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.errors import Position, Problems, suggest
-from tfpipe.spec.globs import matches
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_sound, texts
-from tfpipe.spec.tree import Leaf, Map, Seq, Tree
+from tfpipe.spec.paths import matches
 from tfpipe.spec.types import Binding, Constant, DataSource, Fold, Located, Reading, Split, Window
+from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
 
 _SUM_TOLERANCE = 1e-6
 _READING = tuple(Reading.__dataclass_fields__)

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from tfpipe.errors import Position, Problems
 from tfpipe.spec.dtypes import can_hold, values_of
-from tfpipe.spec.messages import describe
 from tfpipe.spec.parser.nodes import NodeParser
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, is_sound, kind_of, leaves
-from tfpipe.spec.tree import Broken, Map, Tree
+from tfpipe.spec.schema.messages import describe
 from tfpipe.spec.types import GraphSpec, InputDecl, InvalidDecl, Placed, PlaceholderDecl
+from tfpipe.spec.yaml.tree import Broken, Map, Tree
 
 D = TypeVar("D", bound=Placed)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Problems, suggest
-from tfpipe.spec.imports import PRETRAINED, ImportDecl, applications
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, constant
-from tfpipe.spec.tree import Map, Tree
 from tfpipe.spec.types import Located
+from tfpipe.spec.types.imports import PRETRAINED, ImportDecl, applications
+from tfpipe.spec.yaml.tree import Map, Tree
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _KINDS = "Name a .keras or .h5 file, or the folder that holds saved_model.pb."

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Problems
-from tfpipe.spec.checkpoint_folders import latest_prefix
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, texts
+from tfpipe.spec.paths import latest_prefix
 from tfpipe.spec.types import LoadStage, Located
 
 _SUFFIXES = (".npz", ".keras", ".h5", ".hdf5", ".index")

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from tfpipe.errors import Position, Problems, nearest
-from tfpipe.spec import catalog, schema
+from tfpipe.spec import schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Invalid
-from tfpipe.spec.imports import IMPORT, OWN_TYPES, ImportDecl
+from tfpipe.spec.keras import catalog
 from tfpipe.spec.parser.imports import parse_import
-from tfpipe.spec.parser.things import (
+from tfpipe.spec.parser.objects import (
     as_mapping,
     find_class,
     make_thing,
@@ -22,7 +22,8 @@ from tfpipe.spec.parser.things import (
     parse_thing,
 )
 from tfpipe.spec.parser.values import Fields, expression
-from tfpipe.spec.tree import Broken, Leaf, Map, Tree
+from tfpipe.spec.types.imports import IMPORT, OWN_TYPES, ImportDecl
+from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Tree
 
 # The key that tells each form without a `type`, and the stem of its automatic names.
 _STEMS = {"layers": "chain", "nodes": "scope", "reuse": "reuse", "expression": "expression"}

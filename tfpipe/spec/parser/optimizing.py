@@ -6,9 +6,9 @@ from typing import Any
 
 from tfpipe.errors import Position, Problems
 from tfpipe.spec import types as spec
-from tfpipe.spec.parser.things import parse_thing
+from tfpipe.spec.parser.objects import parse_thing
 from tfpipe.spec.parser.values import Fields, expression, is_sound, texts
-from tfpipe.spec.tree import Map, Tree, plain
+from tfpipe.spec.yaml.tree import Map, Tree, plain
 
 
 def optimizing(fields: Fields) -> dict[str, Any]:

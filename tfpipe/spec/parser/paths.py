@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.errors import Problems, nearest
-from tfpipe.spec.globs import is_glob
+from tfpipe.spec.paths import is_glob
 from tfpipe.spec.types import Located
 
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfpipe.errors import Problems, suggest
-from tfpipe.spec import catalog
-from tfpipe.spec.keys import either
-from tfpipe.spec.messages import conversion, describe
-from tfpipe.spec.tree import Broken, Leaf, Seq, Tree
+from tfpipe.spec.keras import catalog
+from tfpipe.spec.schema.keys import either
+from tfpipe.spec.schema.messages import conversion, describe
+from tfpipe.spec.yaml.tree import Broken, Leaf, Seq, Tree
 
 
 class Range(NamedTuple):

@@ -13,7 +13,7 @@ from tfpipe.spec.parser.common import batch_size, data, labelled, updates
 from tfpipe.spec.parser.load import parse_load
 from tfpipe.spec.parser.training import parse_train
 from tfpipe.spec.parser.values import Fields, constant, expression, is_sound, texts
-from tfpipe.spec.tree import Leaf, Map
+from tfpipe.spec.yaml.tree import Leaf, Map
 
 # What a run's folder holds beside its stages.
 _RESERVED_NAMES = ("build", "run.json", "spec.yaml", "report.html", "tensorboard")

@@ -8,14 +8,14 @@ from typing import Any
 from tfpipe.errors import Problems, suggest
 from tfpipe.spec import schema
 from tfpipe.spec import types as spec
-from tfpipe.spec.directions import mode_of
-from tfpipe.spec.keys import Keys
 from tfpipe.spec.parser import common
-from tfpipe.spec.parser.fitting import fit_stage, method_of
+from tfpipe.spec.parser.directions import mode_of
+from tfpipe.spec.parser.objects import parse_thing
 from tfpipe.spec.parser.optimizing import optimizing, scheduled
-from tfpipe.spec.parser.things import parse_thing
+from tfpipe.spec.parser.scipy_fit import fit_stage, method_of
 from tfpipe.spec.parser.values import Fields, expression, is_sound, texts
-from tfpipe.spec.tree import Map
+from tfpipe.spec.schema.keys import Keys
+from tfpipe.spec.yaml.tree import Map
 
 _LENGTH = ("epochs", "steps")
 _EXCLUSIONS = ("freeze", "only", "hold", "stop_gradient")

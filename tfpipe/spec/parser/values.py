@@ -8,10 +8,10 @@ from typing import Any
 
 from tfpipe.errors import Position, Problems
 from tfpipe.spec.expressions import Expression, Invalid, Items, Literal
-from tfpipe.spec.messages import describe
-from tfpipe.spec.syntax import parse_expression
-from tfpipe.spec.tree import Broken, Leaf, Map, Seq, Tree
+from tfpipe.spec.expressions.syntax import parse_expression
+from tfpipe.spec.schema.messages import describe
 from tfpipe.spec.types import Located
+from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree
 
 
 @dataclass(frozen=True)

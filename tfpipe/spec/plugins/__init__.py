@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import get_args
 
 from tfpipe.errors import Position, Problems, input_error
-from tfpipe.spec import catalog
-from tfpipe.spec.catalog import Kind, Offer
-from tfpipe.spec.imports import OWN_TYPES
+from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras.catalog import Kind, Offer
 from tfpipe.spec.plugins.modules import Module, find_module, import_root
 from tfpipe.spec.plugins.offers import offers_of
-from tfpipe.spec.tree import Leaf, Map, Seq
 from tfpipe.spec.types import Plugin
+from tfpipe.spec.types.imports import OWN_TYPES
+from tfpipe.spec.yaml.tree import Leaf, Map, Seq
 
 MOST_SOURCES = 1000
 

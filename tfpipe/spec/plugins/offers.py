@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 from typing import get_args
 
-from tfpipe.spec import catalog
-from tfpipe.spec.catalog import Kind, Offer, Signature
+from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras.catalog import Kind, Offer, Signature
 from tfpipe.spec.plugins.modules import Module
 
 _ANYTHING = Signature((), None, (), open=True)

@@ -20,6 +20,7 @@ from tfpipe.spec.types.graph import (
     VariableDecl,
     Wiring,
 )
+from tfpipe.spec.types.spec import Runtime, Spec
 from tfpipe.spec.types.stages import (
     CLASS_METRICS,
     AssignStage,
@@ -53,7 +54,6 @@ from tfpipe.spec.types.values import (
     Shape,
     Thing,
 )
-from tfpipe.spec.types.whole import Runtime, Spec
 
 __all__ = [
     "CLASS_METRICS",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
 from tfpipe.errors import Position
-from tfpipe.spec.catalog import Offer
+from tfpipe.spec.keras.catalog import Offer
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from tfpipe.data.readers.tables import read_table
 from tfpipe.errors import Diagnostic, InputError, Problems
 from tfpipe.files import relative_path
 from tfpipe.spec import schema
-from tfpipe.spec.tree import Leaf, Seq
 from tfpipe.spec.types import Located, Reading
+from tfpipe.spec.yaml.tree import Leaf, Seq
 from tfpipe.starters.starter import NOWHERE, Starter, name_line
 from tfpipe.starters.tabular.design import design
 from tfpipe.starters.tabular.survey import survey

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import keyword
 import math
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tfpipe.data.labels import find_classes, likely_spellings, respell
+from tfpipe.data.binding.labels import find_classes, likely_spellings, respell
 from tfpipe.errors import input_error, listing
+from tfpipe.spec.expressions.syntax import KEYWORDS
 from tfpipe.spec.types import Located, Scalar
 from tfpipe.starters.tabular.roles import (
     FEW,
@@ -20,6 +24,7 @@ from tfpipe.starters.tabular.roles import (
     are_whole,
     refuse_stray_text,
     role_of,
+    words,
 )
 from tfpipe.starters.tabular.survey import Profile
 
@@ -160,3 +165,25 @@ def _uses(features: Mapping[Role, Sequence[Profile]]) -> Iterator[str]:
 def _rows_left_out(target: Profile) -> Iterator[str]:
     if target.missing:
         yield f"Left out (no {target.name!r}): {target.missing:,} of {target.rows:,} rows."
+
+
+class Names:
+    """Hands out each name once. They are ASCII, as a SavedModel's inputs have to be."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken = {*reserved, *KEYWORDS, *keyword.kwlist, "is_training", "pi", "self"}
+
+    def claim(self, wish: str) -> str:
+        letters = unicodedata.normalize("NFKD", wish.replace("ß", "ss"))
+        plain = "".join(c if c.isascii() else " " for c in letters if not unicodedata.combining(c))
+        stem = "_".join(words(plain)) or "column"
+        stem = f"column_{stem}" if stem[0].isdigit() else stem
+        choices = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        name = next(choice for choice in choices if choice not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def in_where(column: str) -> str:
+    is_plain = column.isascii() and column.isidentifier() and not keyword.iskeyword(column)
+    return column if is_plain and column not in KEYWORDS else f"`{column}`"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.data.columns import Column, Kind, WrittenColumn
-from tfpipe.data.table import Table
+from tfpipe.data.table.columns import Column, Kind, WrittenColumn
+from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, input_error
 
 LARGEST = 1e18  # its square fits in float32

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tfpipe.starters.starter import entry_line, flow
-from tfpipe.starters.tabular.design import Design
-from tfpipe.starters.tabular.names import Names, in_where
+from tfpipe.starters.tabular.design import Design, Names, in_where
 from tfpipe.starters.tabular.roles import Role
 
 _OWN_NAMES = (

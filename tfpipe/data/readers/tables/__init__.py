@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from tfpipe.data.readers.tables.delimited import read_delimited
 from tfpipe.data.readers.tables.file import TableFile
+from tfpipe.data.readers.tables.grid import ends_in_totals
 from tfpipe.data.readers.tables.jsonl import read_jsonl
 from tfpipe.data.readers.tables.parquet import read_parquet
-from tfpipe.data.readers.tables.totals import ends_in_totals
 from tfpipe.data.readers.tables.workbook import read_workbook
-from tfpipe.data.table import Table
+from tfpipe.data.table.table import Table
 from tfpipe.errors import Position
 from tfpipe.spec.types import Reading
 

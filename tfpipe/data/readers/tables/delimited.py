@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfpipe.data.notation import Notation
 from tfpipe.data.readers.tables.dialect import WHITESPACE, Dialect, find_delimiter, is_padded
 from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, Layout, find_layout, usual_width
-from tfpipe.data.table import Table
+from tfpipe.data.table.notation import Notation
+from tfpipe.data.table.table import Table
 
 _LONGEST_ROW = 1 << 24
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfpipe.data.notation import looks_like_number
 from tfpipe.data.readers.tables.grid import usual_width
+from tfpipe.data.table.notation import looks_like_number
 
 WHITESPACE = "whitespace"
 

@@ -11,8 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
-from tfpipe.data.readers.keys import allow_only
-from tfpipe.data.readers.typed import WRITE_AGAIN
+from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import InputError, Position, input_error
 from tfpipe.spec.types import Reading
 

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.data.columns import Column, UnusableColumn, WrittenColumn
 from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
-from tfpipe.data.table import Table
+from tfpipe.data.table.columns import Column, UnusableColumn, WrittenColumn
+from tfpipe.data.table.table import Table
 
 Row: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from tfpipe.data.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
 from tfpipe.data.readers.typed import marked
-from tfpipe.data.table import Table
+from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.table import Table
 
 
 class _UnevenError(Exception):

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, find_layout
-from tfpipe.data.table import Table
+from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error, listing
 from tfpipe.extras import require_extra
 

@@ -1,0 +1,146 @@
+"""Builds a layer with what it has to know first: its fitted state, or a vocabulary's size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core.values import Value, as_tensor, tensors_in
+from tfpipe.backend.layers import statistics
+from tfpipe.backend.layers.variables import build_layer
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.pretrained.matching import offered_by
+from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.rng import BUILD
+from tfpipe.data.load import PlanData
+from tfpipe.errors import Diagnostic, input_error, listing
+from tfpipe.graph import Plan
+from tfpipe.graph.adapt import COUNTS_INDICES, learns, unfitted, uses_in, vocabularies_behind
+from tfpipe.graph.graph import Setting, depth_first, prerequisites
+from tfpipe.graph.nodes import LayerNode, Loaded, join
+from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.artifacts.npz import Arrays
+from tfpipe.spec.types import Argument, LoadStage, Stage, Thing, TrainStage
+
+# Keras's quantiles depend on how the rows are cut, so this size may never change.
+VALUES_A_BATCH = 2**20
+_TAKE_RAW_VALUES = ("Impute", "Normalization", "Rescaling")  # which 16 bits may not hold
+
+
+@dataclass(frozen=True)
+class Fitter:
+    plan: Plan
+    data: PlanData
+    builder: Trace
+
+    def build(self, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]) -> None:
+        program = self.builder.program
+        thing = self._completed(node, tensors_in([arguments, keywords]))
+        state = self._state(replace(node, thing=thing)) if learns(thing) else {}
+        with internals.outside_the_trace():
+            complete = replace(node, thing=statistics.given(thing, state))
+            build_layer(program, complete, arguments, keywords)
+            if hasattr(layer := program.layers[node.origin], "get_vocabulary"):
+                state = statistics.vocabulary_of(layer)
+        for key, value in state.items():
+            self._keep(join(node.origin, key), value)
+        if "variance" in state:
+            self._warn_of_constants(node, state["variance"])
+
+    def _keep(self, name: str, value: Any) -> None:
+        program = self.builder.program
+        if name.rpartition(".")[2] in statistics.ARGUMENTS:
+            program.state[name] = value
+        elif program.variables[name].shape == np.shape(value):  # or the load stage will refuse it
+            with internals.outside_the_trace():
+                program.variables[name].assign(value)
+
+    def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> Thing:
+        if isinstance(thing := node.thing, Loaded):
+            return thing
+        implied: dict[str, Argument] = {}
+        if self.plan.spec.runtime.precision and thing.type in _TAKE_RAW_VALUES:
+            implied["dtype"] = "float32"
+        if thing.type == "Normalization" and operands and operands[0].shape.rank == 1:
+            implied["axis"] = None  # Keras would keep the last axis, which here is the batch
+        if (size := COUNTS_INDICES.get(thing.type)) and size not in thing.arguments:
+            behind = vocabularies_behind(node, self.plan.graph)
+            implied[size] = max(_count(self.builder.program.layers[name]) for name in behind)
+        return replace(thing, arguments={**implied, **thing.arguments})
+
+    def _state(self, node: LayerNode) -> Arrays:
+        graph = self.plan.graph
+        for plan in self.plan.stages:
+            if isinstance(plan.stage, LoadStage) and (loaded := _loaded(node, plan.stage)):
+                return loaded
+            if isinstance(plan.stage, TrainStage) and (uses := uses_in(plan, node.origin, graph)):
+                return self._learn(node, plan, uses)
+        if any(uses_in(plan, node.origin, graph) for plan in self.plan.stages):
+            raise input_error(node.at, *unfitted(node))
+        return _placeholder_state(node.thing)
+
+    def _learn(self, node: LayerNode, plan: StagePlan[Stage], uses: list[LayerNode]) -> Arrays:
+        graph = self.plan.graph
+        upstream = {
+            use.name: depth_first(prerequisites(use), lambda n: prerequisites(graph.nodes[n]))
+            for use in uses
+        }
+        # A use that lies downstream of another cannot be computed before the layer is fitted.
+        uses = [u for u in uses if all(graph.nodes[n].origin != u.origin for n in upstream[u.name])]
+        self.builder.compute(name for use in uses for name in upstream[use.name])
+        failure = f"{node.thing.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
+        with internals.outside_the_trace(), blamed_on(node.at, failure):
+            return statistics.LEARNERS[node.thing.type](node.thing, self._inputs(plan, uses))
+
+    def _inputs(self, plan: StagePlan[Stage], uses: list[LayerNode]) -> Iterator[tf.Tensor]:
+        """What the layer is called on, with all upstream of it in inference mode."""
+        program = self.builder.program
+        names = program.graph.inputs_of(use.name for use in uses)
+        shapes = (spec.shape[1:] for spec in program.signature(names).values())
+        width = sum(math.prod(size or 1 for size in shape) for shape in shapes)
+        rows = self.data.rows.get(plan.stage.name)
+        for batch in rows.batches(max(1, VALUES_A_BATCH // (width or 1))) if rows else [{}]:
+            given = {name: tf.constant(batch[name]) for name in names}
+            trace = Trace(program, Setting(constants=plan.setting.constants), BUILD, given)
+            for use in uses:
+                for name in program.graph.reads(use.name, trace.setting):
+                    trace.value(name)
+                yield as_tensor(trace.lowering(use.name).lower(use.expressions[0]), trace.floatx)
+
+    def _warn_of_constants(self, node: LayerNode, variance: Any) -> None:
+        if (constant := np.flatnonzero(variance == 0)).size:
+            which = f"the feature {listing(map(str, constant))}" if variance.ndim else "its input"
+            message = f"{node.origin!r} has no spread to scale by: {which} never varies in training"
+            hint = "Any other value will be scaled by ten million. Leave the column out."
+            self.builder.program.warnings.append(Diagnostic(node.at, message, hint, "warning"))
+
+
+def _count(layer: Any) -> int:
+    """How many different indices the layer can give."""
+    if hasattr(layer, "vocabulary_size"):
+        with internals.outside_the_trace():
+            return int(layer.vocabulary_size())
+    return len(layer.bin_boundaries) + 1 if hasattr(layer, "bin_boundaries") else layer.num_bins
+
+
+def _loaded(node: LayerNode, stage: LoadStage) -> Arrays:
+    offered = offered_by(stage)
+    keys = (*statistics.ARGUMENTS, "mean", "variance", "median")
+    return {key: offered[name] for key in keys if (name := join(node.origin, key)) in offered}
+
+
+def _placeholder_state(thing: Thing) -> Arrays:
+    """For a layer that no stage uses, which is still built so that its mistakes are found."""
+    if thing.type == "Discretization":
+        return {"bin_boundaries": np.zeros(1)}
+    if thing.type in ("Normalization", "Impute"):
+        return {}
+    state = {"vocabulary": np.array([1] if thing.type == "IntegerLookup" else ["unused"])}
+    weighted = thing.arguments.get("output_mode") == "tf_idf"
+    return state | ({"idf_weights": np.ones(1)} if weighted else {})

@@ -1,0 +1,152 @@
+"""Builds every node of a graph, in one symbolic pass, and reports all that Keras refuses."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfpipe.backend.build.adapt import Fitter
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.values import Value, fitted_to
+from tfpipe.backend.layers.objects import make
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.pretrained.imports import expanded
+from tfpipe.backend.runtime.failures import blamed_on, op_scope
+from tfpipe.backend.runtime.plugins import imported
+from tfpipe.backend.runtime.rng import BUILD, seeded
+from tfpipe.backend.runtime.session import session
+from tfpipe.data.load import PlanData
+from tfpipe.errors import Problems, input_error
+from tfpipe.graph import Plan, nodes
+from tfpipe.graph.graph import Setting, prerequisites
+from tfpipe.graph.variables import VariableInfo
+
+
+@contextmanager
+def building(plan: Plan, data: PlanData) -> Iterator[tuple[Plan, Program]]:
+    """The plan with its imports opened, and its built graph, which works within the block."""
+    with (
+        session(plan.spec),
+        imported(plan.spec.plugins) as of_plugins,
+        expanded(plan) as whole,
+    ):
+        program = _build(whole, data)
+        program.warnings += [warning for warning in whole.warnings if warning not in plan.warnings]
+        program.warnings += of_plugins
+        yield whole, program
+
+
+def _build(plan: Plan, data: PlanData) -> Program:
+    graph = plan.graph
+    classes = {name: labels for name, labels in data.classes.items() if name not in data.conflicts}
+    program = Program(graph, plan.spec.seed.value, plan.spec.runtime, classes=classes)
+    program.warnings += data.conflicts.values()
+    problems = Problems()
+
+    def survey(inputs: dict[str, tf.Tensor]) -> None:
+        builder = _Builder(program, inputs, plan, data)
+        for name in graph.build_order:
+            # What follows from a refused node would only repeat its error.
+            if all(other in builder.values for other in prerequisites(graph.nodes[name])):
+                with problems.catching(), _warning_at(graph.nodes[name], problems):
+                    builder.compute([name])
+        for name, value in builder.values.items():
+            program.specs[name] = tf.nest.map_structure(_spec, value)
+
+    inputs = [name for name, node in graph.nodes.items() if isinstance(node, nodes.InputNode)]
+    traced = tf.function(survey, autograph=False).get_concrete_function(program.signature(inputs))
+    program.ops = traced.graph.as_graph_def(add_shapes=True)
+    problems.raise_errors()
+    program.warnings += problems.diagnostics
+    return program
+
+
+@contextmanager
+def _warning_at(node: nodes.Node, problems: Problems) -> Iterator[None]:
+    """What Keras warns of is said once, at the node's line. Later traces are silent."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for warning in caught:
+        if warning.category is UserWarning:
+            problems.warn(node.at, " ".join(str(warning.message).split()))
+
+
+def _spec(value: Value) -> Any:
+    return tf.TensorSpec(value.shape, value.dtype) if tf.is_tensor(value) else value
+
+
+class _Builder(Trace):
+    """A trace that makes each layer, metric and variable as it reaches it."""
+
+    def __init__(
+        self, program: Program, inputs: dict[str, tf.Tensor], plan: Plan, data: PlanData
+    ) -> None:
+        super().__init__(program, Setting(), BUILD, inputs)
+        self._fitter = Fitter(plan, data, self)
+
+    def layer(
+        self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]
+    ) -> Any:
+        if node.origin not in self.program.layers:
+            self._fitter.build(node, arguments, keywords)
+        return super().layer(node, arguments, keywords)
+
+    def metric(
+        self, node: nodes.MetricNode, arguments: list[Value], keywords: dict[str, Value]
+    ) -> Any:
+        def example(value: Value) -> Value:
+            if not tf.is_tensor(value):
+                return value
+            return tf.zeros([size or 1 for size in value.shape], value.dtype)
+
+        with internals.outside_the_trace():
+            metric = self.program.metrics[node.name] = make(node.thing, "metric")
+            # Some make their variables on the first update.
+            metric.update_state(
+                *map(example, arguments), **tf.nest.map_structure(example, keywords)
+            )
+            metric.reset_state()
+        return metric
+
+    def variable(self, node: nodes.VariableNode) -> Any:
+        decl = node.decl
+        trainable = decl.trainable and tf.as_dtype(decl.dtype).is_floating
+        with (
+            internals.outside_the_trace(),
+            blamed_on(node.at, f"{node.name!r} cannot be initialised"),
+        ):
+            value = self.program.bounded(node.name, initial := self._initial_value(node))
+            if node.initial and decl.bounds and not tf.reduce_all(tf.equal(value, initial)):
+                raise input_error(
+                    decl.bounds.at,
+                    f"{node.name!r} starts outside its bounds",
+                    "Change its value, or widen the bounds.",
+                )
+            name = op_scope(node.name).replace("/", "_")
+            variable = keras.Variable(value, dtype=decl.dtype, trainable=trainable, name=name)
+        self.program.variables[node.name] = variable
+        self.program.info[node.name] = VariableInfo(
+            node.name, "trainable" if trainable else "constant"
+        )
+        return variable
+
+    def _initial_value(self, node: nodes.VariableNode) -> tf.Tensor:
+        decl = node.decl
+        if node.initial is None:
+            assert decl.initializer is not None
+            initializer = make(decl.initializer, "initializer")
+            root = self.graph.seed_of(node.name, self.program.seed)
+            initializer = seeded(initializer, root, node.name) or initializer
+            return tf.convert_to_tensor(initializer(decl.shape or (), dtype=decl.dtype))
+
+        eager = Trace(self.program, Setting(), BUILD, {})
+        for part in node.initial.walk():
+            if isinstance(part, nodes.Ref):
+                eager.value(part.node)
+        return fitted_to(eager.lowering(node.name).lower(node.initial), decl.dtype, decl.shape)

@@ -1,0 +1,1 @@
+"""The built model, and the values that flow through it."""

@@ -1,0 +1,1 @@
+"""Training on several replicas, with the result that one device would give."""

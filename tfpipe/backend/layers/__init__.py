@@ -1,0 +1,1 @@
+"""Makes Keras's layers and other objects from their configs."""

@@ -1,0 +1,43 @@
+"""Makes the Keras object that a `type:` mapping describes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from tfpipe.backend.layers.impute import Impute
+from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.plugins import offered
+from tfpipe.spec.keras import catalog
+from tfpipe.spec.types import Argument, Thing
+
+_MODULES: Mapping[catalog.Kind, Any] = {
+    "layer": keras.layers,
+    "metric": keras.metrics,
+    "optimizer": keras.optimizers,
+    "schedule": keras.optimizers.schedules,
+    "initializer": keras.initializers,
+    "regularizer": keras.regularizers,
+    "constraint": keras.constraints,
+}
+
+
+def make(thing: Thing, kind: catalog.Kind) -> Any:
+    arguments = {name: _argument(value, name) for name, value in sorted(thing.arguments.items())}
+    with blamed_on(thing.at, f"{thing.type} refuses its arguments"):
+        cls = {"Impute": Impute, **offered()}.get(thing.type) or getattr(_MODULES[kind], thing.type)
+        return cls(**arguments)
+
+
+def _argument(value: Argument, name: str) -> Any:
+    if isinstance(value, Thing):
+        # `Identity` is both a layer and an initializer, so the argument's name has the first say.
+        kinds = sorted(_MODULES, key=lambda kind: not name.endswith(kind))
+        return make(value, next(kind for kind in kinds if value.type in catalog.classes(kind)))
+    if isinstance(value, tuple):
+        return [_argument(item, name) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _argument(item, key) for key, item in value.items()}
+    return value

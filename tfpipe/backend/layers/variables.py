@@ -1,0 +1,83 @@
+"""Builds one layer, and gives its variables their names and their seeded initial values."""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core import indices
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.values import Value
+from tfpipe.backend.layers.objects import make
+from tfpipe.backend.lowering import masks
+from tfpipe.backend.runtime.failures import op_scope
+from tfpipe.backend.runtime.rng import seeded
+from tfpipe.graph.nodes import LayerNode, Loaded, join
+from tfpipe.graph.variables import VariableInfo
+from tfpipe.seeds import derive
+
+
+def build_layer(
+    program: Program, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]
+) -> None:
+    name = node.origin
+    root = program.graph.seed_of(name, program.seed)
+    # Keras seeds from Python's generator whatever `seeded` cannot reach, such as a closure.
+    random.seed(derive(root, "layer", name))
+    with internals.fresh_automatic_names(), internals.recorded_initializers() as initializers:
+        loaded = node.thing if isinstance(node.thing, Loaded) else None
+        layer = loaded.layer if loaded else make(node.thing, "layer")
+        layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
+        if loaded:
+            initializers.update(loaded.initializers)
+        else:
+            masks.let_through(layer)
+            layer(*_symbolic(arguments), **_symbolic(keywords))
+    indices.check_layer(layer)
+    program.layers[name] = layer
+
+    has_modes = "training" in inspect.signature(layer.call).parameters
+    for full_name, variable in name_variables(layer, name).items():
+        if initializer := seeded(initializers.get(id(variable)), root, full_name):
+            variable.assign(initializer(variable.shape, dtype=variable.dtype))
+        program.variables[full_name] = variable
+        program.info[full_name] = VariableInfo(
+            name, "trainable" if variable.trainable else "state" if has_modes else "constant"
+        )
+
+
+def name_variables(layer: Any, scope: str) -> dict[str, Any]:
+    """`lstm.kernel`, `attention.query.kernel`: an inner layer is named only among several."""
+    unique: dict[int, tuple[str, Any]] = {}
+    for name, variable in _paths(layer, scope):
+        unique.setdefault(id(variable), (name, variable))
+    seen: Counter[str] = Counter()
+    named = {}
+    for name, variable in unique.values():
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = variable
+    return named
+
+
+def _paths(layer: Any, scope: str) -> Iterator[tuple[str, Any]]:
+    for variable in internals.own_weights(layer):
+        yield join(scope, variable.name), variable
+    inner = [sublayer for sublayer in internals.sublayers(layer) if sublayer.weights]
+    for sublayer in inner:
+        yield from _paths(sublayer, join(scope, sublayer.name) if len(inner) > 1 else scope)
+
+
+def _symbolic(value: Value) -> Value:
+    def convert(leaf: Value) -> Value:
+        if tf.is_tensor(leaf):
+            return keras.KerasTensor(tuple(leaf.shape), leaf.dtype.name)
+        return leaf
+
+    return tf.nest.map_structure(convert, value)

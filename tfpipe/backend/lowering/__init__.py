@@ -1,0 +1,1 @@
+"""Lowers the graph's nodes to TensorFlow ops, in one forward pass."""

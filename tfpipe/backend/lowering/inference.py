@@ -1,0 +1,209 @@
+"""Computes nodes over all rows, with a result that does not depend on the batch size.
+
+What treats each example alone runs in batches. Its results are joined, and whatever combines
+examples, such as the `mean` in `sqrt(mean(square(error)))`, runs once over all of them. Texts
+are padded to the longest of all rows, as they would be in a single batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.values import Value, is_batched
+from tfpipe.backend.lowering import rowwise
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.runtime.rng import Moment
+from tfpipe.errors import input_error
+from tfpipe.graph.graph import Setting, grad_calls
+from tfpipe.graph.nodes import InputNode, LayerNode
+from tfpipe.runs.artifacts.npz import Arrays
+
+_BLOCK = 4096
+
+Tensors: TypeAlias = dict[str, tf.Tensor]
+
+
+class Inference:
+    """`outputs` maps labels to nodes. With `averaged`, each is reduced to its mean.
+
+    The batches bring the values of the nodes in `cached`, beside the inputs.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        setting: Setting,
+        stage: str,
+        outputs: Mapping[str, str],
+        *,
+        averaged: bool,
+        cached: Mapping[str, tf.TensorSpec] | None = None,
+        of_batch: Callable[[Trace], Mapping[str, tf.Tensor]] = lambda trace: {},
+    ) -> None:
+        self._program = program
+        self._setting = setting
+        self._moment = Moment(stage)
+        self._outputs = outputs
+        self._averaged = averaged
+        self._of_batch = of_batch
+        self._late: dict[str, str] = {}  # the outputs that need all rows
+        graph, cached = program.graph, cached or {}
+        self._order = graph.ancestors(outputs.values(), setting, cut=cached)
+        inputs = sorted(n for n in self._order if isinstance(graph.nodes[n], InputNode))
+        self.inputs = (*inputs, *cached)
+        signature = {**program.signature(inputs), **cached}
+        layers = (node for name in self._order if isinstance(node := graph.nodes[name], LayerNode))
+        self._padding = [node.name for node in layers if rowwise.pads(program.layers[node.origin])]
+        self._per_batch = tf.function(self._trace_batch, autograph=False).get_concrete_function(
+            signature, dict.fromkeys(self._padding, tf.TensorSpec([], tf.int32))
+        )
+        if self._padding:
+            function = tf.function(self._trace_widths, autograph=False)
+            self._widths = function.get_concrete_function(signature)
+        if self._late:
+            handed_over = tf.nest.map_structure(
+                tf.TensorSpec.from_tensor, self._per_batch.structured_outputs[1]
+            )
+            function = tf.function(self._trace_whole, autograph=False)
+            self._over_all = function.get_concrete_function(handed_over)
+
+    def __call__(self, batches: Iterable[Arrays]) -> Arrays:
+        if self._averaged:
+            means = {label: _Mean() for label in self.symbolic}
+            for piece in self._pieces(batches):
+                for label, tensor in piece.items():
+                    means[label].add(tensor.numpy())
+            return {label: mean.result() for label, mean in means.items()}
+        pieces = list(self._pieces(batches))
+        return _arrays(
+            {
+                label: self._join(node, [piece[label] for piece in pieces if label in piece])
+                for label, node in self._outputs.items()
+            }
+        )
+
+    @property
+    def symbolic(self) -> dict[str, tf.Tensor]:
+        """The outputs as they were traced, which tells their shapes and types before any run."""
+        late = self._over_all.structured_outputs if self._late else {}
+        return {**self._per_batch.structured_outputs[0], **late}
+
+    def in_pieces(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        """All the outputs, a batch at a time unless one of them needs every row."""
+        return iter([self(batches)]) if self._late else map(_arrays, self._pieces(batches))
+
+    def _pieces(self, batches: Iterable[Arrays]) -> Iterator[dict[str, tf.Tensor]]:
+        """The early outputs of each batch, and then the late ones of all rows."""
+        held: dict[str, list[tf.Tensor]] = {}
+        fed: Iterable[Tensors] = ({n: tf.constant(b[n]) for n in self.inputs} for b in batches)
+        longest = {}
+        if self._padding:
+            fed = list(fed)
+            widths = [self._widths(batch) for batch in fed]
+            longest = {name: tf.reduce_max([w[name] for w in widths]) for name in self._padding}
+        for batch in fed:
+            results, handed_over = self._per_batch(batch, longest)
+            for node, tensor in handed_over.items():
+                held.setdefault(node, []).append(tensor)
+            yield results
+        if self._late:
+            yield self._over_all({node: self._join(node, held.pop(node)) for node in list(held)})
+
+    def _join(self, node: str, parts: list[tf.Tensor]) -> tf.Tensor:
+        for part in parts[1:]:
+            if part.shape[1:] != parts[0].shape[1:]:
+                raise input_error(
+                    self._program.graph.nodes[node].at,
+                    f"the batches of {node!r} cannot be joined: its rows have the shape "
+                    f"{list(parts[0].shape[1:])} in one and {list(part.shape[1:])} in another",
+                    "Give it a fixed width, or set `batch_size: all`.",
+                )
+        return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
+
+    def _output(self, trace: Trace, node: str) -> tf.Tensor:
+        if not self._averaged:
+            return trace.tensor(node)
+        value = tf.cast(trace.number(node), tf.float64)
+        return (
+            tf.reduce_mean(value, axis=tf.range(1, tf.rank(value))) if is_batched(value) else value
+        )
+
+    def _trace_widths(self, inputs: Tensors) -> Tensors:
+        trace = Trace(self._program, self._setting, self._moment, inputs)
+        return {name: tf.shape(trace.value(name))[-1] for name in self._padding}
+
+    def _trace_batch(self, inputs: Tensors, widths: Tensors) -> tuple[Tensors, Tensors]:
+        graph = self._program.graph
+        trace = Trace(self._program, self._setting, self._moment, inputs)
+        for name in self._padding:
+            trace.values[name] = _padded(trace.value(name), widths[name])
+        tensors = {label: self._output(trace, node) for label, node in self._outputs.items()}
+
+        mixed = set(trace.across_rows)
+        for name in self._order:
+            if not mixed.isdisjoint(graph.reads(name, self._setting)):
+                mixed.add(name)
+        self._late = {
+            label: node
+            for label, node in self._outputs.items()
+            if node in mixed or not _can_be_joined(trace.values[node])
+        }
+        early = {n for n, value in trace.values.items() if n not in mixed and _can_be_joined(value)}
+        early -= {n for n in early if _is_masked(trace.values[n])}
+        late = graph.ancestors(self._late.values(), self._setting, cut=early)
+        if any(grad_calls(graph.nodes[name], self._setting) for name in late if name not in early):
+            # A gradient needs its whole path in one trace.
+            early &= inputs.keys()
+            late = graph.ancestors(self._late.values(), self._setting, cut=early)
+        return (
+            {label: tensor for label, tensor in tensors.items() if label not in self._late}
+            | dict(self._of_batch(trace)),
+            {name: trace.values[name] for name in late if name in early},
+        )
+
+    def _trace_whole(self, handed_over: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        trace = Trace(self._program, self._setting, self._moment, handed_over)
+        return {label: self._output(trace, node) for label, node in self._late.items()}
+
+
+class _Mean:
+    """Sums in blocks of a fixed size, so that not even the rounding follows the batch size."""
+
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._count = 0
+        self._waiting = np.empty(0)
+
+    def add(self, values: Any) -> None:
+        self._count += np.size(values)
+        self._waiting = np.append(self._waiting, values)
+        while len(self._waiting) > _BLOCK:
+            self._total += float(self._waiting[:_BLOCK].sum())
+            self._waiting = self._waiting[_BLOCK:]
+
+    def result(self) -> Any:
+        total = self._total + float(self._waiting.sum())
+        return np.asarray(total / self._count if self._count else np.nan)
+
+
+def _arrays(tensors: Mapping[str, tf.Tensor]) -> Arrays:
+    return {label: np.asarray(tensor.numpy()) for label, tensor in tensors.items()}
+
+
+def _padded(tokens: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    missing = [*[[0, 0]] * (tokens.shape.rank - 1), [0, width - tf.shape(tokens)[-1]]]
+    return tf.ensure_shape(tf.pad(tokens, missing), tokens.shape)
+
+
+def _can_be_joined(value: Value) -> bool:
+    return tf.is_tensor(value) and is_batched(value)
+
+
+def _is_masked(value: tf.Tensor) -> bool:
+    return internals.get_keras_mask(value) is not None

@@ -1,0 +1,90 @@
+"""Gives the integers that a function takes a type in which its result does not wrap around."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpipe.backend.core.values import Value, as_dtype, common_dtype, tensors_in
+
+# These widen as the operators do.
+_ARITHMETIC = {
+    *("add", "subtract", "multiply", "floor_divide", "power", "square", "negative"),
+    *("abs", "absolute", "round", "fmod", "gcd", "lcm", "diff", "ptp", "vander", "matrix_power"),
+    *("matmul", "dot", "vdot", "inner", "outer", "tensordot", "einsum", "kron", "cross"),
+    *("bincount", "segment_sum", "segment_prod"),
+}
+# These accumulate in int64, as in NumPy.
+_TOTALS = {
+    *("sum", "prod", "cumsum", "cumprod", "trace"),
+    *("nansum", "nanprod", "nancumsum", "nancumprod"),
+}
+# These cannot overflow, so they widen only where one operand does not fit the type of another.
+_COMPARING = {
+    *("equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "isin", "isclose"),
+    *("maximum", "minimum", "fmax", "fmin", "clip", "where", "select", "mod"),
+    *("max", "min", "amax", "amin", "searchsorted", "divide", "true_divide", "divide_no_nan"),
+    *("append", "concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "pad"),
+}
+_OPERANDS = (
+    *("x", "x1", "x2", "xs", "a", "operands", "data", "weights", "x_min", "x_max", "initial"),
+    *("choicelist", "default", "sorted_sequence", "values", "constant_values"),
+)
+_ACCUMULATOR = "accumulator"
+
+
+def widen(name: str, given: dict[str, Value], floatx: tf.DType) -> None:
+    """Converts the operands among the arguments of the function `name`, in place."""
+    keys = [key for key in _OPERANDS if given.get(key) is not None]
+    if name == "bincount":
+        keys = [key for key in keys if key == "weights"]
+    leaves = tf.nest.flatten([given[key] for key in keys])
+    if not leaves or not are_whole(leaves) or given.get("dtype"):
+        return
+    dtype = common_dtype(leaves, floatx)
+    if name in _TOTALS:
+        # A count of booleans fits int32, and nothing is wider than uint64.
+        if dtype != tf.bool and (x := _as_whole(given["x"], dtype)).dtype.size < 8:
+            given["x"] = tf.cast(x, tf.int64, name=_ACCUMULATOR)
+        return
+    if name in _COMPARING and _fit_one_type(leaves):
+        return
+    if name in _ARITHMETIC or name in _COMPARING:
+        dtype = tf.int32 if dtype == tf.bool and name != "diff" else dtype
+        for key in keys:
+            several = key in ("xs", "operands", "choicelist") or name == "stack"
+            if several and not tf.is_tensor(given[key]):
+                given[key] = [as_dtype(item, dtype) for item in given[key]]
+            elif tensors_in(given[key]) or key in ("x", "x1", "x2", "a"):
+                given[key] = as_dtype(given[key], dtype)
+
+
+def is_widened_total(tensor: tf.Tensor) -> bool:
+    """Whether it is int64 only because a total of narrower integers went into it."""
+    waiting, seen, found = [tensor], set(), False
+    while waiting and tf.is_symbolic_tensor(tensor):
+        if (op := waiting.pop().op) in seen:
+            continue
+        seen.add(op)
+        wide = [operand for operand in op.inputs if operand.dtype == tf.int64]
+        if not wide and op.type not in ("Const", "Cast"):
+            return False
+        found |= op.name.rpartition("/")[2].startswith(_ACCUMULATOR)
+        waiting += wide
+    return found
+
+
+def _as_whole(value: Value, dtype: tf.DType) -> tf.Tensor:
+    return value if tf.is_tensor(value) else as_dtype(value, dtype)
+
+
+def are_whole(value: Value) -> bool:
+    return all(
+        leaf.dtype.is_integer or leaf.dtype.is_bool if tf.is_tensor(leaf) else isinstance(leaf, int)
+        for leaf in tf.nest.flatten(value)
+    )
+
+
+def _fit_one_type(leaves: list[Value]) -> bool:
+    dtype, *others = {tensor.dtype for tensor in tensors_in(leaves)} or {tf.int32}
+    low, high = (0, 1) if dtype.is_bool else (dtype.min, dtype.max)
+    return not others and all(low <= leaf <= high for leaf in leaves if not tf.is_tensor(leaf))

@@ -1,0 +1,100 @@
+"""Padding masks. Keras keeps one on the tensor itself, where any reader can change it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core.values import Value, is_batched, tensors_in
+from tfpipe.backend.lowering import rowwise
+
+
+def mapped(change: Callable[[Any], Any], value: Value) -> Value:
+    """Applies `change` to each tensor in the value, which keeps its mask."""
+
+    def changed(leaf: Value) -> Value:
+        if not tf.is_tensor(leaf):
+            return leaf
+        internals.set_keras_mask(result := change(leaf), internals.get_keras_mask(leaf))
+        return result
+
+    return tf.nest.map_structure(changed, value)
+
+
+def isolated(call: Callable[[], Value], operands: Sequence[Value]) -> Value:
+    """The call's result, in tensors of its own, with the operands' masks as they were before.
+
+    MultiHeadAttention deletes the masks of its inputs, and Dropout may return its very input.
+    """
+    before = [(tensor, internals.get_keras_mask(tensor)) for tensor in tensors_in(list(operands))]
+    result = apart_from(operands, call())
+    for tensor, mask in before:
+        internals.set_keras_mask(tensor, mask)
+    return result
+
+
+def apart_from(operands: Sequence[Value], result: Value) -> Value:
+    """The result, with a copy in the place of any tensor that is one of the operands."""
+    taken = set(map(id, tensors_in(list(operands))))
+    if taken.isdisjoint(map(id, tensors_in(result))):
+        return result
+    return mapped(lambda tensor: tf.identity(tensor) if id(tensor) in taken else tensor, result)
+
+
+def inherit(operands: Sequence[Value], result: Value) -> None:
+    """Gives the result of a stepwise operation the mask of its first operand that has one."""
+    tensors = tensors_in(list(operands))
+    if not tf.is_tensor(result) or any(result is tensor for tensor in tensors):
+        return
+    for tensor in tensors:
+        mask = internals.get_keras_mask(tensor)
+        if mask is None or tensor.shape.rank != result.shape.rank:
+            continue
+        if tensor.shape[: mask.shape.rank].is_compatible_with(result.shape[: mask.shape.rank]):
+            internals.set_keras_mask(result, mask)
+            return
+
+
+def inherit_from_product(left: Value, right: Value, result: Value) -> None:
+    """`steps @ matrix` treats each step alone."""
+    if _has_features(left, [-1]) and not any(map(is_batched, tensors_in(right))):
+        inherit([left], result)
+
+
+def inherit_from_call(name: str, bound: inspect.BoundArguments, result: Value) -> None:
+    """Through a function that is elementwise, or that works along the features of each step."""
+    operands = list(bound.arguments.values())
+    if name == "matmul":
+        inherit_from_product(operands[0], operands[1], result)
+    elif (axes := rowwise.axes_of(name, bound)) is not None:
+        inherit([x for x in tensors_in(operands[0]) if _has_features(x, axes)], result)
+    elif rowwise.is_elementwise(name, bound):
+        inherit(operands, result)
+
+
+def _has_features(value: Value, axes: Sequence[Any]) -> bool:
+    """Whether the value has a mask, and these axes lie beyond it."""
+    mask = internals.get_keras_mask(value) if tf.is_tensor(value) else None
+    return mask is not None and all(
+        isinstance(axis, int) and axis % value.shape.rank >= mask.shape.rank for axis in axes
+    )
+
+
+def let_through(layer: Any) -> None:
+    """Since Keras 3.16, these layers work out their output's mask, and then do not pass it on."""
+    for inner in internals.all_layers(layer):
+        both_ways = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
+        if both_ways or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
+            inner.supports_masking = True
+        if isinstance(inner, keras.layers.TimeDistributed):
+            inner.compute_mask = _mask_of_steps
+
+
+def _mask_of_steps(inputs: Any, mask: Any) -> Any:
+    """A mask of more axes, as of the words in each sentence, may not fit the result."""
+    return mask if mask is not None and len(mask.shape) == 2 else None

@@ -1,0 +1,51 @@
+"""Mixed precision: layers compute in 16 bits, and everything else in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.core.values import Gradients, Value
+
+FIRST_SCALE = 2.0**15
+STEPS_BEFORE_DOUBLING = 2000
+
+
+def widened(value: Value) -> Value:
+    """A layer's result as expressions see it, since a softmax or a mean in 16 bits loses much."""
+
+    def widen(leaf: Value) -> Value:
+        if not (tf.is_tensor(leaf) and leaf.dtype in (tf.float16, tf.bfloat16)):
+            return leaf
+        wide = tf.cast(leaf, tf.float32)
+        internals.set_keras_mask(wide, internals.get_keras_mask(leaf))
+        return wide
+
+    return tf.nest.map_structure(widen, value)
+
+
+class LossScale:
+    """Keeps small float16 gradients from rounding to zero, as Keras's LossScaleOptimizer does."""
+
+    def __init__(self) -> None:
+        self.factor = tf.Variable(FIRST_SCALE, dtype=tf.float32, trainable=False)
+        self._good_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.state = [self.factor, self._good_steps]
+
+    def descend(self, scaled: Gradients, update: Callable[[Gradients], None]) -> None:
+        """An overflow skips the update and halves the scale.
+
+        At a scale of 1 it is no overflow of our making, so it goes through and fails the stage.
+        """
+        factor = self.factor.read_value()
+        gradients = {
+            n: tf.convert_to_tensor(g) / tf.cast(factor, g.dtype) for n, g in scaled.items()
+        }
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(g)) for g in gradients.values()])
+        tf.cond(finite | (factor <= 1), lambda: update(gradients), lambda: None)
+        good = (self._good_steps + 1) * tf.cast(finite, tf.int64)
+        doubles = good == STEPS_BEFORE_DOUBLING
+        self.factor.assign(tf.where(finite, tf.where(doubles, 2 * factor, factor), factor / 2))
+        self._good_steps.assign(tf.where(doubles, tf.zeros_like(good), good))

@@ -1,0 +1,1 @@
+"""Opens models and weights that were saved elsewhere."""

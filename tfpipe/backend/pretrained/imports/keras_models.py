@@ -1,0 +1,88 @@
+"""Loads a Keras model from a file or from keras.applications."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import h5py  # type: ignore[import-untyped]
+import keras
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.lowering import masks
+from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
+from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.backend.runtime.plugins import offered
+from tfpipe.errors import input_error, run_error, suggest
+from tfpipe.spec.types import Located
+from tfpipe.spec.types.imports import PRETRAINED
+
+
+def load_file(path: Located[Path]) -> Any:
+    try:
+        model = load_model(path.value, offered())
+    except Unloadable as error:
+        hint = error.hint or "Where it loads, call `model.export(FOLDER)`, and import the folder."
+        message = f"{path.value.name} cannot be imported: {error}"
+        raise input_error(path.at, message, hint) from error
+    if not model.built:
+        message = f"{path.value.name} was saved before it was built, so it has no weights"
+        raise input_error(path.at, message, "Call the model once, and save it again.")
+    if _saved_by(path.value) < (3, 16):  # so that it computes what it computed then
+        masks.let_through(model)
+    return _thawed(model)
+
+
+def _saved_by(path: Path) -> tuple[int, ...]:
+    """The major and minor version of the Keras that wrote the file; empty if it names none."""
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path) as archive:
+            has_metadata = "metadata.json" in archive.namelist()
+            metadata = json.loads(archive.read("metadata.json")) if has_metadata else {}
+    else:
+        with h5py.File(path, "r") as file:
+            metadata = dict(file.attrs)
+    return tuple(map(int, re.findall(r"\d+", str(metadata.get("keras_version")))[:2]))
+
+
+def load_application(
+    name: Located[str], arguments: Mapping[str, Any]
+) -> tuple[Any, Mapping[int, Any]]:
+    """Also gives the initializers of its variables, if it came without values for them."""
+    make = getattr(keras.applications, name.value)
+    known = inspect.signature(make).parameters
+    if stranger := next((key for key in arguments if key not in known), None):
+        message = f"{name.value} has no argument {stranger!r}"
+        raise input_error(name.at, message, suggest(stranger, known, "arguments"))
+    given = {k: str(value) if isinstance(value, Path) else value for k, value in arguments.items()}
+    try:
+        with (
+            internals.fresh_automatic_names(),
+            internals.recorded_initializers() as initializers,
+            redirect_stdout(io.StringIO()),  # a download's progress bar
+        ):
+            model = make(**given)
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        if "URL fetch failure" in str(error):
+            raise run_error(
+                name.at,
+                f"the weights of {name.value} cannot be downloaded: {cause_of(error)}",
+                "Check the connection, or fetch the file and write `arguments: {weights: FILE}`.",
+            ) from error
+        message = f"{name.value} refuses its arguments: {cause_of(error)}"
+        raise input_error(name.at, message, "See its page in Keras's documentation.") from error
+    return _thawed(model), initializers if given.get("weights", PRETRAINED) is None else {}
+
+
+def _thawed(model: Any) -> Any:
+    """Stages say what is frozen, whatever the model was when it was saved."""
+    for layer in internals.all_layers(model):
+        layer.trainable = True
+    return model

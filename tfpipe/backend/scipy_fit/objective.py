@@ -1,0 +1,126 @@
+"""A stage's loss or residuals, and their exact derivatives, as functions of one vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.values import as_tensor, tensors_in, to_float
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.scipy_fit.parameters import Parameters, flattened
+from tfpipe.backend.training.loss import Loss
+from tfpipe.backend.training.metric_means import Numbers
+from tfpipe.data.rows import Rows
+from tfpipe.errors import input_error
+from tfpipe.graph.partition import Partition, nothing_to_train
+from tfpipe.graph.stages import StagePlan
+from tfpipe.spec.types import TrainStage
+
+Tensors = Mapping[str, tf.Tensor]
+_VECTOR = tf.TensorSpec([None], tf.float64)
+
+
+class Objective:
+    """Making it takes the variables that have no gradient out of `partition`.
+
+    Every call first writes its vector to the variables.
+    """
+
+    def __init__(self, program: Program, plan: StagePlan[TrainStage], decided: Partition) -> None:
+        self.program = program
+        self.plan = plan
+        self.partition = decided
+        self.squares = plan.stage.optimizer.type == "LeastSquares"
+        self.data: Tensors = {}
+        self.draws = False  # whether anything in it is random
+        self.penalised = False  # whether any regularizer applies
+        self.dtype = tf.float64  # the coarsest float among its values and variables
+        self._loss = Loss(program, plan, decided, None)
+        self._signature = program.signature(plan.inputs)
+        with blamed_on(plan.stage.loss.at, "the loss cannot be differentiated"):
+            tf.function(self._survey, autograph=False).get_concrete_function(self._signature)
+        self.parameters = Parameters(program, self.partition)
+        if not self.parameters.count:
+            message = f"the stage {plan.stage.name!r} has nothing to train"
+            raise input_error(plan.stage.at, message, "Widen the `bounds`, or exclude less.")
+        self._report = self.compiled(self._reported)
+        self._evaluate = self.compiled(self.values if self.squares else self._loss_and_gradient)
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(np.float64 if self.dtype == tf.float64 else np.float32).eps)
+
+    def load(self, rows: Rows | None) -> None:
+        """With None, it lets go of the rows."""
+        arrays = rows.take(np.arange(rows.count), self.plan.inputs) if rows else {}
+        self.data = {name: tf.constant(array) for name, array in arrays.items()}
+
+    def compiled(self, body: Callable[..., tf.Tensor], more: int = 0) -> Callable[..., Numbers]:
+        """`body` takes the data and `more` vectors; the result, the parameters and those."""
+
+        def at(data: Tensors, vector: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
+            self.parameters.write(vector)
+            return body(data, *others)
+
+        function = tf.function(at, autograph=False).get_concrete_function(
+            self._signature, *[_VECTOR] * (1 + more)
+        )
+        return lambda *vectors: function(self.data, *map(tf.constant, vectors)).numpy()
+
+    def evaluate(self, vector: Numbers) -> Numbers:
+        """The residuals; or the loss, followed by its gradient."""
+        return self._evaluate(vector)
+
+    def metrics(self, vector: Numbers) -> dict[str, float]:
+        return dict(zip(self.plan.reported, self._report(vector).tolist(), strict=True))
+
+    def values(self, data: Tensors) -> tf.Tensor:
+        """The residuals, or the loss alone, as a vector."""
+        return flattened(self._terms(self._trace(data)))
+
+    def pulled_back(self, values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
+        """The gradient of the weighted sum of the values."""
+        return self.parameters.pack(tf.gradients(values, self.parameters.variables, weights))
+
+    def _trace(self, data: Tensors) -> Trace:
+        # The step never advances, so each draw is the same at every evaluation.
+        moment = Moment(self.plan.stage.name, tf.constant(0))
+        return Trace(self.program, self.partition.setting, moment, data)
+
+    def _terms(self, trace: Trace) -> list[tf.Tensor]:
+        if not self.squares:
+            return [self._loss(trace)]
+        value = trace.value(self.plan.loss)
+        if isinstance(value, list) and tensors_in(value):  # they may differ in shape
+            return [to_float(as_tensor(v, trace.floatx), trace.floatx) for v in value]
+        return [trace.number(self.plan.loss)]
+
+    def _survey(self, data: Tensors) -> None:
+        trace = self._trace(data)
+        terms = self._terms(trace)
+        variables = {name: self.program.variables[name].value for name in self.partition.trained}
+        gradients = tf.gradients(terms, list(variables.values()))
+        missing = [name for name, g in zip(variables, gradients, strict=True) if g is None]
+        self.partition = self.partition.without_gradient(missing, ())
+        if not self.partition.trained:
+            raise nothing_to_train(self.plan, self.partition)
+        self.penalised = bool(self._loss.penalties(trace))
+        self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
+        floats = [*terms, *(variables[name] for name in self.partition.trained)]
+        self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)
+
+    def _loss_and_gradient(self, data: Tensors) -> tf.Tensor:
+        loss = self.values(data)
+        return tf.concat([loss, self.pulled_back(loss)], 0)
+
+    def _reported(self, data: Tensors) -> Any:
+        trace = self._trace(data)
+        values = flattened(self._terms(trace))
+        means = (tf.reduce_mean(trace.number(n)) for n in list(self.plan.reported.values())[1:])
+        return flattened([tf.reduce_sum(tf.square(values) if self.squares else values), *means])

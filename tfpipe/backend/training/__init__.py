@@ -1,0 +1,1 @@
+"""A train stage: the step, the in-graph loop around it, and the trainer that calls that."""

@@ -1,0 +1,1 @@
+"""The feature cache: loop-invariant nodes, computed once for each example."""

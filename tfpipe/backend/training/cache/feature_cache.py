@@ -1,0 +1,188 @@
+"""Computes the steady part of a train stage once for each example, and keeps its results.
+
+They are fed beside the inputs, so the step holds nothing of what lies behind them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.training.batches import Batches
+from tfpipe.backend.training.cache import cost_model
+from tfpipe.backend.training.cache.invariance import Steadiness, Use
+from tfpipe.backend.training.step import Step
+from tfpipe.data import storage
+from tfpipe.data.rows import Rows
+from tfpipe.graph.graph import Setting, depth_first
+from tfpipe.graph.nodes import InputNode
+from tfpipe.graph.stages import StagePlan
+from tfpipe.spec.types import TrainStage
+
+VALUES_AT_ONCE = 2**20  # in the widest tensor, while the cache is filled
+FEWEST_AT_ONCE, MOST_AT_ONCE = 32, 4096  # rows
+
+
+@dataclass
+class Supply:
+    """What the steps are fed, or the validation: cached nodes, and the inputs still needed."""
+
+    source: Rows | None
+    inputs: Sequence[str]
+    cached: Mapping[str, tf.TensorSpec] = field(default_factory=dict)
+    kept: dict[str, storage.Store] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, *self.cached]
+
+    @property
+    def rows(self) -> Rows | None:
+        return self.source and self.source.narrowed(self.inputs, self.kept)
+
+    @property
+    def bytes(self) -> int:
+        sizes = (spec.shape[1:].num_elements() * spec.dtype.size for spec in self.cached.values())
+        return sum(sizes) * self.source.count if self.source else 0
+
+
+def validation_setting(program: Program, plan: StagePlan[TrainStage]) -> Setting:
+    return replace(plan.setting, training=program.graph.in_training_mode(False))
+
+
+class Cache:
+    """Planned with the stage, but empty until `fill`, as earlier stages change the weights."""
+
+    def __init__(
+        self,
+        plan: StagePlan[TrainStage],
+        turns: Sequence[Step],
+        batches: Batches,
+        rows: Rows | None,
+        held_out: Rows | None,
+    ) -> None:
+        self._program = program = turns[0].program
+        self._batch_size = batches.size
+        self._compute: Any = None  # from `_inputs` to the cached nodes, if there are any
+        self._inputs: list[str] = []
+        self._widest = 1  # the most values that a node on that way has for one example
+        self.training = Supply(rows, plan.inputs)
+        self.validation = Supply(held_out, list(held_out.inputs) if held_out else [])
+        self._uses = [(self.training, [Use(t.plan.roots, t.partition.setting) for t in turns])]
+        if held_out:
+            measuring = Use(list(plan.validated.values()), validation_setting(program, plan))
+            self._uses.append((self.validation, [measuring]))
+        if not program.runtime.cache:
+            self._why_not = "`cache: false`"
+        elif not rows:
+            self._why_not = "the stage has no data"
+        elif turns[0].steps < 2 * batches.per_epoch:
+            self._why_not = "the stage is shorter than two epochs"
+        else:
+            self._why_not = self._choose(self._steadiness(turns))
+
+    @property
+    def nodes(self) -> list[str]:
+        return sorted({*self.training.cached, *self.validation.cached})
+
+    @property
+    def bytes(self) -> int:
+        return self.training.bytes + self.validation.bytes
+
+    @property
+    def on_disk(self) -> bool:
+        return self.bytes > storage.MOST_BYTES_IN_MEMORY
+
+    @property
+    def description(self) -> dict[str, Any]:
+        why = self._why_not
+        return {"nodes": self.nodes, "bytes": self.bytes, "on_disk": self.on_disk, "why_not": why}
+
+    def fill(self, tell: Callable[[int, int], None]) -> None:
+        """`tell` hears how many rows are done, and of how many."""
+        waiting = [(each, each.source) for each, _ in self._uses if each.source and each.cached]
+        done, total = 0, sum(source.count for _, source in waiting)
+        for supply, source in waiting:
+            for examples in self._batches(source.count):
+                tell(done, total)
+                taken = source.take(examples, self._inputs)
+                results = self._compute({name: tf.constant(taken[name]) for name in self._inputs})
+                for name in supply.cached:
+                    self._keep(supply, name, results[name].numpy())
+                done += len(examples)
+
+    def release(self) -> None:
+        self.training.kept, self.validation.kept = {}, {}
+
+    def _keep(self, supply: Supply, name: str, block: Any) -> None:
+        if name not in supply.kept:
+            supply.kept[name] = storage.Store(block)
+            if self.on_disk:
+                supply.kept[name].move_to_disk()
+        supply.kept[name].append(block)
+
+    def _batches(self, count: int) -> Iterator[Any]:
+        """Always the same ones, so that a resumed stage gets the same bits."""
+        fitting = min(MOST_AT_ONCE, VALUES_AT_ONCE // self._widest)
+        size = max(fitting, min(FEWEST_AT_ONCE, self._batch_size))
+        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+    def _steadiness(self, turns: Sequence[Step]) -> Steadiness:
+        moving = {name for t in turns for name in (*t.partition.trained, *t.partition.updated)}
+        scheduled = {name for turn in turns for name in turn.plan.stage.scheduled}
+        # One function fills both supplies, so it can take only the inputs that both have.
+        bound = [set(supply.source.inputs) for supply, _ in self._uses if supply.source]
+        one_sided = set.union(*bound) - set.intersection(*bound)
+        uses = [use for _, uses in self._uses for use in uses]
+        return Steadiness(self._program, uses, moving, scheduled | one_sided)
+
+    def _choose(self, steady: Steadiness) -> str:
+        """Decides what to cache, within the one trace of that part. If nothing, it says why."""
+        program = self._program
+
+        def has_work() -> bool:
+            return any(cost_model.work_of(program, name) for name in steady.nodes)
+
+        if has_work():
+            self._inputs = [name for name in steady.nodes if self._is_input(name)]
+            self._widest = max(1, *(cost_model.values_of(program, name) for name in steady.nodes))
+            function = tf.function(lambda inputs: self._frontier(steady, inputs), autograph=False)
+            self._compute = function.get_concrete_function(program.signature(self._inputs))
+        if self.nodes:
+            return ""
+        if has_work():  # asked again, since the trace rules out more nodes
+            return "what does not change is too large, masked, or of no fixed shape"
+        blocked = (
+            why for name, why in steady.obstacles.items() if cost_model.work_of(program, name)
+        )
+        return next(blocked, "what does not change is too little work")
+
+    def _frontier(self, steady: Steadiness, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Walks back from what the stage needs, and stops at the first nodes worth keeping."""
+        program, values = self._program, steady.confirm(inputs).values
+        chosen: set[str] = set()
+
+        def behind(name: str, use: Use) -> list[str]:
+            storable = name not in steady.causes and cost_model.can_be_stored(values[name])
+            if storable and cost_model.pays(program, name, depth_first([name], steady.reads)):
+                chosen.add(name)
+                return []
+            return program.graph.reads(name, use.setting)
+
+        for supply, uses in self._uses:
+            reached = {
+                name for use in uses for name in depth_first(use.roots, partial(behind, use=use))
+            }
+            if cached := sorted(reached & chosen):
+                supply.cached = {n: tf.TensorSpec(values[n].shape, values[n].dtype) for n in cached}
+                supply.inputs = sorted(filter(self._is_input, reached))
+        return {name: values[name] for name in chosen}
+
+    def _is_input(self, name: str) -> bool:
+        return isinstance(self._program.graph.nodes[name], InputNode)

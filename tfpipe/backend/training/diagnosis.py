@@ -1,0 +1,78 @@
+"""Finds where a step first produces a number that is not finite."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfpipe.backend.core.values import Value, tensors_in
+from tfpipe.backend.training.step import Step
+from tfpipe.graph.nodes import Node
+
+
+@dataclass(frozen=True)
+class Culprit:
+    node: Node
+    in_gradient: bool  # its value is finite, but its derivative is not
+
+
+def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culprit | None:
+    """From the weights before the step. None if the loss and its gradients are finite."""
+    graph, setting, loss = turn.program.graph, turn.partition.setting, turn.plan.loss
+    factors = [loss, *filter(None, [turn.plan.extras.get("sample_weight")])]
+    order = graph.ancestors(factors, setting)
+    trained = defaultdict(list)
+    for name in turn.partition.trained:
+        trained[turn.program.info[name].node].append(turn.program.variables[name].value)
+
+    def survey() -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+        trace = turn.trace(batch, tf.constant(step), learning=False)
+        total = tf.reduce_mean(trace.number(loss))
+        trace.compute(factors)
+        values = {name: _floats(trace.values.get(name)) for name in order}
+        arriving = tf.nest.pack_sequence_as(values, tf.gradients(total, tf.nest.flatten(values)))
+        spoils = {}  # for each node that a gradient passes on its way to a trained variable
+        for name in order:
+            below = [
+                t for other in graph.reads(name, setting) if other in spoils for t in values[other]
+            ]
+            if below or trained[graph.nodes[name].origin]:
+                sources = below + trained[graph.nodes[name].origin]
+                spoils[name] = _spoils(values[name], arriving[name], sources, below)
+        return {name: _is_finite(values[name]) for name in order}, spoils
+
+    finite, spoils = tf.function(survey, autograph=False)()
+    if name := next((factor for factor in factors if not finite[factor]), ""):
+        # Walks back from the loss, so a NaN that an Impute has dealt with is not blamed.
+        while earlier := next((n for n in graph.reads(name, setting) if not finite[n]), None):
+            name = earlier
+        return Culprit(graph.nodes[name], in_gradient=False)
+    guilty = (name for name in reversed(order) if spoils.get(name, False))
+    return next((Culprit(graph.nodes[name], in_gradient=True) for name in guilty), None)
+
+
+def _spoils(
+    results: list[tf.Tensor], arriving: list[Any], sources: list[Any], below: list[tf.Tensor]
+) -> tf.Tensor:
+    """Whether a node is given a finite gradient, and passes on one that is not."""
+    pairs = [
+        (y, gradient) for y, gradient in zip(results, arriving, strict=True) if gradient is not None
+    ]
+    if not pairs:
+        return tf.constant(False)
+    ys, gradients = map(list, zip(*pairs, strict=True))
+    leaving = tf.gradients(ys, sources, gradients, stop_gradients=below)
+    return _is_finite(gradients) & ~_is_finite(leaving)
+
+
+def _floats(value: Value) -> list[tf.Tensor]:
+    return [tensor for tensor in tensors_in(value) if tensor.dtype.is_floating]
+
+
+def _is_finite(tensors: list[tf.Tensor | None]) -> tf.Tensor:
+    dense = (tf.convert_to_tensor(tensor) for tensor in tensors if tensor is not None)
+    return tf.reduce_all([True, *(tf.reduce_all(tf.math.is_finite(tensor)) for tensor in dense)])

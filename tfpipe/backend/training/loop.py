@@ -1,0 +1,138 @@
+"""Many steps in one call: the batches are picked, and the metrics logged, inside the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.distribute.strategy import active_team, own_portion
+from tfpipe.backend.training.batches import Batches, Block
+from tfpipe.backend.training.feeding import Tensors
+from tfpipe.backend.training.metric_means import Numbers
+from tfpipe.backend.xla.parity import Parity, exempt
+
+MOST_ROWS_A_CALL = 2**20
+MOST_STEPS_A_CALL = 2**12
+MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so each block is padded to this length
+
+
+class FailedCheck(Exception):
+    """XLA went on where TensorFlow may raise an error, so the variables must be put back."""
+
+    def __init__(self, sound_steps: int) -> None:
+        self.sound_steps = sound_steps  # of the block, before the one that failed
+
+
+class Loop:
+    """`step` takes this process's rows of a batch, the step's number and the whole batch's size.
+
+    It gives `width` numbers to log.
+    """
+
+    def __init__(
+        self,
+        step: Callable[[Tensors, tf.Tensor, tf.Tensor], tf.Tensor],
+        signature: Mapping[str, tf.TensorSpec],
+        batches: Batches,
+        width: int,
+    ) -> None:
+        self._step = step
+        self._batches = batches
+        self._width = width
+        count = tf.TensorSpec([], tf.int32)
+        self._signature = signature, tf.TensorSpec([None, None], tf.int32), count, count
+        self.traced = tf.function(self._steps, autograph=False).get_concrete_function(
+            *self._signature
+        )
+        self._compiled: Any = None
+        self.most = MOST_STEPS_A_CALL
+        if not batches.is_whole:
+            self.most = min(self.most, max(1, MOST_ROWS_A_CALL // batches.size))
+
+    def compile(self) -> list[str]:
+        """From now on full batches go through XLA. A short one is not worth compiling again.
+
+        If XLA would give other results for some ops, it returns their types and changes nothing.
+        """
+        self._parity = Parity()
+        # Traced again, as TensorFlow differentiates an inner loop in another way for XLA.
+        function = tf.function(self._checked_steps, autograph=False, jit_compile=True)
+        compiled = function.get_concrete_function(*self._signature)
+        if not (unmatched := self._parity.unmatched(compiled.graph)):
+            self._compiled = compiled
+            self.most = min(self.most, MOST_STEPS_UNDER_XLA)
+        return unmatched
+
+    def __call__(self, data: Tensors, block: Block, first: int) -> Numbers:
+        """A line for each step taken, which among several workers may be fewer than the block's."""
+        if not (team := active_team()):
+            return self._run(data, block, first)
+        with team.in_contact():
+            return self._run(data, block[: team.fewest_steps(first, len(block))], first)
+
+    def _run(self, data: Tensors, block: Block, first: int) -> Numbers:
+        is_short = not self._batches.is_whole and block.shape[1] != self._batches.size
+        if self._compiled is None or is_short:
+            return self.without_xla(data, block, first)
+        padded = np.zeros((self.most, block.shape[1]), np.int32)
+        padded[: len(block)] = block
+        log = _call(self._compiled, data, padded, first, len(block))[: len(block)]
+        if log[:, -1].any():
+            raise FailedCheck(int(log[:, -1].argmax()))
+        return log[:, :-1]
+
+    def without_xla(self, data: Tensors, block: Block, first: int) -> Numbers:
+        return _call(self.traced, data, block, first, len(block))
+
+    def _steps(
+        self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+    ) -> tf.Tensor:
+        whole, portion = self._batches.is_whole, own_portion()
+        rows = self._rows(block)
+        if portion.count > 1 and not whole:
+            block = block[:, portion.taken(rows)]
+
+        def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            batch = self._batch(data, block, index)
+            return index + 1, log.write(index, self._step(batch, first + index, rows))
+
+        return _logged(body, count, block, self._width)
+
+    def _checked_steps(
+        self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+    ) -> tf.Tensor:
+        """For XLA. It stops after a step that fails a check, and logs that in one more column."""
+        rows = self._rows(block)
+
+        def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            with exempt():
+                batch = self._batch(data, block, index)
+            line, failed = self._parity.traced(lambda: self._step(batch, first + index, rows))
+            line = tf.concat([line, [tf.cast(failed, line.dtype)]], 0)
+            return tf.where(failed, count, index + 1), log.write(index, line)
+
+        return _logged(body, count, block, self._width + 1)
+
+    def _rows(self, block: tf.Tensor) -> tf.Tensor:
+        return tf.constant(self._batches.rows) if self._batches.is_whole else tf.shape(block)[1]
+
+    def _batch(self, data: Tensors, block: tf.Tensor, index: tf.Tensor) -> Tensors:
+        if self._batches.is_whole:
+            return data
+        rows = block[index]
+        return {name: tf.gather(column, rows) for name, column in data.items()}
+
+
+def _logged(body: Callable[..., Any], count: tf.Tensor, block: tf.Tensor, width: int) -> tf.Tensor:
+    log = tf.TensorArray(tf.float64, tf.shape(block)[0], element_shape=[width])
+    _, log = tf.while_loop(lambda index, _: index < count, body, (0, log), parallel_iterations=1)
+    return log.stack()
+
+
+def _call(function: Any, data: Tensors, block: Block, first: int, count: int) -> Numbers:
+    numbers = (tf.constant(value) for value in (block, np.int32(first), np.int32(count)))
+    return internals.call_flat(function, [*tf.nest.flatten(data), *numbers]).numpy()

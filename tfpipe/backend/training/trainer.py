@@ -1,0 +1,234 @@
+"""Takes a stage through its steps, and can put it back to an earlier one.
+
+How the steps are cut into calls never changes the result, so it can stop after any of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.backend.distribute.strategy import own_portion, replicas_of
+from tfpipe.backend.kernels.lstm import fused_lstms
+from tfpipe.backend.runtime.plugins import offered
+from tfpipe.backend.training.alternation import Alternation
+from tfpipe.backend.training.batches import Batches
+from tfpipe.backend.training.cache.feature_cache import Supply
+from tfpipe.backend.training.feeding import Feed, Tensors, feed_of
+from tfpipe.backend.training.loop import FailedCheck, Loop
+from tfpipe.backend.training.metric_means import Numbers, Tally
+from tfpipe.backend.training.step import Step
+from tfpipe.backend.xla.jit import Choice, choose
+from tfpipe.errors import Diagnostic, listing
+from tfpipe.graph.graph import Graph
+from tfpipe.graph.nodes import MetricNode
+from tfpipe.graph.stages import StagePlan
+from tfpipe.spec.types import TrainStage
+
+
+@dataclass(frozen=True)
+class Mark:
+    """All that is needed to go on from a step."""
+
+    done: int
+    values: Sequence[Any]  # of `Trainer.variables`
+    tallies: tuple[Tally, Tally]
+
+
+class Diverged(Exception):
+    """The step after `Trainer.done` is not finite. The trainer has been put back before it."""
+
+    def __init__(self, what: str, turn: Step, located: bool = True) -> None:
+        self.what = what
+        self.turn = turn
+        self.located = located  # False: it is some step from there on
+
+
+class Trainer:
+    """`period` is the number of steps that `recent` is the mean of."""
+
+    def __init__(
+        self,
+        plan: StagePlan[TrainStage],
+        turns: Sequence[Step],
+        batches: Batches,
+        supply: Supply,
+        period: int,
+    ) -> None:
+        self.turns = turns
+        self.step: Step | Alternation = Alternation(turns) if plan.turns else turns[0]
+        self.program = program = turns[0].program
+        self.steps = turns[0].steps
+        self.per_epoch = batches.per_epoch
+        self.period = period
+        self.labels = list(plan.reported)
+        self.done = 0
+        self._supply, self._inputs = supply, plan.inputs
+        self._feed: Feed | None = None  # made at the first step, when the cache is full
+        self._batches = batches
+
+        behind = [_metrics_behind(program.graph, node) for node in plan.reported.values()]
+        self._metrics = [
+            program.metrics[name] for name in sorted({n for names in behind for n in names})
+        ]
+        accumulates = list(map(bool, behind))
+        self._tallies = Tally.empty(self.per_epoch, accumulates), Tally.empty(period, accumulates)
+        self._losses = [self.labels.index(turn.plan.stage.loss_label) for turn in turns]
+        signature = {**program.signature(supply.inputs), **supply.cached}
+        # The fused LSTM has no second derivative, which `grad` or a plugin may take.
+        differentiated = program.graph.has_grad(plan.roots) or offered()
+        self._fuses_lstms = program.runtime.special_kernels and not differentiated
+        self._loop = Loop(self._traced_step, signature, batches, len(self.labels))
+        self.replicas = replicas_of(program.runtime) if signature else 1
+        self.jit = choose(
+            program.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
+        )
+        if self.jit.xla and (unmatched := self._loop.compile()):
+            self._give_up_xla(unmatched)
+
+        decided = self.step.partition
+        self.moving = [*decided.trained, *decided.updated]
+        self.variables = [
+            *(program.variables[name].value for name in self.moving),
+            *self.step.state,
+            *(variable.value for metric in self._metrics for variable in metric.variables),
+        ]
+        self._inspect = tf.function(
+            self._values_and_soundness, autograph=False
+        ).get_concrete_function()
+        self._good: Mark | None = None
+        self._was_finite = np.ones(len(self.moving), bool)
+
+    @property
+    def op_types(self) -> set[str]:
+        """The types of the ops that a step runs without XLA."""
+        return {op.type for op in internals.all_ops(self._loop.traced.graph)}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The means over the current epoch, so far."""
+        return dict(zip(self.labels, self._tallies[0].means, strict=True))
+
+    @property
+    def recent(self) -> dict[str, float]:
+        """The means over the current period, so far."""
+        return dict(zip(self.labels, self._tallies[1].means, strict=True))
+
+    @property
+    def latest(self) -> Mark:
+        return self._good or self.mark()
+
+    def mark(self) -> Mark:
+        """Call it after changing a variable from outside. It copies nothing until a step writes."""
+        values, finite = internals.call_flat(self._inspect, [])
+        # A variable may well start at infinity, as a minimum does.
+        self._was_finite = finite.numpy()
+        self._good = Mark(self.done, values, self._tallies)
+        return self._good
+
+    def restore(self, mark: Mark) -> None:
+        for variable, value in zip(self.variables, mark.values, strict=True):
+            variable.assign(value)
+        self.done, self._tallies = mark.done, mark.tallies
+        self.mark()
+
+    def release(self) -> None:
+        if self._feed:
+            self._feed.release()
+        self._feed = self._good = None
+
+    def next_batch(self) -> Mapping[str, tf.Tensor]:
+        """The inputs themselves, so that a fault can be followed into the cached part."""
+        if not (rows := self._supply.source):
+            return {}
+        whole = self._batches.is_whole
+        examples = np.arange(rows.count) if whole else self._batches.block(self.done, 1)[0]
+        return {name: tf.constant(x) for name, x in rows.take(examples, self._inputs).items()}
+
+    def advance(self, most: int) -> None:
+        """Runs at least one step and at most `most`, and never past the end of a period.
+
+        Checking every weight at every step would slow it. So they are checked after the call, and
+        if one is not finite the steps are taken again, one by one, to find the first that fails.
+        """
+        good = self.latest
+        if not (failure := self._try(most)):
+            return
+        end = self.done
+        self.restore(good)
+        while self.done < end:
+            before = self.latest
+            if again := self._try(1):
+                self.restore(before)
+                raise again
+        self.restore(good)  # with `deterministic: false` it need not happen twice
+        raise Diverged(failure.what, failure.turn, located=False)
+
+    def _give_up_xla(self, unmatched: list[str]) -> None:
+        self.jit = Choice(False, f"it may differ from TensorFlow at {listing(unmatched, 4)}")
+        if asked := self.program.runtime.jit:
+            turn = self.turns[0]
+            message = f"the stage {turn.plan.stage.name!r} runs without XLA, as {self.jit.why}"
+            hint = "Write `jit: auto`, which passes over such a stage without a warning."
+            warnings = (*turn.partition.warnings, Diagnostic(asked.at, message, hint, "warning"))
+            turn.partition = replace(turn.partition, warnings=warnings)
+
+    def _traced_step(self, batch: Tensors, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        with fused_lstms() if self._fuses_lstms else nullcontext():
+            return self.step(batch, step, rows)
+
+    def _try(self, most: int, *, xla: bool = True) -> Diverged | None:
+        most = min(
+            most, self.steps - self.done, self.period - self.done % self.period, self._loop.most
+        )
+        if self._metrics:
+            most = min(most, self.per_epoch - self.done % self.per_epoch)
+            if self.done % self.per_epoch == 0:
+                for metric in self._metrics:
+                    metric.reset_state()
+        if self._feed is None:
+            rows, names = self._supply.rows, self._supply.names
+            self._feed = feed_of(rows, names, self._batches, self.steps, own_portion())
+        data, block = self._feed.at(self.done, most)
+        try:
+            log = (self._loop if xla else self._loop.without_xla)(data, block, self.done)
+        except FailedCheck as failed:
+            # Up to that step, which TensorFlow then takes itself, to raise its own error.
+            self.restore(self.latest)
+            return self._try(failed.sound_steps or 1, xla=failed.sound_steps > 0)
+        self.done += len(log)
+        was_finite = self._was_finite
+        epoch, period = (
+            tally.after(log, block.shape[1] or 1, self.done) for tally in self._tallies
+        )
+        self._tallies = epoch, period
+        self.mark()
+        return self._divergence(log, was_finite & ~self._was_finite)
+
+    def _divergence(self, log: Numbers, spoilt: Any) -> Diverged | None:
+        for turn, column in zip(self.turns, self._losses, strict=True):
+            if (bad := log[~np.isfinite(log[:, column]), column]).size:
+                return Diverged(f"{self.labels[column]} is {bad[0]}", turn)
+            names = [self.moving[index] for index in np.flatnonzero(spoilt)]
+            own = {*turn.partition.trained, *turn.partition.updated}
+            if name := next((name for name in names if name in own), None):
+                return Diverged(f"{name} is not finite", turn)
+        return None
+
+    def _values_and_soundness(self) -> tuple[list[tf.Tensor], tf.Tensor]:
+        values = [variable.read_value() for variable in self.variables]
+        finite = [
+            tf.reduce_all(tf.math.is_finite(value)) if value.dtype.is_floating else True
+            for value in values[: len(self.moving)]
+        ]
+        return values, tf.stack(finite)
+
+
+def _metrics_behind(graph: Graph, node: str) -> list[str]:
+    return [name for name in graph.ancestors([node]) if isinstance(graph.nodes[name], MetricNode)]

@@ -1,0 +1,67 @@
+"""A train stage's loss and metrics on the rows that it holds out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.inference import Inference
+from tfpipe.backend.training.cache.feature_cache import Supply, validation_setting
+from tfpipe.backend.training.step import Step
+from tfpipe.graph.stages import StagePlan
+from tfpipe.spec.types import TrainStage
+
+
+class Validation:
+    """The metrics are an evaluate stage's. A loss is that of the steps, in inference mode.
+
+    As in Keras, it has no class weights.
+    """
+
+    def __init__(self, plan: StagePlan[TrainStage], turns: Sequence[Step], supply: Supply) -> None:
+        assert plan.stage.validation
+        self._plan, self._turns, self._supply = plan, turns, supply
+        self._batch_size = plan.stage.validation.batch_size
+        program = turns[0].program
+        self._measure = Inference(
+            program,
+            validation_setting(program, plan),
+            plan.stage.name,
+            plan.validated,
+            averaged=True,
+            cached=supply.cached,
+            of_batch=self._loss_terms,
+        )
+
+    def __call__(self) -> dict[str, float]:
+        rows = self._supply.rows
+        assert rows
+        means = self._measure(rows.batches(self._batch_size or rows.count))
+        return {
+            label: float(means.get(f"{label}:weighted", means[label]))
+            + float(means.get(f"{label}:penalty", 0))
+            for label in self._plan.reported
+        }
+
+    def _loss_terms(self, trace: Trace) -> dict[str, tf.Tensor]:
+        """A batch's terms are repeated for each of its rows, so that a short one counts less."""
+        terms = {}
+        for turn in self._turns:
+            label, loss = turn.plan.stage.loss_label, turn.loss
+            if turn.plan.stage.sample_weight:
+                terms[f"{label}:weighted"] = loss.of_examples(trace, by_class=False)
+                if _combines_rows(trace, [turn.plan.loss, turn.plan.extras["sample_weight"]]):
+                    self._batch_size = self._plan.stage.batch_size
+            if penalties := loss.penalties(trace):
+                terms[f"{label}:penalty"] = tf.add_n([tf.cast(p, tf.float64) for p in penalties])
+            if loss.activity_losses(trace):  # one may grow with the batch, as a sum does
+                self._batch_size = self._plan.stage.batch_size
+        given = (trace.values[name] for name in self._supply.names if name in trace.values)
+        rows = tf.shape(next(given, [0]))[:1]
+        return {label: tf.fill(rows, tf.cast(term, tf.float64)) for label, term in terms.items()}
+
+
+def _combines_rows(trace: Trace, nodes: list[str]) -> bool:
+    return not trace.across_rows.isdisjoint(trace.graph.ancestors(nodes, trace.setting))

@@ -1,0 +1,119 @@
+"""Whether a stage's loop is compiled with XLA. It follows from the traced ops, never from a timing.
+
+XLA removes the cost of dispatching each op, which is most of a small or a recurrent model's step.
+Its own convolutions and large products are slower on a CPU than TensorFlow's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfpipe.backend.compat import internals
+from tfpipe.errors import input_error, listing
+from tfpipe.spec.types import Located
+
+MOST_MULTIPLICATIONS = 2**22  # in one matrix product
+MOST_VALUES = 2**19  # in one tensor
+FEWEST_OPS = 1_000_000  # over the whole stage; below that, compiling takes longer than it saves
+STEPS_OF_A_LOOP = 8  # what an inner loop counts for
+
+_QUICK = frozenset(
+    """
+    Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Assert AssignAddVariableOp
+    AssignSubVariableOp AssignVariableOp Atan Atan2 Atanh BatchMatMulV2 BiasAdd BiasAddGrad Bitcast
+    BitwiseAnd BitwiseOr BitwiseXor BlockLSTM BlockLSTMGrad BroadcastArgs BroadcastGradientArgs
+    BroadcastTo Cast Ceil ClipByValue ConcatOffset ConcatV2 Const Cos Cosh Cumsum DivNoNan
+    DynamicStitch Einsum Elu EluGrad EmptyTensorList EnsureShape Equal Erf Erfc Erfinv Exp
+    ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual Identity
+    IdentityN If InTopKV2 InvertPermutation IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Less
+    LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max Maximum Mean Min
+    Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 Placeholder Pow Prod Range
+    Rank ReadVariableOp RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Reshape
+    ResourceApplyAdam ResourceApplyGradientDescent ResourceApplyKerasMomentum ResourceGather
+    ReverseV2 Round Rsqrt RsqrtGrad ScatterNd Select SelectV2 Selu SeluGrad Shape ShapeN Sigmoid
+    SigmoidGrad Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
+    Softsign SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference
+    Squeeze StatelessIf StatelessRandomGetAlg StatelessRandomGetKeyCounter StatelessRandomNormalV2
+    StatelessRandomUniformV2 StatelessWhile StopGradient StridedSlice StridedSliceGrad Sub Sum Tan
+    Tanh TanhGrad TensorListElementShape TensorListFromTensor TensorListGetItem TensorListLength
+    TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack Tile
+    Transpose Unpack UnsortedSegmentSum VariableShape While Xlogy ZerosLike
+    """.split()  # noqa: SIM905
+)
+_IMPOSSIBLE = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform")
+
+
+@dataclass(frozen=True)
+class Choice:
+    xla: bool
+    why: str
+
+
+def choose(
+    jit: Located[bool] | None, loop: Any, batch_size: int, steps: int, is_shared: bool
+) -> Choice:
+    """`loop` is the traced ConcreteFunction, and `jit` is None for `auto`."""
+    if jit and not jit.value:
+        return Choice(False, "`jit: false`")
+    counted = list(_ops(loop.graph))
+    ops = [op for op, _ in counted]
+    impossible = sorted({op.type for op in ops if _is_impossible(op)})
+    if refused := ["on several devices"] if is_shared else impossible:
+        if jit:
+            message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
+            raise input_error(jit.at, message, "Write `jit: auto`, which passes over such a stage.")
+        return Choice(False, f"it cannot run {listing(refused, 4)}")
+    if jit:
+        return Choice(True, "`jit: true`")
+    if others := sorted({op.type for op in ops} - _QUICK):
+        return Choice(False, f"it is not known to be faster at {listing(others, 4)}")
+    if any(_is_large(op, batch_size) for op in ops):
+        return Choice(False, "it is slower on tensors of this size")
+    if steps * sum(times for _, times in counted) < FEWEST_OPS:
+        return Choice(False, "the stage is too short to repay compiling")
+    return Choice(True, "many small ops")
+
+
+def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
+    """Each op that a step runs, and about how often. The outermost loop is that over the steps."""
+    for op in graph.get_operations():
+        if depth and not op.type.startswith("_"):  # oneDNN's ops stand beside the ordinary ones
+            yield op, STEPS_OF_A_LOOP ** (depth - 1) * (op.type not in ("Const", "Placeholder"))
+        for inner in internals.inner_graphs(op):
+            yield from _ops(inner, depth + op.type.endswith("While"))
+
+
+def _is_impossible(op: Any) -> bool:
+    # With determinism on, XLA refuses the gradient of max pooling.
+    pooling = (
+        op.type.startswith("MaxPool")
+        and "Grad" in op.type
+        and internals.is_op_determinism_enabled()
+    )
+    text = (
+        op.type != "Const" and op.type != "Assert" and any(t.dtype == tf.string for t in op.inputs)
+    )
+    return pooling or text or any(word in op.type for word in _IMPOSSIBLE)
+
+
+def _is_large(op: Any, batch_size: int) -> bool:
+    def size(tensor: tf.Tensor) -> int:
+        return math.prod(axis or batch_size for axis in tensor.shape) if tensor.shape.rank else 1
+
+    if op.type in ("MatMul", "BatchMatMulV2", "Einsum"):
+        # For [a, b] by [b, c], the three sizes multiply to the square of a * b * c.
+        return math.prod(map(size, [*op.inputs, *op.outputs])) > MOST_MULTIPLICATIONS**2
+    if op.type == "BlockLSTM":  # XLA would get Keras's loop in its place
+        weights = op.inputs[4]
+        return size(weights) * batch_size > MOST_MULTIPLICATIONS
+    return any(size(tensor) > MOST_VALUES for tensor in op.outputs if _is_of_one_batch(tensor))
+
+
+def _is_of_one_batch(tensor: tf.Tensor) -> bool:
+    """Whether its size is known, once a free first axis is taken for the batch."""
+    return bool(tensor.shape.rank) and None not in tensor.shape.as_list()[1:]

@@ -1,0 +1,1 @@
+"""From a table's columns to the arrays that the graph's inputs take."""

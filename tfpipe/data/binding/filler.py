@@ -1,0 +1,112 @@
+"""Converts one input's columns piece by piece, and keeps the result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from tfpipe.data import storage
+from tfpipe.data.binding import pixels
+from tfpipe.data.binding.convert import Rounding, find_rounding, numpy_dtype
+from tfpipe.data.binding.inputs import columns_of, fill, image_column, label_column
+from tfpipe.data.binding.labels import UnknownLabelError, find_classes
+from tfpipe.data.readers import Shard
+from tfpipe.data.rows import Stored
+from tfpipe.data.table.columns import Array, Column
+from tfpipe.data.table.table import Table
+from tfpipe.data.windows import offsets_of, one_row_of
+from tfpipe.errors import input_error
+from tfpipe.spec.types import DataSource, InputDecl, Scalar
+
+_PIXEL_BYTES_AT_ONCE = 2**24
+
+
+class Filler:
+    def __init__(
+        self,
+        name: str,
+        decl: InputDecl,
+        source: DataSource,
+        *,
+        may_miss: bool,
+        loaded: tuple[Scalar, ...] = (),
+    ) -> None:
+        self.name, self._source, self._may_miss = name, source, may_miss
+        self._decl = one_row_of(name, decl, source)
+        self.classes = source.inputs[name].classes if name in source.inputs else None
+        self._loaded = loaded  # the classes of loaded weights
+        self.store: storage.Store | None = None
+        self.rounding: Rounding | None = None
+        # With `classes: auto`, no index is known until the last label is.
+        self._labels: list[tuple[Column, Array]] = []
+
+    def add(self, table: Table, kept: Array, shard: Shard) -> Iterator[None]:
+        """Pauses after each block, so that the caller can move what is stored to disk."""
+        name, decl, source = self.name, self._decl, self._source
+        if self.classes is None and shard.is_image_folder and self._is_folder_name(table):
+            self.classes = ()
+        if self.classes == () and self._loaded:
+            self.classes = self._loaded
+        if self.classes is not None:
+            column = label_column(name, source, table)
+            if not self.classes:
+                self._labels.append((column.take(np.arange(table.count)), kept))
+                return
+        if not kept.any():
+            return
+        table = table.take(np.flatnonzero(kept))
+        if self.classes is None and (images := image_column(name, decl, source, table)):
+            step = max(1, _PIXEL_BYTES_AT_ONCE // prod(size or 1024 for size in decl.shape))
+            for start in range(0, table.count, step):
+                some = images.take(np.arange(start, min(start + step, table.count)))
+                self._keep(pixels.decode(some, decl, shard.folder), images)
+                yield
+        else:
+            self._convert(columns_of(name, source, table), self.classes)
+            yield
+
+    def finish(self) -> Stored:
+        if self._labels:
+            # From every row, so that `where` never renumbers the classes.
+            self.classes = find_classes([column for column, _ in self._labels])
+            for column, kept in self._labels:
+                if kept.any():
+                    self._convert([column.take(np.flatnonzero(kept))], self.classes)
+            self._labels.clear()
+        assert self.store
+        offsets = offsets_of(self.name, self._source)
+        return Stored(self.store, numpy_dtype(self._decl.dtype), offsets)
+
+    def _is_folder_name(self, table: Table) -> bool:
+        names = [column.name for column in columns_of(self.name, self._source, table)]
+        return names == ["label"] and "int" in self._decl.dtype
+
+    def _convert(self, columns: list[Column], classes: tuple[Scalar, ...] | None) -> None:
+        try:
+            block = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
+        except UnknownLabelError as error:
+            if classes is not self._loaded:
+                raise
+            [label] = error.diagnostics
+            raise input_error(
+                label.at,
+                label.message.replace("of the classes", "of the loaded weights' classes"),
+                f"{label.hint} For new classes, `exclude` the head in the load stage, "
+                "or give `classes` as a list.",
+            ) from None
+        if classes is None and not (self.rounding and self.rounding.merges):
+            self.rounding = find_rounding(self.name, self._decl, columns, block) or self.rounding
+        self._keep(block, columns[0])
+
+    def _keep(self, block: Array, column: Column) -> None:
+        store = self.store = self.store or storage.Store(block)
+        if (block.shape[1:], block.dtype) != (store.shape, store.dtype):
+            raise input_error(
+                column.at,
+                f"{column.origin} gives {self.name!r} rows of {block.dtype} "
+                f"{list(block.shape[1:])}, but earlier ones are {store.dtype} {list(store.shape)}",
+                "The rows of a source have one shape.",
+            )
+        store.append(block)

@@ -1,0 +1,111 @@
+"""Fills one graph input from a table's columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from tfpipe.data.binding import pixels
+from tfpipe.data.binding.convert import MissingValueError, convert
+from tfpipe.data.binding.labels import class_indices, respell
+from tfpipe.data.table.columns import Array, Column
+from tfpipe.data.table.table import Table
+from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing
+from tfpipe.spec.schema.messages import written_shape
+from tfpipe.spec.types import DataSource, InputDecl, Scalar, Shape
+from tfpipe.wording import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingNumber(Diagnostic):
+    """A gap in a float input, which the graph could be made to take."""
+
+    input: str
+
+
+def columns_of(name: str, source: DataSource, table: Table) -> list[Column]:
+    if binding := source.inputs.get(name):
+        found = [c for each in binding.columns for c in table.matching(each.value, each.at)]
+        return [respell(column, binding.spellings) for column in found]
+    advice = f"To fill the input {name!r} from another column, add inputs: {{{name}: COLUMN}}."
+    return [table.column(name, source.at, advice)]
+
+
+def label_column(name: str, source: DataSource, table: Table) -> Column:
+    first, *others = columns_of(name, source, table)
+    if others:
+        message = f"'classes' needs one column, but the input {name!r} has {len(others) + 1}"
+        raise input_error(source.inputs[name].at, message, "Name the column of the labels.")
+    return first
+
+
+def image_column(name: str, decl: InputDecl, source: DataSource, table: Table) -> Column | None:
+    first, *others = columns_of(name, source, table)
+    return first if not others and pixels.holds_images(first, decl) else None
+
+
+def fill(
+    name: str,
+    decl: InputDecl,
+    source: DataSource,
+    columns: list[Column],
+    classes: tuple[Scalar, ...] | None,
+    may_miss: bool,
+) -> Array:
+    at = source.inputs[name].at if name in source.inputs else decl.at
+    shape = _row_shape(name, decl.shape, columns, at)
+    blocks = [
+        _converted(name, each, decl.dtype, may_miss)
+        if classes is None
+        else class_indices(each, classes, decl.dtype)
+        for each in columns
+    ]
+    count = len(blocks[0])
+    flat = [block.reshape(count, -1) for block in blocks]
+    return (flat[0] if len(flat) == 1 else np.hstack(flat)).reshape(count, *shape)
+
+
+def _converted(name: str, column: Column, dtype: str, may_miss: bool) -> Array:
+    try:
+        return convert(column, dtype, may_miss)
+    except MissingValueError as error:
+        if "float" not in dtype:
+            raise
+        [gap] = error.diagnostics
+        raise InputError(MissingNumber(gap.at, gap.message, gap.hint, input=name)) from None
+
+
+def _row_shape(name: str, wanted: Shape, columns: list[Column], at: Position) -> tuple[int, ...]:
+    """The declared shape, with its free axes settled by the data."""
+    size = sum(prod(column.row_shape) for column in columns)
+    given = columns[0].row_shape if len(columns) == 1 else (size,)
+    if shape := _fit(given, wanted):
+        return shape
+    if size == 1 and not wanted:
+        return ()
+    names = listing((repr(column.name) for column in columns), most=4)
+    if len(columns) == 1 and given:
+        offer = f"each row of {names} has the shape {written_shape(given)}"
+    else:
+        offer = f"it gets {counted(size, 'value')} a row, from {names}"
+    raise input_error(
+        at,
+        f"the input {name!r} has the shape {written_shape(wanted)}, but {offer}",
+        f"Declare it with shape: {written_shape(given)}, or bind other columns.",
+    )
+
+
+def _fit(given: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+    if len(given) == len(wanted) and all(
+        want in (None, have) for have, want in zip(given, wanted, strict=True)
+    ):
+        return given
+    free = prod(given) // (prod(size for size in wanted if size is not None) or 1)
+    shape = tuple(free if size is None else size for size in wanted)
+    if wanted.count(None) > 1 or prod(shape) != prod(given):
+        return None
+    # Filling [32, 32, 3] from [3, 32, 32] would scramble an image.
+    before, after = ([size for size in each if size != 1] for each in (given, shape))
+    return shape if before == after or min(len(before), len(after)) <= 1 else None

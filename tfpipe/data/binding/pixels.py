@@ -1,0 +1,138 @@
+"""From a column of image paths, or of encoded images, to the pixels that an input takes."""
+
+from __future__ import annotations
+
+import io
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfpipe.data.table.columns import Array, Column
+from tfpipe.errors import InputError, input_error
+from tfpipe.extras import require_extra
+from tfpipe.spec.types import InputDecl
+from tfpipe.wording import shown_path
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# Listed, because Pillow hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+_THREADS = min(8, os.cpu_count() or 1)
+
+
+def holds_images(column: Column, decl: InputDecl) -> bool:
+    return (
+        decl.dtype not in ("string", "bool")
+        and len(decl.shape) in (2, 3)
+        and column.row_shape == ()
+        and column.kind() == "text"
+    )
+
+
+def files(column: Column, folder: Path) -> list[Path]:
+    """The file of each row that names one. A relative path starts from `folder`."""
+    sources = _sources(column, folder)
+    for row, source in enumerate(sources):
+        if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (never raises)
+            raise _absent(column, row, source)
+    return [each for each in sources if isinstance(each, Path)]
+
+
+def decode(column: Column, decl: InputDecl, folder: Path) -> Array:
+    """The images as uint8 `[rows, *shape]`. An axis that is null is not resized."""
+    require_extra("images", "reading images", column.at)
+    height, width, channels = (*decl.shape, 1)[:3]
+    if channels not in _MODES:
+        message = f"{column.name!r} holds images, which have 1, 3 or 4 channels"
+        hint = "Declare the input with shape: [height, width, 3]."
+        raise input_error(decl.at, f"{message}, not {channels or 'null'}", hint)
+    sources = _sources(column, folder)
+    if not sources:
+        return np.empty((0, *(size or 0 for size in decl.shape)), np.uint8)
+
+    def read(row: int) -> Array:
+        if (source := sources[row]) is None:
+            raise column.error(row, "names no image", "Leave such rows out with `where`.")
+        try:
+            return _pixels(source, height, width, _MODES[channels])
+        except Exception as error:  # each of Pillow's decoders fails in its own way
+            raise _unreadable(column, row, source, error) from None
+
+    first = read(0)
+    images = np.empty((len(sources), *first.shape), np.uint8)
+    images[0] = first
+
+    def store(row: int) -> None:
+        if (image := read(row)).shape != first.shape:
+            cause = f"has the shape {list(image.shape)}, but the first has {list(first.shape)}"
+            hint = "Give the input a height and a width, and every image is resized to them."
+            raise _error(column, row, sources[row], cause, hint)
+        images[row] = image
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(store, range(1, len(sources))))  # in order, so the first fault is named
+    return images.reshape(*images.shape[:3], *([-1] if len(decl.shape) == 3 else []))
+
+
+def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
+    cells = (None if gap else column.cell(row) for row, gap in enumerate(column.missing()))
+    return [
+        cell if cell is None or isinstance(cell, bytes) else folder / str(cell).strip()
+        for cell in cells
+    ]
+
+
+def _pixels(source: Path | bytes, height: int | None, width: int | None, mode: str) -> Array:
+    from PIL import Image, ImageOps
+
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with Image.open(file, formats=_FORMATS) as opened:
+        ImageOps.exif_transpose(opened, in_place=True)
+        image = _in_mode(opened, mode)
+        size = (width or image.width, height or image.height)
+        return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+
+
+def _in_mode(image: Image, mode: str) -> Image:
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise ValueError("its pixels are not integers of 8 or 16 bits")
+        image = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+    if image.has_transparency_data and mode != "RGBA":
+        # The colour under a clear pixel is arbitrary, and often that of the drawing itself.
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _unreadable(column: Column, row: int, source: Path | bytes, error: Exception) -> InputError:
+    from PIL import UnidentifiedImageError
+
+    if isinstance(error, FileNotFoundError):
+        return _absent(column, row, source)
+    if isinstance(error, UnidentifiedImageError):
+        hint = f"Replace or remove it. The formats are {', '.join(_FORMATS)}."
+        return _error(column, row, source, "is not an image", hint)
+    cause = f"cannot be read as an image: {getattr(error, 'strerror', None) or error}"
+    return _error(column, row, source, cause, "Replace or remove it.")
+
+
+def _absent(column: Column, row: int, source: Path | bytes) -> InputError:
+    hint = "A path starts from the folder of the table that holds it."
+    return _error(column, row, source, "does not exist", hint)
+
+
+def _error(
+    column: Column, row: int, source: Path | bytes | None, cause: str, hint: str
+) -> InputError:
+    """Unlike the column's own errors, this never shortens a path."""
+    what = repr(shown_path(source)) if isinstance(source, Path) else "the value"
+    return input_error(column.at, f"{column.place(row)}: {what} {cause}", hint)

@@ -1,0 +1,64 @@
+"""A hash of all that a source reads: no folder, date or order of listing is in it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+
+from tfpipe.data.fingerprint.hashes import Entry, digest_values, of_file
+from tfpipe.graph import Plan
+from tfpipe.graph.nodes import InputNode
+from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.spec.types import DataSource, InputDecl
+
+
+def fingerprints(plan: Plan, hashes: InputHashes) -> dict[str, str]:
+    """For each source that a stage reads, or that may tell `classes(...)` its labels."""
+    sources, labelled = plan.spec.data, plan.graph.inputs_named_by_classes
+    needed: dict[str, dict[str, InputDecl]] = {
+        name: {}
+        for name, source in sources.items()
+        if any(_may_number(input, source) for input in labelled)
+    }
+    for bound in plan.stages:
+        for ref in bound.stage.reads:
+            nodes = (plan.graph.nodes[name] for name in bound.inputs)
+            inputs = {node.name: node.decl for node in nodes if isinstance(node, InputNode)}
+            needed.setdefault(ref.source, {}).update(inputs)
+    return {name: fingerprint(sources[name], inputs, hashes) for name, inputs in needed.items()}
+
+
+def _may_number(input: str, source: DataSource) -> bool:
+    binding = source.inputs.get(input)
+    if binding and binding.classes is not None:
+        return True
+    return source.columns_for(input) == ["label"] and not _is_plain_files(source)  # of images
+
+
+def fingerprint(
+    source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes | None = None
+) -> str:
+    """SHA-256 of the source's files, and of the images that they name for these inputs."""
+    digest = hashlib.sha256()
+    for entry in _entries(source, inputs, hashes or InputHashes()):
+        digest.update(json.dumps(entry).encode())
+    return digest.hexdigest()
+
+
+def _entries(
+    source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
+) -> Iterable[Entry]:
+    may_name_images = any(len(decl.shape) > 1 for decl in inputs.values())
+    if may_name_images or not _is_plain_files(source):
+        # The readers take longer to import than all the rest of a run that reuses every stage.
+        from tfpipe.data.fingerprint.source_files import files_read
+
+        return files_read(source, inputs, hashes)
+    if source.values is not None:
+        return [(None, digest_values(source.values))]
+    return [(part, of_file(path.value, path.at, hashes)) for part, path in source.paths]
+
+
+def _is_plain_files(source: DataSource) -> bool:
+    return all(path.value.is_file() for _, path in source.paths)

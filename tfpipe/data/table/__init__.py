@@ -1,0 +1,1 @@
+"""What readers return: named columns, whose cells know where they came from."""

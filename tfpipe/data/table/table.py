@@ -1,0 +1,74 @@
+"""What every reader returns: named columns of one length, which know where their rows came from."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from tfpipe.data.table.columns import Array, Column, UnusableColumn
+from tfpipe.errors import Position, input_error, suggest
+from tfpipe.spec.paths import is_glob
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    origin: str
+    columns: Sequence[Column]  # in the file's order; a name may repeat
+    rows: Array | None = None  # those in use, or None for all
+
+    @property
+    def count(self) -> int:
+        if self.rows is not None:
+            return len(self.rows)
+        return len(self.columns[0].row_numbers) if self.columns else 0
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def take(self, rows: Array) -> Table:
+        """These rows, given in ascending order. No cell is copied until its column is asked for."""
+        if len(rows) == self.count:
+            return self
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def column(self, name: str, at: Position, advice: str = "") -> Column:
+        """The column, with its errors pointing to `at`."""
+        found = [column for column in self.columns if column.name == name]
+        found = found or [each for each in self.columns if _folded(each.name) == _folded(name)]
+        if not found:
+            hint = f"{self._suggest(name)} {advice}".strip()
+            raise input_error(at, f"{self.origin} has no column {name!r}", hint)
+        if len(found) > 1:
+            message = f"{self.origin} has {len(found)} columns named {name!r}"
+            raise input_error(at, message, "Give each its own name in the header.")
+        return self._in_use(found[0], at)
+
+    def matching(self, pattern: str, at: Position) -> list[Column]:
+        """The column of that very name, or else those that match it as a glob."""
+        if _folded(pattern) in map(_folded, self.names) or not is_glob(pattern):
+            return [self.column(pattern, at)]
+        found = [column for column in self.columns if fnmatchcase(column.name, pattern)]
+        found = found or [c for c in self.columns if fnmatchcase(_folded(c.name), _folded(pattern))]
+        if not found:
+            message = f"no column of {self.origin} matches {pattern!r}"
+            raise input_error(at, message, self._suggest(pattern))
+        return [self._in_use(column, at) for column in found]
+
+    def _in_use(self, column: Column, at: Position) -> Column:
+        if isinstance(column, UnusableColumn):
+            replace(column, at=at).refuse_use()
+        return replace(column if self.rows is None else column.take(self.rows), at=at)
+
+    def _suggest(self, name: str) -> str:
+        if len(self.columns) == 1 and set(self.names[0]) & set(";\t|"):
+            return f"Its only column is {self.names[0][:60]!r}. Set 'delimiter'."
+        printable = [known if known.isprintable() else repr(known) for known in self.names]
+        return suggest(name, printable, "columns")
+
+
+def _folded(name: str) -> str:
+    """A name is found whatever its case and spacing, unless a column has that very name."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

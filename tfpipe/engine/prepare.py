@@ -1,0 +1,43 @@
+"""The side of a run that needs TensorFlow, which is started only when there is work for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tfpipe import events
+from tfpipe.backend.runtime.startup import start
+from tfpipe.graph import Plan
+
+if TYPE_CHECKING:
+    from tfpipe.data.load import PlanData
+    from tfpipe.stages import Pipeline
+
+
+def started(plan: Plan, tell: events.Listener) -> PlanData:
+    """Reads the data, and starts TensorFlow on the plan's devices."""
+    tell(events.Working("reading the data"))
+    from tfpipe.data.load import read_data  # pyarrow, which a reused run does without
+
+    data = read_data(plan)
+    for note in data.notes:
+        tell(events.Noted(note))
+    tell(events.Working("starting TensorFlow"))
+    start(plan.spec.seed)
+    # TensorFlow, which `start` has to import first.
+    from tfpipe.backend.distribute.strategy import strategy_of
+
+    strategy_of(plan.spec.runtime)  # the devices are fixed by the first computation
+    return data
+
+
+@contextmanager
+def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
+    """Reads the data, starts TensorFlow, builds the graph and prepares every stage."""
+    data = started(plan, tell)
+    from tfpipe.stages import prepared
+
+    tell(events.Working("building the graph"))
+    with prepared(plan, data, tell) as pipeline:
+        yield pipeline

@@ -1,0 +1,217 @@
+"""What decides each stage's result, as named parts, so that a change can be told by its name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache
+from importlib import metadata
+from typing import Any, TypeAlias
+
+from tfpipe.errors import InputError
+from tfpipe.graph import Plan
+from tfpipe.graph.adapt import learns
+from tfpipe.graph.graph import depth_first, prerequisites
+from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, lineage
+from tfpipe.graph.selectors import Selector
+from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.cache.digest import digest, source_identity
+from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.runs.record import RESULTS_REVISION
+from tfpipe.spec.expressions import Call
+from tfpipe.spec.types import (
+    ClassWeight,
+    DataSource,
+    EvaluateStage,
+    ExportStage,
+    FitStage,
+    LoadStage,
+    Located,
+    Stage,
+    Thing,
+    TrainStage,
+)
+
+Key: TypeAlias = dict[str, str]
+
+# The parts of a key, with the words that say why a stage runs again.
+CAUSES = {
+    "revision": "tfpipe's results revision changed",
+    "versions": "the version of TensorFlow or of another package changed",
+    "seed": "the seed policy changed",
+    "runtime": "`runtime` or TF_ENABLE_ONEDNN_OPTS changed",
+    "data": "its data changed",
+    "plugins": "a plugin changed",
+    "graph": "its part of the graph changed",
+    "settings": "its settings changed",
+    "weights": "it starts from other weights",
+}
+
+
+@cache
+def version_of(package: str) -> str | None:
+    """Read from what is installed, so nothing is imported."""
+    for name in (package, f"{package}-cpu"):
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(name)
+    return None
+
+
+@dataclass(frozen=True)
+class Keys:
+    plan: Plan
+    threads: int
+    fingerprints: Mapping[str, str]  # by data source
+    hashes: InputHashes = field(default_factory=InputHashes)
+
+    def build(self) -> Key:
+        """It covers the whole graph, so a mistake in a node that no stage uses is still found.
+
+        That costs no stage its reuse, since each is keyed by the bytes that it starts from.
+        """
+        plan = self.plan
+        nodes = list(plan.graph.named.values())
+        teachers = []
+        if any(isinstance(node, LayerNode) and learns(node.thing) for node in nodes):
+            teachers = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
+        taught_from = [bound.stage.data.source for bound in teachers if bound.stage.data]
+        sources = self.fingerprints if _holds(nodes, Classes) else taught_from
+        return self._key(nodes, list(map(self._lesson, teachers)), sources, every_plugin=True)
+
+    def stage(self, bound: StagePlan[Stage], weights: str) -> Key:
+        """`weights` is the hash of those that it starts from."""
+        stage, nodes = bound.stage, self._nodes(bound)
+        names_classes = _holds([stage, nodes], Classes, ClassWeight) or (
+            isinstance(stage, EvaluateStage) and stage.confusion
+        )
+        sources = self.fingerprints if names_classes else [ref.source for ref in stage.reads]
+        opens_a_model = isinstance(stage, LoadStage) or _holds(nodes, ImportNode)
+        key = self._key(nodes, stage, sources, opens_a_model)
+        if tools := _tools(stage):
+            key["versions"] = digest([key["versions"], [version_of(name) for name in tools]])
+        return key | {"weights": weights}
+
+    def _key(
+        self, nodes: list[Node], settings: Any, sources: Iterable[str], every_plugin: bool
+    ) -> Key:
+        spec = self.plan.spec
+        data = {n: source_identity(spec.data[n], self.fingerprints[n]) for n in sources}
+        is_split = any(spec.data[name].split for name in data)
+        parts = list(_parts([nodes, settings]))
+        used = {p.type for p in parts if isinstance(p, Thing)}
+        used |= {p.function.text for p in parts if isinstance(p, Call)}
+        plugins = [p for p in spec.plugins if every_plugin or any(o.name in used for o in p.offers)]
+        packages = ["tensorflow", "keras", "tfpipe"]
+        if any(self._may_hold_images(spec.data[name]) for name in data):
+            packages.append("pillow")
+        classes = self.plan.loaded_classes if data or _holds(nodes, Classes) else {}
+        found = {
+            "versions": [version_of(name) for name in packages],
+            "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
+            "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
+            "data": [data, spec.seed.split if is_split else None, *([classes] if classes else [])],
+            "plugins": [plugin.sources for plugin in plugins],
+            "graph": [self.plan.graph.dtype, {node.name: self._in_place(node) for node in nodes}],
+            "settings": settings,
+        }
+        hashed = {name: digest(part, self.hashes) for name, part in found.items()}
+        return {"revision": str(RESULTS_REVISION), **hashed}
+
+    def _may_hold_images(self, source: DataSource) -> bool:
+        """Told from the spec, without opening a file: one column fills two or three axes."""
+        readers = (p for p in self.plan.stages if source.name in {r.source for r in p.stage.reads})
+        nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
+        return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)
+
+    def _in_place(self, node: Node) -> Node:
+        """The node with the pin and the seed that it has from the scopes around it."""
+        around = list(self.plan.graph.enclosing(node.name))
+        return replace(
+            node,
+            training=next((n.training for n in around if n.training is not None), None),
+            seed=next((n.seed for n in around if n.seed is not None), None),
+        )
+
+    def _lesson(self, bound: StagePlan[Stage]) -> Any:
+        """What a stage has to teach a layer that is fitted."""
+        if isinstance(bound.stage, LoadStage):
+            return bound.stage
+        return [
+            bound.stage.data,
+            bound.setting.constants,
+            sorted(self.plan.graph.ancestors(bound.roots)),
+        ]
+
+    def _nodes(self, bound: StagePlan[Stage]) -> list[Node]:
+        graph = self.plan.graph
+        if isinstance(bound.stage, LoadStage):
+            return list(graph.named.values())
+        roots = list(bound.roots)
+        for turn in (bound, *bound.turns):
+            roots += (
+                next(n for n in lineage(target) if n in graph.nodes) for target in turn.targets
+            )
+            for selector in _selectors(turn.stage):
+                roots += (
+                    n for n in graph.named if selector.covers(n) or self._may_reach(selector, n)
+                )
+        return [graph.nodes[name] for name in depth_first(roots, lambda n: _needs(graph.nodes[n]))]
+
+    def _may_reach(self, selector: Selector, name: str) -> bool:
+        owns_names = isinstance(self.plan.graph.nodes[name], LayerNode | ImportNode)
+        return owns_names and selector.may_match_beneath(name)
+
+
+def _tools(stage: Stage) -> list[str]:
+    """The further packages that compute its result."""
+    if isinstance(stage, ExportStage) and any(each.value == "onnx" for each in stage.formats):
+        return ["tf2onnx"]
+    return ["scipy"] if isinstance(stage, FitStage) else []
+
+
+def _may_be_image(node: InputNode, source: DataSource) -> bool:
+    binding = source.inputs.get(node.name)
+    one_row = not source.window or (binding is not None and isinstance(binding.ahead, int))
+    axes = len(node.decl.shape) - (not one_row)
+    return axes in (2, 3) and node.decl.dtype != "string" and not (binding and binding.columns[1:])
+
+
+def _needs(node: Node) -> list[str]:
+    return [*prerequisites(node), node.origin]
+
+
+def _selectors(stage: Stage) -> Iterator[Selector]:
+    if not isinstance(stage, TrainStage):
+        return
+    rules = [rule.selector for rule in stage.per_scope]
+    for text in _parts([stage.exclusions, stage.no_decay, rules]):
+        if isinstance(text, Located):
+            with suppress(InputError):  # one that is wrong has been reported
+                yield Selector.parse(text)
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """A value, and all that is in it."""
+    pending = [value]
+    while pending:
+        yield (part := pending.pop())
+        if is_dataclass(part):
+            pending += (getattr(part, each.name) for each in fields(part) if each.compare)
+        elif isinstance(part, Mapping | list | tuple):
+            pending += part.values() if isinstance(part, Mapping) else part
+
+
+def _holds(value: Any, *kinds: type) -> bool:
+    return any(isinstance(part, kinds) for part in _parts(value))
+
+
+def why(key: Key, earlier: Iterable[Mapping[str, str]]) -> str:
+    """What sets a key apart from the nearest of the earlier ones; empty if there are none."""
+    changes = ([name for name in CAUSES if key.get(name) != other.get(name)] for other in earlier)
+    nearest = min(changes, key=lambda names: ("revision" in names, len(names)), default=[])
+    if "revision" in nearest:  # keys of two revisions may hash the same spec differently
+        return CAUSES["revision"]
+    own = [name for name in nearest if name != "weights"]  # other weights mostly follow from these
+    return "; ".join(CAUSES[name] for name in own or nearest)

@@ -1,0 +1,1 @@
+"""What sets runs apart: their specs, and their results."""

@@ -1,0 +1,140 @@
+"""Where a run came from: its commit, its inputs, and the machine and packages that ran it."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tfpipe.graph import Plan
+from tfpipe.graph.nodes import ImportNode
+from tfpipe.runs.cache.digest import digest
+from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.runs.cache.stage_keys import version_of
+from tfpipe.runs.folder import RECORD, RUNS, read_json
+from tfpipe.spec.types import LoadStage
+
+_PATIENCE = 10  # seconds
+# Looking must neither start a program that the repository names as a hook, nor write its index.
+_GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
+# Set inside a hook, where they may point to another repository than the spec's.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+def git_state(folder: Path) -> dict[str, Any] | None:
+    """None without git, a repository or a commit. `dirty` is None if git could not tell."""
+    if not (head := _ask(folder, "rev-parse", "--show-toplevel", "HEAD")):
+        return None
+    root, _, commit = head.rstrip("\n").rpartition("\n")
+    status = _ask(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    return {"commit": commit, "dirty": None if status is None else _is_dirty(Path(root), status)}
+
+
+def _is_dirty(root: Path, status: str) -> bool:
+    runs = RUNS.resolve()
+
+    @cache
+    def is_run(folder: Path) -> bool:
+        return {"format", "stages"} <= read_json(root / folder / RECORD).keys()
+
+    def is_output(entry: str) -> bool:
+        path = Path(entry[3:])
+        is_new_in_runs = entry.startswith("??") and (root / path).is_relative_to(runs)
+        return is_new_in_runs or any(map(is_run, path.parents[:-1]))
+
+    return not all(is_output(entry) for entry in status.split("\0") if entry)
+
+
+def _ask(folder: Path, *arguments: str) -> str | None:
+    try:
+        done = subprocess.run(
+            [*_GIT, *arguments],
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if name not in _REDIRECTS},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return os.fsdecode(done.stdout)
+
+
+# Those that compute a result, read data or write an export.
+PACKAGES = (
+    *("tfpipe", "tensorflow", "keras", "numpy", "scipy", "pyarrow", "h5py", "protobuf"),
+    *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime"),
+)
+
+
+def provenance(
+    plan: Plan, fingerprints: Mapping[str, str], hashes: InputHashes | None = None
+) -> dict[str, Any]:
+    """Fields of `run.json`."""
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "git": git_state(plan.loaded.path.resolve().parent),
+        "inputs": input_hashes(plan, fingerprints, hashes or InputHashes()),
+        "environment": {
+            "packages": {name: version for name in PACKAGES if (version := version_of(name))},
+            "python": platform.python_version(),
+            "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
+            "cpu": cpu_model(),
+        },
+    }
+
+
+def input_hashes(
+    plan: Plan, fingerprints: Mapping[str, str], hashes: InputHashes
+) -> dict[str, dict[str, str]]:
+    """An input goes by its name in the spec, so no folder is in them."""
+    loads = (stage for stage in plan.spec.stages if isinstance(stage, LoadStage))
+    return {
+        "data": dict(sorted(fingerprints.items())),
+        "plugins": dict(sorted(_plugins(plan, hashes))),
+        "imports": dict(sorted(_imports(plan, hashes))),
+        "loaded": {stage.name: _hash(stage.file.value, hashes) for stage in loads},
+    }
+
+
+def cpu_model() -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        with Path("/proc/cpuinfo").open(errors="replace") as lines:
+            for line in lines:
+                if line.startswith("model name"):
+                    return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _plugins(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
+    """Plugins with the same file name share an entry."""
+    sources: dict[str, list[Path]] = {}
+    for plugin in plan.spec.plugins:
+        if plugin.path:
+            sources.setdefault(plugin.installed_as or plugin.path.name, []).extend(plugin.sources)
+    for name, files in sources.items():
+        yield name, _hash(files[0], hashes) if len(files) == 1 else digest(files, hashes)
+
+
+def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
+    for node in plan.graph.named.values():
+        if isinstance(node, ImportNode) and not node.copy_of:
+            file = node.decl.path.value if node.decl.path else node.decl.arguments.get("weights")
+            if isinstance(file, Path):
+                yield node.name, _hash(file, hashes)
+
+
+def _hash(path: Path, hashes: InputHashes) -> str:
+    """That of a single file is what `sha256sum` prints."""
+    return hashes.of_file(path) if path.is_file() else digest(path, hashes)

@@ -1,0 +1,1 @@
+"""What is known of Keras's classes and functions without importing Keras."""

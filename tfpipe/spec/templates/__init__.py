@@ -1,0 +1,1 @@
+"""Applies `extends`, `--set`, params and blocks to a tree."""

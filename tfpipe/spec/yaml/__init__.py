@@ -1,0 +1,1 @@
+"""YAML text to a tree in which every value knows its place, and back."""

@@ -1,0 +1,34 @@
+"""A spec's whole forward graph, in inference mode, as a GraphDef."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfpipe.backend.build.builder import building
+from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.runtime.failures import op_scope
+from tfpipe.backend.runtime.rng import Moment
+from tfpipe.data.load import read_data
+from tfpipe.export.graphs import GraphDef
+from tfpipe.graph import Plan
+from tfpipe.graph.graph import Setting
+from tfpipe.graph.nodes import InputNode
+
+
+def forward_graph(plan: Plan) -> GraphDef:
+    with building(plan, read_data(plan)) as (_, program):
+        graph = program.graph
+
+        def forward(inputs: dict[str, Any]) -> None:
+            trace = Trace(program, Setting(), Moment("inspect"), inputs)
+            trace.compute(name for name in graph.build_order if name in graph.named)
+
+        inputs = (name for name, node in graph.nodes.items() if isinstance(node, InputNode))
+        signature = {
+            name: tf.TensorSpec(spec.shape, spec.dtype, op_scope(name))
+            for name, spec in program.signature(inputs).items()
+        }
+        traced = tf.function(forward, autograph=False).get_concrete_function(signature)
+        return traced.graph.as_graph_def(add_shapes=True)

@@ -1,0 +1,72 @@
+"""The evaluate stage."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfpipe.backend.lowering.inference import Inference
+from tfpipe.errors import Diagnostic, RunError
+from tfpipe.events import Noted
+from tfpipe.graph.stages import StagePlan
+from tfpipe.spec.types import EvaluateStage, Expectation
+from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.evaluate.confusion import Confusion
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def prepare(plan: StagePlan[EvaluateStage], context: Context) -> Prepared:
+    stage = plan.stage
+    measure = Inference(context.program, plan.setting, stage.name, plan.outputs, averaged=True)
+    confusion = Confusion(plan, context) if stage.confusion else None
+
+    def run(desk: Desk) -> Outcome:
+        means = measure(context.batches(stage, stage.batch_size)) if plan.outputs else {}
+        metrics = {label: float(mean) for label, mean in means.items()}
+        for label, value in metrics.items():
+            if not np.isfinite(value):
+                hint = "Look for a log, a root or a division that fails with these weights or rows."
+                message = f"the metric {label!r} is {value}"
+                context.tell(Noted(Diagnostic(stage.metrics[label].at, message, hint, "warning")))
+        details = {}
+        if confusion:
+            scores = confusion.measure()
+            scores.write(desk.folder)
+            metrics |= scores.macro_averages()
+            details["confusion"] = scores.to_json()
+        missed = [_miss(e, metrics) for e in stage.expect if not _holds(e, metrics)]
+        met = tuple(f"{_text(e)}, as expected" for e in stage.expect if _holds(e, metrics))
+        failure = RunError(*missed) if missed else None
+        # The matrix is wanted most when an expectation is missed.
+        return Outcome(metrics, details, met, failure, keep=confusion is not None)
+
+    return Prepared(run)
+
+
+def _holds(expected: Expectation, metrics: Mapping[str, float]) -> bool:
+    value = metrics[expected.metric]
+    return not np.isnan(value) and _COMPARISONS[expected.comparison](value, expected.bound)
+
+
+def _text(expected: Expectation) -> str:
+    return f"{expected.metric} {expected.comparison} {expected.bound:.15g}"
+
+
+def _miss(expected: Expectation, metrics: Mapping[str, float]) -> Diagnostic:
+    value = metrics[expected.metric]
+    shown = f"{value:.6g}" if float(f"{value:.6g}") != expected.bound else repr(value)
+    return Diagnostic(
+        expected.at,
+        f"expected {_text(expected)}, but it is {shown}",
+        "The stages after this one did not run. Improve the model, or change `expect`.",
+    )

@@ -1,0 +1,81 @@
+"""Saves a train stage's progress and goes on from it.
+
+Random streams and the order of the rows are functions of the step, so they need no saving.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from tfpipe.backend.training.trainer import Mark, Trainer
+from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
+from tfpipe.stages.train.monitor import Patience, Watched, Watcher
+
+SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+class Resumer:
+    """`every` is in steps; without it, checkpoints go by the clock."""
+
+    def __init__(
+        self, trainer: Trainer, watcher: Watcher, checkpoints: Checkpoints, every: int | None
+    ) -> None:
+        self._trainer = trainer
+        self._watcher = watcher
+        self._checkpoints = checkpoints
+        self._every = every
+        self._saved_step, self._saved_time = 0, time.monotonic()
+        self._latest: tuple[Mark, Watched] | None = None
+
+    @property
+    def steps_until_due(self) -> int:
+        return (
+            self._every - self._trainer.done % self._every if self._every else self._trainer.steps
+        )
+
+    def resume(self) -> int:
+        """Returns the step that the stage goes on from."""
+        if not (checkpoint := self._checkpoints.latest()):
+            return 0
+        arrays, notes, start = checkpoint.arrays, checkpoint.notes, self._trainer.mark()
+        values = [
+            np.asarray(arrays[f"state/{index}"], value.dtype.as_numpy_dtype)
+            for index, value in enumerate(start.values)
+        ]
+        epoch, period = (
+            replace(tally, sums=arrays[f"sums/{index}"], latest=arrays[f"latest/{index}"])
+            for index, tally in enumerate(start.tallies)
+        )
+        self._trainer.restore(Mark(checkpoint.step, values, (epoch, period)))
+        patience = {name: Patience(**notes[name]) for name in ("stopping", "plateau")}
+        best = {n.removeprefix("best/"): a for n, a in arrays.items() if n.startswith("best/")}
+        self._watcher.seen = Watched(**{**notes, **patience, "best_weights": best})
+        self._saved_step = checkpoint.step
+        return checkpoint.step
+
+    def note_progress(self) -> None:
+        """Call it between steps. What it notes stays whole, whatever is interrupted afterwards."""
+        trainer, seen = self._trainer, self._watcher.seen
+        self._latest = trainer.latest, replace(seen, history=list(seen.history))
+        waited = time.monotonic() - self._saved_time
+        due = (
+            trainer.done % self._every == 0 if self._every else waited > SECONDS_BETWEEN_CHECKPOINTS
+        )
+        if due and trainer.done < trainer.steps:
+            self.save()
+
+    def save(self) -> None:
+        if self._latest is None or self._latest[0].done == self._saved_step:
+            return
+        mark, seen = self._latest
+        arrays = {f"state/{index}": np.asarray(v.numpy()) for index, v in enumerate(mark.values)}
+        arrays |= {f"best/{name}": value for name, value in seen.best_weights.items()}
+        for index, tally in enumerate(mark.tallies):
+            arrays |= {f"sums/{index}": tally.sums, f"latest/{index}": tally.latest}
+        notes = asdict(replace(seen, best_weights={}))
+        del notes["best_weights"]
+        self._checkpoints.save(Checkpoint(mark.done, arrays, notes))
+        self._saved_step, self._saved_time = mark.done, time.monotonic()

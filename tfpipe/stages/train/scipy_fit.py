@@ -1,0 +1,162 @@
+"""Train stages that SciPy runs to convergence."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfpipe.backend.scipy_fit.lbfgs import lbfgs
+from tfpipe.backend.scipy_fit.least_squares import least_squares
+from tfpipe.backend.scipy_fit.objective import Objective
+from tfpipe.backend.scipy_fit.search import NotConverged, Search
+from tfpipe.errors import Diagnostic, input_error, listing, run_error
+from tfpipe.events import Noted, Progress, TrainingStarted
+from tfpipe.graph.nodes import IS_TRAINING
+from tfpipe.graph.partition import NOT_TRAINABLE, Partition, partition
+from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.artifacts.tables import write_history
+from tfpipe.spec.types import TrainStage
+from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
+from tfpipe.stages.describe.stage import modes, partitioned, variable_groups
+from tfpipe.stages.train.estimates import estimates
+from tfpipe.stages.train.frozen_check import Unchanged, late_warnings, record_fields
+
+EVALUATIONS, MEMORY = 20_000, 30
+TOLERANCES = {"LeastSquares": 1e-15, "LBFGS": 1e-9}
+TOLERANCES_BELOW_FLOAT64 = {"LeastSquares": 1e-7, "LBFGS": 1e-6}
+SECONDS_A_REPORT = 0.2  # of progress, between the rows of the history
+HISTORY_GROWTH = 1.05  # the length is not known beforehand, so the rows thin out
+
+
+def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
+    stage, rows = plan.stage, context.rows.get(plan.stage.name)
+    if IS_TRAINING not in stage.feed:
+        resting = context.plan.graph.in_training_mode(False)
+        plan = replace(plan, setting=replace(plan.setting, training=resting))
+    objective = Objective(context.program, plan, _partition(plan, context))
+    decided = objective.partition
+    _refuse_constraints(objective)
+    for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
+        context.tell(Noted(warning))
+    most = int(_argument(stage, "max_evaluations", EVALUATIONS))
+
+    def run(desk: Desk) -> Outcome:
+        context.tell(TrainingStarted(most, 1, *variable_groups(decided, context)))
+        unchanged, log = Unchanged(context.program, decided), _Log(context)
+        objective.load(rows)
+        try:
+            search = Search(objective, most, log.watch)
+            with np.errstate(all="ignore"):  # a trial step may overflow
+                outcome = _fit(search, context)
+            metrics = log.add(search)  # which leaves the best values in the variables
+        finally:
+            objective.load(None)
+        write_history(desk.folder, list(log.rows.values()))
+        details = {"steps": search.evaluations, **outcome.details, **record_fields(decided)}
+        if broken := unchanged.broken(stage):
+            return Outcome(metrics, details, failure=broken)
+        proofs = () if outcome.failure else (*outcome.proofs, *unchanged.proofs)
+        return replace(outcome, metrics=metrics, details=details, proofs=proofs)
+
+    description = {
+        "optimizer": stage.optimizer.type,
+        "steps": most,
+        "converges": True,
+        "batch_size": None,
+        "validation": None,
+        "turns": [],
+        **partitioned(decided, context),
+        **modes(plan, decided.setting, context.program.graph),
+    }
+    return Prepared(run, description)
+
+
+def _partition(plan: StagePlan[TrainStage], context: Context) -> Partition:
+    """No running statistic moves, even in a layer that is kept in training mode."""
+    decided = partition(plan, context.variables)
+    frozen = {**decided.frozen, **dict.fromkeys(decided.updated, NOT_TRAINABLE)}
+    return replace(decided, updated=(), frozen=frozen)
+
+
+def _argument(stage: TrainStage, name: str, default: float) -> Any:
+    return stage.optimizer.arguments.get(name, default)
+
+
+def _refuse_constraints(objective: Objective) -> None:
+    variables, method = objective.program.variables, objective.plan.stage.optimizer
+    if names := [n for n in objective.partition.trained if variables[n].constraint is not None]:
+        raise input_error(
+            method.at,
+            f"{method.type} cannot keep the constraint on {listing(names)}",
+            "Use a Variable with `bounds`, freeze it, or train with a Keras optimizer.",
+        )
+
+
+def _cautions(objective: Objective) -> Iterator[Diagnostic]:
+    stage = objective.plan.stage
+    method = stage.optimizer
+    if objective.dtype.name != "float64":
+        message = f"{method.type} runs in {objective.dtype.name} here, so expect few exact digits"
+        hint = "Set `graph.dtype: float64`, and give no variable a narrower type."
+        yield Diagnostic(method.at, message, hint, "warning")
+    if objective.draws:
+        message = f"{method.type} needs a fixed function, so each random draw is made only once"
+        hint = "For a new draw at each step, use a Keras optimizer."
+        yield Diagnostic(stage.loss.at, message, hint, "warning")
+    if objective.squares and objective.penalised:
+        message = "LeastSquares does not count regularizers"
+        hint = "Add the penalty to `residuals`, or use LBFGS."
+        yield Diagnostic(method.at, message, hint, "warning")
+
+
+class _Log:
+    def __init__(self, context: Context) -> None:
+        self.rows: dict[int, dict[str, float]] = {}
+        self._tell = context.tell
+        self._due = 0.0
+        self._told = 0.0
+
+    def watch(self, search: Search) -> None:
+        if search.evaluations >= self._due:
+            self._due = search.evaluations * HISTORY_GROWTH
+            self.add(search)
+        elif time.perf_counter() - self._told > SECONDS_A_REPORT:
+            self._measure(search)
+
+    def add(self, search: Search) -> dict[str, float]:
+        metrics = self._measure(search)
+        self.rows[search.evaluations] = {"step": search.evaluations, **metrics}
+        return metrics
+
+    def _measure(self, search: Search) -> dict[str, float]:
+        metrics = search.objective.metrics(search.best)
+        self._tell(Progress(search.evaluations, metrics))
+        self._told = time.perf_counter()
+        return metrics
+
+
+def _fit(search: Search, context: Context) -> Outcome:
+    objective, stage = search.objective, search.objective.plan.stage
+    defaults = TOLERANCES if objective.dtype.name == "float64" else TOLERANCES_BELOW_FLOAT64
+    default = defaults[stage.optimizer.type]
+    tolerance = max(_argument(stage, "tolerance", default), np.finfo(np.float64).eps)
+    details: Description = {}
+    lines: list[str] = []
+    try:
+        if objective.squares:
+            details, lines = estimates(search, least_squares(search, tolerance), context)
+        else:
+            lbfgs(search, tolerance, int(_argument(stage, "memory", MEMORY)))
+    except NotConverged as stop:
+        began = bool(np.isfinite(search.loss))
+        message = f"{stage.optimizer.type} {'did not converge' if began else 'cannot start'}"
+        kept = " The stage's weights.npz holds the best values that it found." * began
+        at = stage.optimizer.at if began else stage.loss.at
+        failure = run_error(at, f"{message}: {stop.why}", stop.hint + kept)
+        return Outcome(details={"converged": False}, failure=failure, keep=began)
+    proofs = (f"converged in {search.evaluations:,} evaluations", *lines)
+    return Outcome(details={"converged": True, **details}, proofs=proofs)

@@ -1,0 +1,231 @@
+"""The train stage."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tfpipe.backend.training.batches import Batches
+from tfpipe.backend.training.cache.feature_cache import Cache
+from tfpipe.backend.training.diagnosis import find_culprit
+from tfpipe.backend.training.step import Step
+from tfpipe.backend.training.trainer import Diverged, Trainer
+from tfpipe.data.rows import Rows
+from tfpipe.errors import Diagnostic, RunError, listing, run_error
+from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
+from tfpipe.graph.optimizing import shares
+from tfpipe.graph.partition import partition
+from tfpipe.graph.stages import StagePlan
+from tfpipe.runs.artifacts.tables import write_history
+from tfpipe.spec.types import TrainStage
+from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
+from tfpipe.stages.describe.stage import modes, partitioned, variable_groups
+from tfpipe.stages.train.frozen_check import Unchanged, late_warnings, record_fields
+from tfpipe.stages.train.monitor import Watcher
+from tfpipe.stages.train.resume import Resumer
+
+SECONDS_A_CALL = 0.2  # long enough to hide Python, short enough for the bar and for Ctrl-C
+SECONDS_A_NOTICE = 5  # while the cache is filled
+FEWEST_POINTS, MOST_POINTS = 10, 200  # in a history that no validation sets the pace of
+
+
+@dataclass(frozen=True)
+class Training:
+    """A traced train stage."""
+
+    trainer: Trainer
+    cache: Cache
+    watcher: Watcher
+    rows: Rows | None
+    batch_size: int | None
+
+
+def traced(
+    plan: StagePlan[TrainStage],
+    context: Context,
+    sample: Callable[[Rows, int], Rows] = lambda rows, batch_size: rows,
+) -> Training:
+    """It runs on what `sample` leaves of the rows, but chooses its fast paths as for all."""
+    stage, program = plan.stage, context.program
+    every, held_out = context.rows.get(stage.name), context.data.validation.get(stage.name)
+    count = every.count if every else 1
+    size = min(stage.batch_size or count, count)
+    batches = Batches(count, size, stage.shuffle, program.seed, stage.name)
+    steps = stage.steps or (stage.epochs or 0) * batches.per_epoch
+    turns = [
+        Step(program, turn, partition(turn, context.variables), steps, every)
+        for turn in plan.turns or [plan]
+    ]
+    rows = every and sample(every, size)
+    cache = Cache(plan, turns, batches, rows, held_out and sample(held_out, size))
+    period = _period(stage, steps, batches.per_epoch)
+    taken = replace(batches, rows=rows.count) if rows else batches
+    trainer = Trainer(plan, turns, taken, cache.training, period)
+    watcher = Watcher(plan, trainer, cache.validation, context)
+    for turn in turns:
+        for warning in late_warnings(turn.plan, turn.partition, context):
+            context.tell(Noted(warning))
+    return Training(trainer, cache, watcher, rows, size if rows else None)
+
+
+def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
+    stage, training = plan.stage, traced(plan, context)
+    trainer, cache, watcher = training.trainer, training.cache, training.watcher
+
+    def run(desk: Desk) -> Outcome:
+        try:
+            _fill(cache, context)
+            outcome = _run(stage, trainer, watcher, desk, context)
+        finally:
+            cache.release()
+        write_history(desk.folder, watcher.seen.history)
+        return outcome
+
+    description = _description(plan, trainer, training.batch_size, context)
+    return Prepared(run, description | {"cache": cache.description})
+
+
+def _run(
+    stage: TrainStage, trainer: Trainer, watcher: Watcher, desk: Desk, context: Context
+) -> Outcome:
+    decided = trainer.step.partition
+    groups = variable_groups(decided, context)
+    context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
+    unchanged = Unchanged(context.program, decided)
+    resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
+    fields = record_fields(decided, resumed_from_step=resumer.resume()) | _sharing(trainer)
+    try:
+        _train(trainer, watcher, resumer, context)
+    except KeyboardInterrupt:
+        resumer.save()
+        raise
+    except Diverged as diverged:
+        details = {"steps": trainer.done, **fields}
+        return Outcome(details=details, failure=explained(diverged, trainer), keep=True)
+    finally:
+        trainer.release()
+    for warning in watcher.warnings():
+        context.tell(Noted(warning))
+    metrics, best = watcher.finish()
+    failure = unchanged.broken(stage)
+    details = {"steps": trainer.done, **best, **fields}
+    proofs = (*_ending(trainer, best), *_averaging(trainer, context), *unchanged.proofs)
+    return Outcome(metrics, details, () if failure else proofs, failure)
+
+
+def _fill(cache: Cache, context: Context) -> None:
+    due = 0.0
+
+    def tell(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            context.tell(Working(f"caching {listing(cache.nodes, 3)}: {done:,} of {total:,} rows"))
+            due = time.monotonic() + SECONDS_A_NOTICE
+
+    cache.fill(tell)
+
+
+def _period(stage: TrainStage, steps: int, per_epoch: int) -> int:
+    """The steps between two rows of the history."""
+    if stage.validation or stage.early_stopping or stage.plateau:
+        return (stage.validation and stage.validation.every) or per_epoch
+    if steps < FEWEST_POINTS * per_epoch:
+        return min(per_epoch, -(-steps // FEWEST_POINTS))
+    return per_epoch * -(-steps // (per_epoch * MOST_POINTS))
+
+
+def _train(trainer: Trainer, watcher: Watcher, resumer: Resumer, context: Context) -> None:
+    if trainer.done:
+        context.tell(
+            Noted(Diagnostic(None, f"resuming after step {trainer.done:,}", severity="note"))
+        )
+    for row in watcher.seen.history:
+        context.tell(Measured(row))
+    stride = 1
+    while trainer.done < trainer.steps and not watcher.stopped:
+        began, before = time.perf_counter(), trainer.done
+        trainer.advance(min(stride, resumer.steps_until_due))
+        pace = (trainer.done - before) / (time.perf_counter() - began)
+        stride = max(1, int(pace * SECONDS_A_CALL))
+        if trainer.done % trainer.period == 0 or trainer.done == trainer.steps:
+            began = time.perf_counter()
+            watcher.measure()
+            seconds = time.perf_counter() - began if watcher.validated else 0.0
+            context.tell(Measured(watcher.seen.history[-1], seconds))
+        resumer.note_progress()
+        context.tell(Progress(trainer.done, trainer.metrics | watcher.validated))
+
+
+def _sharing(trainer: Trainer) -> dict[str, int | None]:
+    """Also for one replica, if the spec asks for a strategy: its writer will expect more."""
+    return {"replicas": trainer.replicas} if trainer.program.runtime.distribute else {}
+
+
+def _ending(trainer: Trainer, best: dict[str, int]) -> list[str]:
+    parts = []
+    if trainer.done < trainer.steps:
+        parts.append(f"stopped at step {trainer.done:,} of {trainer.steps:,}")
+    if best:
+        parts.append(f"ends on the best weights, those of step {best['best_step']:,}")
+    return ["; ".join(parts)] if parts else []
+
+
+def _averaging(trainer: Trainer, context: Context) -> list[str]:
+    averaged = any(
+        share.optimizer(turn.plan.stage).arguments.get("use_ema")
+        for turn in trainer.turns
+        for share in shares(turn.plan.stage, turn.partition.trained, context.variables)
+    )
+    line = "ends on the moving average; the training metrics are of the unaveraged weights"
+    return [line] if averaged else []
+
+
+def explained(diverged: Diverged, trainer: Trainer, *, saved: bool = True) -> RunError:
+    stage, step = diverged.turn.plan.stage, trainer.done + 1
+    kept = (
+        f"The stage's weights.npz holds the weights that step {step} began with, "
+        "which may themselves be the cause."
+        if saved
+        else "`tfpipe run` saves the weights from before such a step."
+    )
+    if not diverged.located:
+        return run_error(stage.loss.at, f"{diverged.what} at step {step} or soon after", kept)
+    message = f"{diverged.what} at step {step}"
+    if culprit := find_culprit(diverged.turn, trainer.next_batch(), trainer.done):
+        source = "the gradient of " * culprit.in_gradient + repr(culprit.node.name)
+        hint = (
+            "Look there for a log, a root or a division that can fail, or lower the learning rate."
+        )
+        return run_error(culprit.node.at, f"{message}: it began in {source}", f"{hint} {kept}")
+    hint = "Lower the learning rate, clip the gradients, or check `updates` and the regularizers."
+    return run_error(
+        stage.at, f"{message}, though every node and gradient is finite", f"{hint} {kept}"
+    )
+
+
+def _description(
+    plan: StagePlan[TrainStage], trainer: Trainer, batch_size: int | None, context: Context
+) -> Description:
+    stage, decided = plan.stage, trainer.step.partition
+    turns = [
+        {
+            "name": turn.plan.stage.name,
+            "every": turn.plan.stage.every,
+            **partitioned(turn.partition, context),
+        }
+        for turn in trainer.turns
+    ]
+    return {
+        "optimizer": " and ".join(
+            dict.fromkeys(t.plan.stage.optimizer.type for t in trainer.turns)
+        ),
+        "steps": trainer.steps,
+        "batch_size": batch_size,
+        "validation": str(stage.validation.data) if stage.validation else None,
+        "xla": vars(trainer.jit),
+        **_sharing(trainer),
+        "turns": turns if plan.turns else [],
+        **partitioned(decided, context),
+        **modes(plan, decided.setting, context.program.graph),
+    }
