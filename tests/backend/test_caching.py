@@ -54,8 +54,8 @@ def rows(lab):
 
 @pytest.fixture
 def caches(monkeypatch):
-    made, real = [], train.Cache
-    monkeypatch.setattr(train, "Cache", lambda *given: made.append(real(*given)) or made[-1])
+    made, real = [], train.FeatureCache
+    monkeypatch.setattr(train, "FeatureCache", lambda *given: made.append(real(*given)) or made[-1])
     return made
 
 
@@ -66,12 +66,12 @@ def planned(lab, monkeypatch):
     class Planned(BaseException):
         pass
 
-    def stop(*given, real=train.Cache):
+    def stop(*given, real=train.FeatureCache):
         raise Planned(real(*given))
 
     def cache_of(spec):
         with monkeypatch.context() as patch, pytest.raises(Planned) as raised:
-            patch.setattr(train, "Cache", stop)
+            patch.setattr(train, "FeatureCache", stop)
             lab.run(spec)
         return raised.value.args[0]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfpipe.backend.distribute.strategy import Portion
+from tfpipe.backend.distribute.strategy import BatchShard
 from tfpipe.backend.training.batches import Batches
 from tfpipe.backend.training.feeding import feed_of
 from tfpipe.data.load import read_data
@@ -40,7 +40,7 @@ def test_a_stream_starts_at_any_step(lab, size):
     rows = read_data(lab.plan(SPEC.replace("STREAM", "true"))).rows["predict"]
     batches = Batches(43, size, True, 0, "train")
     steps = 3 * batches.per_epoch
-    feed = feed_of(rows, ["word"], batches, steps, Portion())
+    feed = feed_of(rows, ["word"], batches, steps, BatchShard())
     for step in [*range(steps), *np.random.default_rng(0).permutation(steps)[:8].tolist()]:
         data, block = feed.at(step, 2)
         assert len(data["word"]) <= max(12, size)
@@ -60,7 +60,7 @@ def test_a_worker_takes_only_its_own_rows(lab, monkeypatch, stream, size):
     halves = [batch[len(batch) // 2 + len(batch) % 2 :] for batch in batched(43, size)]
     expected = [half or [42] for half in halves]
 
-    feed = feed_of(rows, ["word"], batches, batches.per_epoch, Portion(1, 2))
+    feed = feed_of(rows, ["word"], batches, batches.per_epoch, BatchShard(1, 2))
     for step, own in enumerate(expected):
         data, [line] = feed.at(step, 1)
         words = data["word"].numpy().astype(int)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.optimizers.frozen_slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.graph.partition import Reason
 from tfpipe.graph.variables import Slice
 
@@ -20,8 +20,8 @@ def pinned(*boxes, **options):
     mask = np.zeros(START.shape, bool)
     for box in boxes:
         mask[np.ix_(*box)] = True
-    program = SimpleNamespace(variables={"w": variable})
-    return variable, Pins(program, {"w": parts} if parts else {}), mask
+    model = SimpleNamespace(variables={"w": variable})
+    return variable, FrozenSlices(model, {"w": parts} if parts else {}), mask
 
 
 @pytest.mark.parametrize("mode", MODES)

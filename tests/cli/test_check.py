@@ -58,9 +58,9 @@ def test_a_sound_spec_agrees_and_nothing_is_written(lab, check):
 
 
 def test_a_broken_cache_is_named_by_its_node(check, monkeypatch):
-    keep = feature_cache.Cache._keep
+    keep = feature_cache.FeatureCache._keep
     monkeypatch.setattr(
-        feature_cache.Cache, "_keep", lambda *given: keep(*given[:-1], given[-1][::-1])
+        feature_cache.FeatureCache, "_keep", lambda *given: keep(*given[:-1], given[-1][::-1])
     )
     status, (train, *_), err = check()
     assert status == 1

@@ -83,6 +83,6 @@ def test_pillow_is_in_the_key_where_it_may_decode(lab, monkeypatch, shape, sourc
 
     def key_with(pillow):
         monkeypatch.setattr(stage_keys, "version_of", {"pillow": pillow}.get)
-        return stage_keys.Keys(plan, 2, {"d": "content"}).stage(plan.stages[0], "")
+        return stage_keys.StageKeys(plan, 2, {"d": "content"}).stage(plan.stages[0], "")
 
     assert (key_with("11") != key_with("12")) == decodes

@@ -122,12 +122,12 @@ def test_after_any_one_edit_a_run_with_reuse_equals_a_fresh_one(lab, spec):
 
 def test_a_fully_reused_run_does_not_import_tensorflow(lab, spec):
     run(lab, spec)
-    program = """if True:
+    model = """if True:
         import json, sys, tfpipe
         record = tfpipe.run("spec.yaml", {"stages.guess.skip": True}).record
         print(json.dumps([[s["status"] for s in record["stages"]], "tensorflow" in sys.modules]))
     """
-    done = lab.python("-c", program)
+    done = lab.python("-c", model)
     assert json.loads(done.stdout) == [["reused"] * 4 + ["skipped"], False], done.stderr
 
 

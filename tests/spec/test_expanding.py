@@ -36,10 +36,10 @@ def chain(*entries):
 
 
 def units(plan):
-    layers = {name: node for name, node in plan.graph.nodes.items() if hasattr(node, "thing")}
-    dense = {name: node for name, node in layers.items() if node.thing.type == "Dense"}
+    layers = {name: node for name, node in plan.graph.nodes.items() if hasattr(node, "config")}
+    dense = {name: node for name, node in layers.items() if node.config.type == "Dense"}
     return {
-        name.removeprefix("net."): node.thing.arguments["units"] for name, node in dense.items()
+        name.removeprefix("net."): node.config.arguments["units"] for name, node in dense.items()
     }
 
 

@@ -173,7 +173,7 @@ def test_exclusions_last_for_their_stage_only(lab):
 
 def test_the_proof_fails_the_run_when_an_excluded_variable_is_made_to_move(lab, monkeypatch):
     def nudge(step):
-        variable = step.program.variables["T1.a"]
+        variable = step.model.variables["T1.a"]
         variable.assign(np.nextafter(keras.ops.convert_to_numpy(variable), 3))
 
     monkeypatch.setattr(Step, "finish", nudge)

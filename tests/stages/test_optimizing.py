@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfpipe.backend.optimizers.schedules import curve
 from tfpipe.events import Noted
-from tfpipe.spec.types import Thing
+from tfpipe.spec.types import ObjectConfig
 
 
 def spec(optimizer="SGD", loss="sum(body.a) + sum(body.b) + sum(head)", **train):
@@ -64,7 +64,7 @@ def test_every_schedule_is_that_of_keras_over_the_stage(name, arguments):
     rising = 0 if arguments.get("warmup_target") is None else arguments["warmup_steps"]
     length = {"decay_steps": 10 - rising} if has_length else {}
     expected = getattr(keras.optimizers.schedules, name)(**arguments, **length)
-    found = tf.function(curve(Thing(name, arguments, at=None), 10), autograph=False)
+    found = tf.function(curve(ObjectConfig(name, arguments, at=None), 10), autograph=False)
     for count in range(10):
         assert float(found(tf.constant(count, tf.int64))) == pytest.approx(
             float(expected(count)), rel=1e-5

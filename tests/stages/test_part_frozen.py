@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfpipe.backend.optimizers.frozen_slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.cli import main
 from tfpipe.errors import RunError
 
@@ -108,7 +108,7 @@ def test_a_stage_with_turns_freezes_what_all_of_them_do(lab):
     "keys", [{"freeze": ["w[:1]"]}, {"alternate": turns(*[{"freeze": ["w[:1]"]}] * 2)}]
 )
 def test_the_proof_catches_a_part_that_moved(lab, monkeypatch, keys):
-    monkeypatch.setattr(Pins, "kept", nullcontext)
+    monkeypatch.setattr(FrozenSlices, "kept", nullcontext)
     with pytest.raises(RunError, match=r"changed w\[:1\], which it excludes"):
         lab.run(spec(**keys))
 

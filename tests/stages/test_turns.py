@@ -46,7 +46,7 @@ def test_in_the_gan_each_turn_leaves_the_other_players_bytes_alone(lab, monkeypa
     moved, take = [], Step.__call__
 
     def watched(step, *arguments):
-        variables = step.program.variables
+        variables = step.model.variables
         before = {name: tf.identity(variable.value) for name, variable in variables.items()}
         result = take(step, *arguments)
         changed = [

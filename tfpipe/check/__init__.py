@@ -21,21 +21,21 @@ from tfpipe.runs.checkpoints import Checkpoints
 from tfpipe.spec.types import (
     AssignStage,
     EvaluateStage,
-    FitStage,
     LoadStage,
     PredictStage,
+    ScipyFitStage,
     TrainStage,
 )
 from tfpipe.stages import assign, load
-from tfpipe.stages.context import Context, Desk
+from tfpipe.stages.context import Context, StageIO
 
 
 def check(plan: Plan, data: PlanData, tell: Listener) -> Iterator[StageCheck]:
     """Each stage starts from the weights that the few steps of those before it have left."""
-    with building(plan, data) as (plan, program):
-        for warning in program.warnings:
+    with building(plan, data) as (plan, model):
+        for warning in model.warnings:
             tell(Noted(warning))
-        context = Context(plan, program, data, tell)
+        context = Context(plan, model, data, tell)
         for bound in plan.stages:
             tell(Working(f"checking {bound.stage.name}"))
             seed_globals(plan.spec.seed.value, bound.stage.name)
@@ -46,7 +46,7 @@ def check(plan: Plan, data: PlanData, tell: Listener) -> Iterator[StageCheck]:
 
 def _check_stage(plan: StagePlan[Any], context: Context) -> StageCheck:
     stage = plan.stage
-    if isinstance(stage, TrainStage) and not isinstance(stage, FitStage):
+    if isinstance(stage, TrainStage) and not isinstance(stage, ScipyFitStage):
         return check_training(plan, context)
     if isinstance(stage, EvaluateStage | PredictStage):
         return check_inference(plan, context)
@@ -54,5 +54,5 @@ def _check_stage(plan: StagePlan[Any], context: Context) -> StageCheck:
         with tempfile.TemporaryDirectory(prefix="tfpipe-check-") as name:
             checkpoints = Checkpoints(Path(name), stage.name, "", [], lambda note: None)
             module = load if isinstance(stage, LoadStage) else assign
-            module.prepare(plan, context).run(Desk(Path(name), checkpoints))
+            module.prepare(plan, context).run(StageIO(Path(name), checkpoints))
     return StageCheck(stage.name, stage.type)

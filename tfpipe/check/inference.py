@@ -19,7 +19,7 @@ OTHER_SIZES = (7, 3, 1)
 
 
 def check_inference(plan: StagePlan[EvaluateStage | PredictStage], context: Context) -> StageCheck:
-    stage, program = plan.stage, context.program
+    stage, model = plan.stage, context.model
     if not (every := context.rows.get(stage.name)) or every.count < 2:
         return StageCheck(stage.name, stage.type)
     rows = every.sample(min(MOST_ROWS, max(FEWEST_ROWS, stage.batch_size or MOST_ROWS)))
@@ -29,13 +29,13 @@ def check_inference(plan: StagePlan[EvaluateStage | PredictStage], context: Cont
     def compared(kind: Kind, outputs: Mapping[str, str]) -> Difference | None:
         if not outputs:
             return None
-        run = Inference(program, plan.setting, stage.name, outputs, averaged=kind == "metric")
+        run = Inference(model, plan.mode, stage.name, outputs, averaged=kind == "metric")
 
         def at(batch_size: int) -> list[Observed]:
             arrays = run(rows.batches(batch_size))
             return [Observed(kind, label, arrays[label]) for label in outputs]
 
-        return first_difference(at(size), lambda: at(other), program)
+        return first_difference(at(size), lambda: at(other), model)
 
     own: Kind = "metric" if isinstance(stage, EvaluateStage) else "output"
     if difference := compared(own, plan.outputs) or compared("output", plan.extras):
@@ -48,10 +48,10 @@ def check_inference(plan: StagePlan[EvaluateStage | PredictStage], context: Cont
 
 def _comparable_nodes(plan: StagePlan[EvaluateStage | PredictStage], context: Context) -> list[str]:
     """Those with one tensor whose shape does not follow the batch, from the inputs onward."""
-    graph, specs = context.program.graph, context.program.specs
+    graph, specs = context.model.graph, context.model.specs
     return [
         name
-        for name in graph.ancestors(plan.roots, plan.setting)
+        for name in graph.ancestors(plan.roots, plan.mode)
         if name in graph.named
         and isinstance(spec := specs.get(name), tf.TensorSpec)
         and spec.shape[1:].is_fully_defined()

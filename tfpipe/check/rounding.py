@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.check.results import Difference, Observed
 
 Trial = Callable[[], Sequence[Observed]]
@@ -25,7 +25,7 @@ MARGIN = 10  # times what a perturbation changes
 
 
 def first_difference(
-    trial: Sequence[Observed], plain: Trial, program: Program
+    trial: Sequence[Observed], plain: Trial, model: BuiltModel
 ) -> Difference | None:
     """`plain` is called again, on perturbed weights, while something is left to explain."""
     expected = {(each.kind, each.name): each for each in plain()}
@@ -38,7 +38,7 @@ def first_difference(
     for seed in range(MOST_PERTURBATIONS):
         if not gaps:
             break
-        with _perturbed(program, seed):
+        with _perturbed(model, seed):
             for each in plain():
                 if (key := (each.kind, each.name)) in gaps:
                     noise = _distance(each, expected[key])
@@ -52,26 +52,26 @@ def first_difference(
 
 
 @contextmanager
-def weights_restored(program: Program) -> Iterator[None]:
-    before = {name: variable.value.read_value() for name, variable in program.variables.items()}
+def weights_restored(model: BuiltModel) -> Iterator[None]:
+    before = {name: variable.value.read_value() for name, variable in model.variables.items()}
     try:
         yield
     finally:
         for name, value in before.items():
-            program.variables[name].value.assign(value)
+            model.variables[name].value.assign(value)
 
 
 @contextmanager
-def _perturbed(program: Program, seed: int) -> Iterator[None]:
+def _perturbed(model: BuiltModel, seed: int) -> Iterator[None]:
     """Moves every weight in the last places of the type that the layers compute in."""
-    precision, generator = program.runtime.precision, np.random.default_rng(seed)
-    with weights_restored(program):
-        for name, variable in program.variables.items():
-            if program.info[name].kind == "trainable":
+    precision, generator = model.runtime.precision, np.random.default_rng(seed)
+    with weights_restored(model):
+        for name, variable in model.variables.items():
+            if model.info[name].kind == "trainable":
                 dtype = precision.value.removeprefix("mixed_") if precision else variable.dtype
                 factor = 1 + _epsilon(dtype) * generator.uniform(-2, 2, variable.shape)
                 value = np.asarray(variable.value.numpy())
-                variable.value.assign(program.bounded(name, tf.cast(value * factor, value.dtype)))
+                variable.value.assign(model.bounded(name, tf.cast(value * factor, value.dtype)))
         yield
 
 

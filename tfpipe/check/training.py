@@ -44,7 +44,7 @@ CONSTANT_DRAWS = {
 def check_training(plan: StagePlan[TrainStage], context: Context) -> StageCheck:
     """Leaves the variables as those steps do, for the stages that follow."""
     stage = plan.stage
-    if context.program.runtime.distribute:
+    if context.model.runtime.distribute:
         shared = _compare(plan, context, off=(), random=False)
         # Replicas draw other numbers by design, but the cache must be tried with the draws.
         alone = _compare(plan, context, off=("distribute", "jit"), random=True)
@@ -69,11 +69,11 @@ class _Trial:
         self, plan: StagePlan[TrainStage], context: Context, off: Sequence[str], random: bool
     ) -> None:
         values: dict[str, Any] = {"jit": Located(False, at=plan.stage.at), "distribute": None}
-        runtime = replace(context.program.runtime, **{key: values.get(key, False) for key in off})
-        self.program = replace(context.program, runtime=runtime)
+        runtime = replace(context.model.runtime, **{key: values.get(key, False) for key in off})
+        self.model = replace(context.model, runtime=runtime)
         self._plan = plan
         with nullcontext() if random else on_each_op(_constant_draw):
-            self.training = train.traced(plan, replace(context, program=self.program), _sample)
+            self.training = train.traced(plan, replace(context, model=self.model), _sample)
         self._start = self.training.trainer.mark()
 
     @property
@@ -106,18 +106,18 @@ class _Trial:
 
     def observe(self, steps: int) -> list[Observed]:
         """The variables from the inputs onward, and then the metrics. It changes no weight."""
-        program, trainer = self.program, self.training.trainer
-        order = {name: place for place, name in enumerate(program.graph.build_order)}
-        names = sorted(program.variables, key=lambda name: order.get(program.info[name].node, 0))
-        before = program.snapshot()
-        with weights_restored(program):
+        model, trainer = self.model, self.training.trainer
+        order = {name: place for place, name in enumerate(model.graph.build_order)}
+        names = sorted(model.variables, key=lambda name: order.get(model.info[name].node, 0))
+        before = model.snapshot()
+        with weights_restored(model):
             try:
                 self.train(steps)
             except Diverged:
                 return [Observed("metric", label, np.array(np.nan)) for label in trainer.labels]
             with trainer.step.averaged():
-                after = program.snapshot()
-                metrics = trainer.metrics | self.training.watcher.validate()
+                after = model.snapshot()
+                metrics = trainer.metrics | self.training.monitor.validate()
         return [
             *(Observed("variable", name, after[name], before[name]) for name in names),
             *(Observed("metric", label, np.array(value)) for label, value in metrics.items()),
@@ -138,8 +138,8 @@ class _Trial:
 
         def forward() -> list[tf.Tensor]:
             inputs = {name: tf.constant(value) for name, value in batch.items()}
-            trace = turn.trace(inputs, tf.constant(0), learning=False)
-            return [trace.value(node.name) for node in nodes]
+            forward = turn.forward(inputs, tf.constant(0), learning=False)
+            return [forward.value(node.name) for node in nodes]
 
         for node, value in zip(nodes, tf.function(forward, autograph=False)(), strict=True):
             yield replace(node, value=np.asarray(value.numpy()))
@@ -154,13 +154,13 @@ def _compare(
     paths, most = declared.paths, _steps(declared)
 
     def after(steps: int, trial: _Trial = declared) -> Difference | None:
-        found = first_difference(trial.observe(steps), partial(plain.observe, steps), plain.program)
+        found = first_difference(trial.observe(steps), partial(plain.observe, steps), plain.model)
         return found and replace(found, step=steps)
 
     if difference := after(most):
         nodes = declared.cached()
         difference = (
-            first_difference(nodes, lambda: list(plain.computed(nodes)), plain.program)
+            first_difference(nodes, lambda: list(plain.computed(nodes)), plain.model)
             or next(filter(None, map(after, range(1, most))), None)
             or difference
         )

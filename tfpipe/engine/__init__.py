@@ -45,12 +45,12 @@ def execute(
     count = len(up_to(plan.spec.stages, until))
     for warning in plan.warnings:
         listener(events.Noted(warning))
-    with distributed(plan, listener) as (plan, team), terminating_gently():
-        if team and team.cluster.rank:
-            return Run(*follow(plan, team, listener))
-        execution = Execution(plan, listener, out=out, fresh=fresh, team=team)
+    with distributed(plan, listener) as (plan, group), terminating_gently():
+        if group and group.cluster.rank:
+            return Run(*follow(plan, group, listener))
+        execution = Execution(plan, listener, out=out, fresh=fresh, group=group)
         execution.run(plan.stages[:count])
         run = Run(execution.folder.path.resolve(), execution.record.to_json())
-        if team:
-            dismiss(team, run.path, run.record)
+        if group:
+            dismiss(group, run.path, run.record)
     return run

@@ -19,7 +19,7 @@ from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.cache.digest import ID_LENGTH, digest
-from tfpipe.runs.cache.lookup import Finished, Shelf
+from tfpipe.runs.cache.lookup import Finished, StageCache
 from tfpipe.runs.cache.stage_keys import CAUSES, Key
 from tfpipe.runs.checkpoints import Checkpoints, latest_step
 from tfpipe.runs.folder import BUILD, RECORD, RUNS, WEIGHTS, RunFolder, read_json
@@ -30,7 +30,7 @@ from tfpipe.runs.tensorboard import TensorBoardLog
 from tfpipe.spec.types import Stage
 
 if TYPE_CHECKING:
-    from tfpipe.backend.distribute.strategy import Team
+    from tfpipe.backend.distribute.strategy import WorkerGroup
     from tfpipe.stages import Outcome, Pipeline
 
 _MOST_READINGS = 3
@@ -44,14 +44,14 @@ class Execution:
         *,
         out: Path | None = None,
         fresh: bool = False,
-        team: Team | None = None,
+        group: WorkerGroup | None = None,
     ) -> None:
         how = plan.spec.runtime.distribute
-        if how and how.value == "multi_worker" and not team:
+        if how and how.value == "multi_worker" and not group:
             hint = "Use `tfpipe run` on every worker, or set `runtime.distribute` to `none`."
             raise input_error(how.at, "this command cannot run on several workers", hint)
         self.plan = plan = with_local_replicas(plan)
-        self._out, self._fresh, self._team = out, fresh, team
+        self._out, self._fresh, self._group = out, fresh, group
         self._listeners: list[events.Listener] = [TensorBoardLog(plan), listener]
         self._open = ExitStack()
         self._pipeline: Pipeline | None = None
@@ -59,7 +59,9 @@ class Execution:
         self._weights_file = Path()
         self._loaded = ""  # the hash of those in the variables
         self._identify(HashedInputs.of(plan))
-        self.shelf = Shelf([] if fresh else [out] if out else self.folder.family(), self._note)
+        self.stage_cache = StageCache(
+            [] if fresh else [out] if out else self.folder.family(), self._note
+        )
 
     def _identify(self, inputs: HashedInputs) -> None:
         """The folder and the record follow from the hashes of the inputs."""
@@ -126,7 +128,7 @@ class Execution:
             if not (changed := self.inputs.changed()):
                 return True
             anew = HashedInputs.of(self.plan, self.inputs)
-            if self._team or anew.besides_data() != self.inputs.besides_data():
+            if self._group or anew.besides_data() != self.inputs.besides_data():
                 break
             self._open.close()
             self._pipeline = None
@@ -165,23 +167,25 @@ class Execution:
 
     def _keep_on_record(self, later: Sequence[StagePlan[Stage]]) -> None:
         """The stages after `--until` that this folder has finished still belong to its run."""
-        own = Shelf([run for run in self.shelf.runs if run == self.folder.path], self._note)
+        own = StageCache(
+            [run for run in self.stage_cache.runs if run == self.folder.path], self._note
+        )
         for bound, found in self._finished(own, later, self._weights):
             self.record.stages[bound.stage.name] = _as_reused(found, seconds=0.0)
 
     def _reusable(self, stages: Sequence[StagePlan[Stage]]) -> list[Finished]:
         """The build, and the stages up to the first that has to run."""
-        if not (build := self.shelf.find(BUILD, self.keys.build())):
+        if not (build := self.stage_cache.find(BUILD, self.keys.build())):
             return []
-        finished = self._finished(self.shelf, stages, _weights_after(build))
+        finished = self._finished(self.stage_cache, stages, _weights_after(build))
         return [build, *(found for _, found in finished)]
 
     def _finished(
-        self, shelf: Shelf, stages: Sequence[StagePlan[Stage]], weights: str
+        self, stage_cache: StageCache, stages: Sequence[StagePlan[Stage]], weights: str
     ) -> Iterator[tuple[StagePlan[Stage], Finished]]:
         """From these weights on, and up to the first stage that the shelf does not have."""
         for bound in stages:
-            if not (found := shelf.find(bound.stage.name, self.keys.stage(bound, weights))):
+            if not (found := stage_cache.find(bound.stage.name, self.keys.stage(bound, weights))):
                 return
             yield bound, found
             weights = _weights_after(found)
@@ -223,7 +227,7 @@ class Execution:
 
     def _adopt(self, stage: str, key: Key) -> Finished | None:
         """Makes a finished stage this run's own, if there is one."""
-        if not (found := self.shelf.find(stage, key)):
+        if not (found := self.stage_cache.find(stage, key)):
             return None
         if found.folder != self.folder.path / stage:
             with self.folder.draft(stage) as draft:
@@ -237,7 +241,9 @@ class Execution:
     def _stage(self, bound: StagePlan[Stage]) -> None:
         stage, key = bound.stage, self.keys.stage(bound, self._weights)
         label = digest(key)[:ID_LENGTH]
-        checkpoints = Checkpoints(self.folder.path, stage.name, label, self.shelf.runs, self._note)
+        checkpoints = Checkpoints(
+            self.folder.path, stage.name, label, self.stage_cache.runs, self._note
+        )
         began = time.perf_counter()
         if found := self._adopt(stage.name, key):
             self._reused(stage, found, time.perf_counter() - began)
@@ -260,7 +266,7 @@ class Execution:
 
     def _compute(self, stage: Stage, key: Key, checkpoints: Checkpoints) -> None:
         """Whatever happens, the record and the listeners learn how far the stage got."""
-        reason = self.shelf.why_not(stage.name, key)
+        reason = self.stage_cache.why_not(stage.name, key)
         if not reason and self._is_upgrade and latest_step(self.folder.path, stage.name):
             reason = CAUSES["revision"]
         self._started(stage, self.pipeline.stages[stage.name].description["rows"], reason)
@@ -289,8 +295,8 @@ class Execution:
             if sha256_of(self._weights_file) != self._weights:
                 raise changed_while_read([self._weights_file])
             self._loaded = self._weights
-        if self._team and stage.type == "train":
-            checkpoints = summon(self._team, key, self._weights_file, checkpoints)
+        if self._group and stage.type == "train":
+            checkpoints = summon(self._group, key, self._weights_file, checkpoints)
         return self.pipeline.run(stage, draft, checkpoints)
 
     def _publish(

@@ -11,7 +11,7 @@ from tfpipe.errors import InputError, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.runs.cache.digest import run_id
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.runs.cache.stage_keys import Keys
+from tfpipe.runs.cache.stage_keys import StageKeys
 from tfpipe.runs.provenance import input_hashes
 from tfpipe.wording import shown_path
 
@@ -19,13 +19,15 @@ from tfpipe.wording import shown_path
 @dataclass(frozen=True)
 class HashedInputs:
     run_id: str
-    keys: Keys
+    keys: StageKeys
 
     @classmethod
     def of(cls, plan: Plan, earlier: HashedInputs | None = None) -> HashedInputs:
         hashes = InputHashes(earlier.keys.hashes if earlier else None)
         threads, contents = threads_of(plan.spec.seed), fingerprints(plan, hashes)
-        return cls(run_id(plan, threads, contents, hashes), Keys(plan, threads, contents, hashes))
+        return cls(
+            run_id(plan, threads, contents, hashes), StageKeys(plan, threads, contents, hashes)
+        )
 
     @property
     def files(self) -> list[Path]:

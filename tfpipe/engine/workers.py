@@ -27,7 +27,7 @@ from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
 
 if TYPE_CHECKING:
-    from tfpipe.backend.distribute.strategy import Team
+    from tfpipe.backend.distribute.strategy import WorkerGroup
 
 # The parts of a key whose names say too little.
 _PARTS = {
@@ -38,7 +38,7 @@ _PARTS = {
 
 
 @contextmanager
-def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Team | None]]:
+def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, WorkerGroup | None]]:
     """Joins the other workers, if there are any. The plan then has their number of replicas."""
     how = plan.spec.runtime.distribute
     if not (how and how.value == "multi_worker"):
@@ -52,8 +52,8 @@ def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Team 
     with ExitStack() as stack:
         with ending_on_ctrl_c():  # nothing has been written yet
             tell(events.Working(f"waiting for the workers {listing(cluster.addresses, 4)}"))
-            team = stack.enter_context(strategy.joined(cluster, how.at))
-        yield with_replicas(plan, team.strategy.num_replicas_in_sync), team
+            group = stack.enter_context(strategy.joined(cluster, how.at))
+        yield with_replicas(plan, group.strategy.num_replicas_in_sync), group
 
 
 @dataclass(frozen=True)
@@ -71,39 +71,39 @@ class _Agreed(Checkpoints):
             super().save(checkpoint)
 
 
-def summon(team: Team, key: Key, weights: Path, checkpoints: Checkpoints) -> Checkpoints:
+def summon(group: WorkerGroup, key: Key, weights: Path, checkpoints: Checkpoints) -> Checkpoints:
     """Has the others run a stage along with the chief, from the same weights and checkpoint."""
     found = checkpoints.latest()
     progress = found and {"step": found.step, "notes": found.notes}
-    _send(team, {"stage": checkpoints.stage, "key": key, "checkpoint": progress})
-    team.broadcast(weights.read_bytes())
+    _send(group, {"stage": checkpoints.stage, "key": key, "checkpoint": progress})
+    group.broadcast(weights.read_bytes())
     if found:
         np.savez(packed := io.BytesIO(), allow_pickle=False, **found.arrays)
-        team.broadcast(packed.getvalue())
+        group.broadcast(packed.getvalue())
     return _Agreed(**vars(checkpoints), start=found, is_chief=True)
 
 
-def dismiss(team: Team, path: Path, record: Mapping[str, Any]) -> None:
-    _send(team, {"path": str(path), "record": record})
+def dismiss(group: WorkerGroup, path: Path, record: Mapping[str, Any]) -> None:
+    _send(group, {"path": str(path), "record": record})
 
 
-def _send(team: Team, order: Mapping[str, Any]) -> None:
-    team.broadcast(json.dumps(order).encode())
+def _send(group: WorkerGroup, order: Mapping[str, Any]) -> None:
+    group.broadcast(json.dumps(order).encode())
 
 
-def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[str, Any]]:
+def follow(plan: Plan, group: WorkerGroup, tell: events.Listener) -> tuple[Path, dict[str, Any]]:
     """Works for the chief until its run ends. Returns the chief's folder and record."""
     inputs = HashedInputs.of(plan)
     stages = {bound.stage.name: bound for bound in plan.stages}
 
     def note(text: str) -> None:
-        message = f"worker {team.cluster.rank} {text}"
+        message = f"worker {group.cluster.rank} {text}"
         tell(events.Noted(Diagnostic(None, message, severity="note")))
 
     # The chief shows the warnings and the progress.
     with built(plan, lambda event: None) as pipeline:
         inputs.check_unchanged()
-        while "stage" in (order := json.loads(team.broadcast())):
+        while "stage" in (order := json.loads(group.broadcast())):
             # A stage that this worker's spec lacks counts as one with other settings.
             bound, key = stages.get(order["stage"]), order["key"]
             own = inputs.keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
@@ -112,9 +112,9 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
             note(f"joins the stage {stage.name!r}")
             with tempfile.TemporaryDirectory(prefix="tfpipe-") as name:
                 scratch = Path(name)
-                (scratch / WEIGHTS).write_bytes(team.broadcast())
+                (scratch / WEIGHTS).write_bytes(group.broadcast())
                 pipeline.load_weights(scratch / WEIGHTS)
-                found = _received(team, order["checkpoint"])
+                found = _received(group, order["checkpoint"])
                 unused = Checkpoints(scratch, stage.name, "", (), lambda _: None)
                 checkpoints = _Agreed(**vars(unused), start=found, is_chief=False)
                 if failure := pipeline.run(stage, scratch, checkpoints).failure:
@@ -123,10 +123,10 @@ def follow(plan: Plan, team: Team, tell: events.Listener) -> tuple[Path, dict[st
     return Path(order["path"]), order["record"]
 
 
-def _received(team: Team, progress: Mapping[str, Any] | None) -> Checkpoint | None:
+def _received(group: WorkerGroup, progress: Mapping[str, Any] | None) -> Checkpoint | None:
     if not progress:
         return None
-    arrays = dict(np.load(io.BytesIO(team.broadcast()), allow_pickle=False))
+    arrays = dict(np.load(io.BytesIO(group.broadcast()), allow_pickle=False))
     return Checkpoint(progress["step"], arrays, progress["notes"])
 
 

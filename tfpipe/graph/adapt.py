@@ -9,7 +9,7 @@ from tfpipe.graph.graph import Graph, depth_first
 from tfpipe.graph.nodes import ExpressionNode, InputNode, LayerNode, Loaded, Node, Ref
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.expressions import Call, Expression
-from tfpipe.spec.types import Argument, LoadStage, Stage, Thing, TrainStage
+from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
 
 # Each class, and the argument that gives it its state.
 _STATE = {
@@ -24,10 +24,10 @@ _GIVE_INDICES = {*_STATE, "Hashing", "HashedCrossing"} - {"Normalization", "Impu
 COUNTS_INDICES = {"Embedding": "input_dim", "CategoryEncoding": "num_tokens"}
 
 
-def learns(thing: Thing) -> bool:
-    if isinstance(thing, Loaded):  # an imported layer brings its state
+def learns(config: ObjectConfig) -> bool:
+    if isinstance(config, Loaded):  # an imported layer brings its state
         return False
-    return thing.type in _STATE and thing.arguments.get(_STATE[thing.type]) is None
+    return config.type in _STATE and config.arguments.get(_STATE[config.type]) is None
 
 
 def uses_in(plan: StagePlan[Stage], layer: str, graph: Graph) -> list[LayerNode]:
@@ -41,7 +41,7 @@ def vocabularies_behind(node: LayerNode, graph: Graph) -> list[str]:
 
     def gives_indices(name: str) -> bool:
         other = graph.nodes[name]
-        return isinstance(other, LayerNode) and other.thing.type in _GIVE_INDICES
+        return isinstance(other, LayerNode) and other.config.type in _GIVE_INDICES
 
     behind = depth_first(
         graph.reads(node.name), lambda n: () if gives_indices(n) else graph.reads(n)
@@ -100,15 +100,15 @@ def _outside_isnan(part: Expression) -> Iterator[str]:
 
 
 def _is(node: Node, type: str) -> bool:
-    return isinstance(node, LayerNode) and node.thing.type == type
+    return isinstance(node, LayerNode) and node.config.type == type
 
 
 def check_fitted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Problems) -> None:
     layers = [n for n in graph.nodes.values() if isinstance(n, LayerNode) and not n.copy_of]
-    for node in (node for node in layers if not isinstance(node.thing, Loaded)):
+    for node in (node for node in layers if not isinstance(node.config, Loaded)):
         _check_arguments(node, graph, problems)
         _check_padding(node, graph, problems)
-    learning = [node for node in layers if learns(node.thing)]
+    learning = [node for node in layers if learns(node.config)]
     if not learning or problems.failed or any(isinstance(p.stage, LoadStage) for p in stages):
         return
     used = {p.stage.name: {graph.nodes[n].origin for n in graph.ancestors(p.roots)} for p in stages}
@@ -120,36 +120,38 @@ def check_fitted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Pro
 
 def unfitted(node: LayerNode) -> tuple[str, str]:
     return (
-        f"{node.thing.type} {node.name!r} learns from training rows, but no train stage uses it",
-        f"Use it in one, give it `{_STATE[node.thing.type]}`, or load its state from a run.",
+        f"{node.config.type} {node.name!r} learns from training rows, but no train stage uses it",
+        f"Use it in one, give it `{_STATE[node.config.type]}`, or load its state from a run.",
     )
 
 
 def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
-    thing = node.thing
-    size = COUNTS_INDICES.get(thing.type)
-    lacks_size = size and size not in thing.arguments and graph.is_sound([node.name])
+    config = node.config
+    size = COUNTS_INDICES.get(config.type)
+    lacks_size = size and size not in config.arguments and graph.is_sound([node.name])
     if lacks_size and not vocabularies_behind(node, graph):
         hint = "Give it, or put a lookup layer in front, whose vocabulary then sets it."
-        problems.error(thing.at, f"{thing.type} needs `{size}`", hint)
-    if thing.type == "Discretization" and not {"num_bins", "bin_boundaries"} & set(thing.arguments):
-        problems.error(thing.at, "Discretization needs `num_bins` or `bin_boundaries`", "Add one.")
-    if thing.type in _STATE and isinstance(thing.arguments.get("vocabulary"), str):
+        problems.error(config.at, f"{config.type} needs `{size}`", hint)
+    if config.type == "Discretization" and not {"num_bins", "bin_boundaries"} & set(
+        config.arguments
+    ):
+        problems.error(config.at, "Discretization needs `num_bins` or `bin_boundaries`", "Add one.")
+    if config.type in _STATE and isinstance(config.arguments.get("vocabulary"), str):
         hint = "List the words in the spec, or in a file that it extends, or leave it to be fitted."
-        problems.error(thing.argument_at["vocabulary"], "`vocabulary` must be a list", hint)
-    for inner in filter(learns, _things_in(thing.arguments)):
-        message = f"{inner.type} would not be fitted inside {thing.type}"
+        problems.error(config.argument_at["vocabulary"], "`vocabulary` must be a list", hint)
+    for inner in filter(learns, _things_in(config.arguments)):
+        message = f"{inner.type} would not be fitted inside {config.type}"
         problems.error(inner.at, message, "Declare it as a node, or as an entry of a chain.")
 
 
 def _check_padding(node: LayerNode, graph: Graph, problems: Problems) -> None:
-    unmasked = node.thing.type == "Embedding" and not node.thing.arguments.get("mask_zero")
+    unmasked = node.config.type == "Embedding" and not node.config.arguments.get("mask_zero")
     if not (unmasked and graph.is_sound([node.name])):
         return
     for name in vocabularies_behind(node, graph):
         if _pads_to_the_batch(graph.nodes[name]):
             problems.warn(
-                node.thing.at,
+                node.config.at,
                 f"TextVectorization {name!r} pads each batch to its longest text, and this "
                 "Embedding does not mask the padding, so a row's result depends on its batch",
                 "Give the TextVectorization an `output_sequence_length`, or the Embedding "
@@ -158,15 +160,15 @@ def _check_padding(node: LayerNode, graph: Graph, problems: Problems) -> None:
 
 
 def _pads_to_the_batch(node: Node) -> bool:
-    if not isinstance(node, LayerNode) or isinstance(node.thing, Loaded):
+    if not isinstance(node, LayerNode) or isinstance(node.config, Loaded):
         return False
-    given = node.thing.arguments
+    given = node.config.arguments
     pads = not (given.get("output_sequence_length") or given.get("ragged"))
     return _is(node, "TextVectorization") and given.get("output_mode", "int") == "int" and pads
 
 
-def _things_in(argument: Argument) -> Iterator[Thing]:
-    if isinstance(argument, Thing):
+def _things_in(argument: Argument) -> Iterator[ObjectConfig]:
+    if isinstance(argument, ObjectConfig):
         yield argument
         argument = argument.arguments
     if isinstance(argument, tuple | Mapping):

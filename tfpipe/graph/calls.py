@@ -42,11 +42,11 @@ def check_layer_call(node: LayerNode, problems: Problems) -> None:
             "The stage sets the mode. To pin it, write `training:` beside `type:`.",
         )
         return
-    if isinstance(node.thing, Loaded):
+    if isinstance(node.config, Loaded):
         return  # its class need not be in the catalog
     _check_arguments(
-        f"the call of {node.thing.type}",
-        catalog.layer_call(node.thing.type),
+        f"the call of {node.config.type}",
+        catalog.layer_call(node.config.type),
         0 if node.argument is None else 1,
         keyword_at,
         node.expressions[0].at if node.expressions else node.at,
@@ -56,12 +56,12 @@ def check_layer_call(node: LayerNode, problems: Problems) -> None:
 
 
 def check_metric_call(node: MetricNode, problems: Problems) -> None:
-    signature = catalog.metric_update(node.thing.type)
+    signature = catalog.metric_update(node.config.type)
     # Any other expression may give a list, whose length only the build shows.
     if signature is None or not isinstance(node.argument, Items | None):
         return
     _check_arguments(
-        f"the metric {node.thing.type}",
+        f"the metric {node.config.type}",
         signature,
         0 if node.argument is None else len(node.argument.operands),
         {name: value.at for name, value in node.keywords.items()},

@@ -108,9 +108,9 @@ class _Flattener:
             case spec.ExpressionDecl():
                 self.nodes[name] = ExpressionNode(**common, expression=decl.expression)
             case spec.LayerDecl():
-                self.nodes[name] = LayerNode(**common, thing=decl.thing).wired(wiring)
+                self.nodes[name] = LayerNode(**common, config=decl.config).wired(wiring)
             case spec.MetricDecl():
-                self.nodes[name] = MetricNode(**common, thing=decl.thing).wired(wiring)
+                self.nodes[name] = MetricNode(**common, config=decl.config).wired(wiring)
             case spec.VariableDecl():
                 self.nodes[name] = VariableNode(**common, decl=decl, initial=decl.value)
             case spec.ScopeDecl():
@@ -127,8 +127,8 @@ class _Flattener:
                 self.looks_from[entry.name] = wiring_scope
                 self.nodes.update((node.name, node) for node in contents.others)
             case ImportDecl():
-                thing = spec.Thing(IMPORT, at=decl.at)
-                self.nodes[name] = ImportNode(**common, thing=thing, decl=decl).wired(wiring)
+                config = spec.ObjectConfig(IMPORT, at=decl.at)
+                self.nodes[name] = ImportNode(**common, config=config, decl=decl).wired(wiring)
             case spec.ReuseDecl():
                 self.reuses[name] = Reuse(self.nodes[name], decl.target, wiring, wiring_scope)
                 del self.looks_from[name]

@@ -22,7 +22,7 @@ from tfpipe.spec.types import Constant
 
 
 @dataclass(frozen=True)
-class Setting:
+class ForwardMode:
     """How one stage runs the graph."""
 
     training: frozenset[str] = frozenset()  # nodes in training mode; they see `is_training` true
@@ -42,22 +42,22 @@ class Setting:
         return None
 
 
-def live_parts(node: Node, setting: Setting | None = None) -> Iterator[Expression]:
-    """Every part of a node's expressions, but for the branches that `setting` rules out."""
+def live_parts(node: Node, mode: ForwardMode | None = None) -> Iterator[Expression]:
+    """Every part of a node's expressions, but for the branches that `mode` rules out."""
     pending = list(reversed(node.expressions))
     while pending:
         part = pending.pop()
-        if setting and isinstance(part, Conditional):
+        if mode and isinstance(part, Conditional):
             condition, if_true, if_false = part.operands
-            if (decided := setting.decides(condition, node.name)) is not None:
+            if (decided := mode.decides(condition, node.name)) is not None:
                 pending.append(if_true if decided else if_false)
                 continue
         yield part
         pending.extend(reversed(part.children()))
 
 
-def grad_calls(node: Node, setting: Setting | None = None) -> list[Call]:
-    parts = live_parts(node, setting)
+def grad_calls(node: Node, mode: ForwardMode | None = None) -> list[Call]:
+    parts = live_parts(node, mode)
     return [part for part in parts if isinstance(part, Call) and part.function.text == "grad"]
 
 
@@ -117,22 +117,22 @@ class Graph:
         parts = (part for node in self.nodes.values() for part in live_parts(node))
         return frozenset(part.input for part in parts if isinstance(part, Classes))
 
-    def reads(self, name: str, setting: Setting | None = None) -> list[str]:
-        parts = live_parts(self.nodes[name], setting)
+    def reads(self, name: str, mode: ForwardMode | None = None) -> list[str]:
+        parts = live_parts(self.nodes[name], mode)
         return [part.node for part in parts if isinstance(part, Ref)]
 
     def ancestors(
-        self, roots: Iterable[str], setting: Setting | None = None, cut: Collection[str] = ()
+        self, roots: Iterable[str], mode: ForwardMode | None = None, cut: Collection[str] = ()
     ) -> list[str]:
         """The roots and all that they are computed from, in an order that can be run.
 
         The order follows the expressions and not the file, so moving or adding another node cannot
         reorder a sum of gradients. Nodes in `cut` are listed, but not what lies behind them.
         """
-        return depth_first(roots, lambda name: () if name in cut else self.reads(name, setting))
+        return depth_first(roots, lambda name: () if name in cut else self.reads(name, mode))
 
-    def inputs_of(self, roots: Iterable[str], setting: Setting | None = None) -> tuple[str, ...]:
-        found = self.ancestors(roots, setting)
+    def inputs_of(self, roots: Iterable[str], mode: ForwardMode | None = None) -> tuple[str, ...]:
+        found = self.ancestors(roots, mode)
         return tuple(sorted(name for name in found if isinstance(self.nodes[name], InputNode)))
 
     def is_sound(self, roots: Iterable[str]) -> bool:

@@ -19,7 +19,7 @@ def id_inputs(graph: Graph) -> set[str]:
 
     def sources(name: str) -> list[str]:
         node = graph.nodes[name]
-        computes = isinstance(node, LayerNode) and node.thing.type not in _KEEP_VALUES
+        computes = isinstance(node, LayerNode) and node.config.type not in _KEEP_VALUES
         return [] if computes else graph.reads(name)
 
     used = (name for node in graph.nodes.values() for name in _read_as_ids(node))
@@ -27,7 +27,7 @@ def id_inputs(graph: Graph) -> set[str]:
 
 
 def _read_as_ids(node: Node) -> Iterator[str]:
-    looks_up = isinstance(node, LayerNode) and node.thing.type in _LOOKUPS
+    looks_up = isinstance(node, LayerNode) and node.config.type in _LOOKUPS
     for part in live_parts(node):
         if (
             looks_up

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types import Constant, InputDecl, Placed, Thing, VariableDecl
+from tfpipe.spec.types import Constant, InputDecl, ObjectConfig, Placed, VariableDecl
 from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
@@ -99,7 +99,7 @@ class ExpressionNode(Node):
 class CallNode(Node):
     """A Keras object, called with one argument or with keywords."""
 
-    thing: Thing
+    config: ObjectConfig
     argument: Expression | None = None
     keywords: Mapping[str, Expression] = field(default_factory=dict)
 
@@ -141,7 +141,7 @@ class ImportNode(CallNode, InvalidNode):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loaded(Thing):
+class Loaded(ObjectConfig):
     """A layer that an import has made already."""
 
     layer: Any = field(compare=False, repr=False)

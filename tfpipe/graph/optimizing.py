@@ -13,30 +13,32 @@ from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.types import Located, ScopeRule, Thing, TrainStage
+from tfpipe.spec.types import Located, ObjectConfig, ScopeRule, TrainStage
 
 _DECAY_BY_DEFAULT = ("AdamW", "Muon")
 
 
 @dataclass(frozen=True)
-class Share:
+class OptimizerGroup:
     """The variables that follow one rule of `per_scope`, or none."""
 
     rule: ScopeRule | None
     variables: tuple[str, ...]
 
-    def optimizer(self, stage: TrainStage) -> Thing:
+    def optimizer(self, stage: TrainStage) -> ObjectConfig:
         return (self.rule and self.rule.optimizer) or stage.optimizer
 
 
-def updates_made(stage: TrainStage, optimizer: Thing, done: int, steps: int) -> int:
+def updates_made(stage: TrainStage, optimizer: ObjectConfig, done: int, steps: int) -> int:
     """By an optimizer of this stage or turn, in the first `done` of its `steps`."""
     span = cast(int, optimizer.arguments.get("gradient_accumulation_steps") or 1)
     taken, in_all = -(-done // stage.every), -(-steps // stage.every)
     return -(-taken // span) if taken == in_all else taken // span
 
 
-def shares(stage: TrainStage, trained: Collection[str], variables: Variables) -> list[Share]:
+def shares(
+    stage: TrainStage, trained: Collection[str], variables: Variables
+) -> list[OptimizerGroup]:
     rules = stage.per_scope
     picked = [_picked(rule.selector, variables) for rule in rules]
     ranks = [_specificity(rule.selector) for rule in rules]
@@ -54,7 +56,10 @@ def shares(stage: TrainStage, trained: Collection[str], variables: Variables) ->
                 "Add a rule that spells out more of its name.",
             )
         members.setdefault(winners[0] if winners else None, []).append(name)
-    return [Share(None if i is None else rules[i], tuple(names)) for i, names in members.items()]
+    return [
+        OptimizerGroup(None if i is None else rules[i], tuple(names))
+        for i, names in members.items()
+    ]
 
 
 def undecayed(stage: TrainStage, variables: Variables) -> set[str]:
@@ -101,7 +106,7 @@ def check_optimizing(plan: StagePlan[TrainStage], variables: Variables, problems
             )
 
 
-def _may_decay(optimizer: Thing) -> bool:
+def _may_decay(optimizer: ObjectConfig) -> bool:
     by_default = optimizer.type in _DECAY_BY_DEFAULT or not catalog.keras_class(optimizer.type)
     arguments = optimizer.arguments
     return bool(arguments.get("weight_decay", by_default) or arguments.get("adam_weight_decay"))

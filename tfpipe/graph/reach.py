@@ -72,7 +72,7 @@ def _check_export(
             problems.error(at, "TensorFlow allows no output whose name starts with `_`", hint)
         elif label != node and isinstance(graph.nodes.get(label), InputNode | PlaceholderNode):
             problems.error(at, f"the output {label!r} has the name of an input", "Rename it.")
-        for name in _metrics_among(graph.ancestors([node], plan.setting), graph):
+        for name in _metrics_among(graph.ancestors([node], plan.mode), graph):
             problems.error(
                 at,
                 f"the metric {name!r} cannot be exported",

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from tfpipe.errors import Problems, suggest
 from tfpipe.graph.constants import check_constant
-from tfpipe.graph.graph import Graph, Setting
+from tfpipe.graph.graph import ForwardMode, Graph
 from tfpipe.graph.names import Namespace
 from tfpipe.graph.nodes import (
     IS_TRAINING,
@@ -39,7 +39,7 @@ class StagePlan(Generic[S]):
     loss: str = ""  # a node, in a train stage
     outputs: Mapping[str, str] = field(default_factory=dict)  # metrics too: label to node
     updates: tuple[tuple[Assignment, ...], ...] = ()
-    setting: Setting = field(default_factory=Setting)  # before any exclusion
+    mode: ForwardMode = field(default_factory=ForwardMode)  # before any exclusion
     inputs: tuple[str, ...] = ()  # those that it reads from data
     extras: Mapping[str, str] = field(default_factory=dict)  # other keys' nodes, by their role
     turns: tuple[StagePlan[spec.TrainStage], ...] = ()
@@ -167,12 +167,12 @@ def settle(plan: StagePlan[spec.Stage], graph: Graph, problems: Problems) -> Sta
     constants |= _given_constants(stage, graph, problems)
     constants.pop(IS_TRAINING, None)
     fed = stage.feed.get(IS_TRAINING)
-    setting = Setting(graph.in_training_mode(bool(fed.value) if fed else trains), constants)
+    mode = ForwardMode(graph.in_training_mode(bool(fed.value) if fed else trains), constants)
 
     # Exclusions can still change a train stage's modes, so it counts every branch.
-    inputs = graph.inputs_of(plan.roots, None if trains else setting)
-    plan = replace(plan, setting=setting, inputs=tuple(n for n in inputs if n not in constants))
-    turns = tuple(replace(turn, setting=setting, inputs=plan.inputs) for turn in plan.turns)
+    inputs = graph.inputs_of(plan.roots, None if trains else mode)
+    plan = replace(plan, mode=mode, inputs=tuple(n for n in inputs if n not in constants))
+    turns = tuple(replace(turn, mode=mode, inputs=plan.inputs) for turn in plan.turns)
     return replace(plan, turns=turns)
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal
 
 from tfpipe.errors import input_error, suggest
-from tfpipe.graph.graph import Graph, Setting, live_parts
+from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import InvalidNode, LayerNode, VariableNode, Weight, lineage
 from tfpipe.graph.selectors import Box, Indexed, Selector
 
@@ -116,12 +116,12 @@ class Variables:
             owned[info.node].append(name)
         return owned
 
-    def read_by(self, nodes: Iterable[str], setting: Setting | None = None) -> set[str]:
+    def read_by(self, nodes: Iterable[str], mode: ForwardMode | None = None) -> set[str]:
         """The variables that these nodes use directly."""
         found: set[str] = set()
         for node in (self.graph.nodes[name] for name in nodes):
             found.update(self.owned[node.origin])
-            for part in live_parts(node, setting):
+            for part in live_parts(node, mode):
                 if isinstance(part, Weight):
                     found.update([part.variable] if self.built else self.owned[part.layer])
         return found

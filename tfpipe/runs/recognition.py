@@ -13,7 +13,7 @@ from tfpipe.errors import InputError, Problems
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.digest import run_id
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.runs.cache.stage_keys import Keys
+from tfpipe.runs.cache.stage_keys import StageKeys
 from tfpipe.runs.folder import BUILD, DRAFTS, RECORD, REPORT, SPEC, read_json
 from tfpipe.runs.manifest import read_manifest
 from tfpipe.runs.provenance import input_hashes
@@ -100,10 +100,10 @@ def _may_have_run(run: Path, record: dict[str, Any]) -> bool:
         return True
     names = [stage.name for stage in plan.spec.all_stages]
     has_stages = names == [entry["name"] for entry in record["stages"]]
-    return has_stages and _has_keys(run, Keys(plan, threads, data, hashes))
+    return has_stages and _has_keys(run, StageKeys(plan, threads, data, hashes))
 
 
-def _has_keys(run: Path, keys: Keys) -> bool:
+def _has_keys(run: Path, keys: StageKeys) -> bool:
     """Whether every stage was run as the spec has it, for a run whose ID was made another way."""
     own = {BUILD: keys.build()} | {b.stage.name: keys.stage(b, "") for b in keys.plan.stages}
     for name, key in own.items():

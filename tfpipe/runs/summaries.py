@@ -14,7 +14,7 @@ import numpy as np
 
 from tfpipe.runs.checksums import checksums
 
-Setting: TypeAlias = bool | int | float | str
+ForwardMode: TypeAlias = bool | int | float | str
 
 FILE_VERSION = "brain.Event:2"
 
@@ -37,7 +37,7 @@ def scalars(values: Mapping[str, float], step: int) -> bytes:
     return _event(_nested(5, *entries), step)
 
 
-def hyperparameters(settings: Mapping[str, Setting]) -> bytes:
+def hyperparameters(settings: Mapping[str, ForwardMode]) -> bytes:
     pairs = (_nested(1, _text(1, k), _nested(2, _setting(v))) for k, v in settings.items())
     session = _nested(3, *pairs, _double(5, time.time()))
     metadata = _nested(9, _nested(1, _text(1, "hparams"), _nested(2, session)))
@@ -57,7 +57,7 @@ def _event(content: bytes, step: int = 0) -> bytes:
     return _double(1, time.time()) + _integer(2, step) + content
 
 
-def _setting(value: Setting) -> bytes:
+def _setting(value: ForwardMode) -> bytes:
     if isinstance(value, bool):
         return _integer(4, value)
     # A seed may have more digits than a double holds.

@@ -96,7 +96,7 @@ def _scalars(row: Mapping[str, float]) -> bytes:
     return summaries.scalars({k: v for k, v in row.items() if k != "step"}, int(row["step"]))
 
 
-def settings_of(plan: Plan) -> dict[str, summaries.Setting]:
+def settings_of(plan: Plan) -> dict[str, summaries.ForwardMode]:
     """The params, the seed and the stages' single values, by the path that `--set` takes."""
     written = plain(plan.loaded.tree)
     stages = {entry.get("name", entry.get("type")): entry for entry in written.get("stages", ())}
@@ -107,7 +107,7 @@ def settings_of(plan: Plan) -> dict[str, summaries.Setting]:
     return dict(sorted(pair for path, value in found.items() for pair in _leaves(path, value)))
 
 
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, summaries.Setting]]:
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, summaries.ForwardMode]]:
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _leaves(f"{path}.{key}", inner)

@@ -132,17 +132,17 @@ def _spellings(*kinds: Kind) -> list[str]:
 
 
 def _catalog_definitions(node_keys: Schema) -> dict[str, Schema]:
-    definitions: dict[str, Schema] = {"keras.activation": _thing("layer", catalog.activations())}
+    definitions: dict[str, Schema] = {"keras.activation": _config("layer", catalog.activations())}
     for kind in _KINDS:
         own_keys = list(node_keys) if kind in ("layer", "metric") else ["type"]
         names = catalog.classes(kind)
-        definitions[f"keras.{kind}"] = _thing(kind, names)
+        definitions[f"keras.{kind}"] = _config(kind, names)
         definitions[f"keras.{kind}.arguments"] = {"allOf": [_when(kind, name) for name in names]}
         definitions |= {f"keras.{kind}.{name}": _class(kind, name, own_keys) for name in names}
     return definitions
 
 
-def _thing(kind: Kind, bare_names: Iterable[str]) -> Schema:
+def _config(kind: Kind, bare_names: Iterable[str]) -> Schema:
     """Names are offered and not enforced, since a plugin can add to them."""
     type = {"description": f"The {kind}'s class.", "examples": list(catalog.classes(kind))}
     return {

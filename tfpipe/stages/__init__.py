@@ -23,9 +23,9 @@ from tfpipe.runs.artifacts.npz import read_arrays, write_arrays
 from tfpipe.runs.checkpoints import Checkpoints
 from tfpipe.runs.folder import GRAPH, NODES, WEIGHTS
 from tfpipe.runs.record import to_text
-from tfpipe.spec.types import FitStage, Stage
+from tfpipe.spec.types import ScipyFitStage, Stage
 from tfpipe.stages import assign, export, load, predict
-from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 from tfpipe.stages.describe import stage as descriptions
 from tfpipe.stages.describe.overview import overview
 from tfpipe.stages.evaluate import stage as evaluate
@@ -55,11 +55,11 @@ class Pipeline:
         plan = self.context.plan
         seed_globals(plan.spec.seed.value, stage.name)
         with running(plan.graph, stage.at):
-            outcome = self.stages[stage.name].run(Desk(folder, checkpoints))
+            outcome = self.stages[stage.name].run(StageIO(folder, checkpoints))
         if stage.type == "train" and stage.data:
             bound = next(each for each in plan.stages if each.stage.name == stage.name)
             classes = self.context.data.source_classes.get(stage.data.source, {})
-            record_class_orders(self.context.program, bound, classes)
+            record_class_orders(self.context.model, bound, classes)
         return outcome
 
     def overview(self) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Pipeline:
     def save_graph(self, folder: Path) -> None:
         """For TensorBoard and for the report, which then need no TensorFlow."""
         write_atomically(
-            folder / GRAPH, self.context.program.ops.SerializeToString(deterministic=True)
+            folder / GRAPH, self.context.model.ops.SerializeToString(deterministic=True)
         )
         described = overview(self.context, [])
         write_atomically(
@@ -77,18 +77,18 @@ class Pipeline:
 
     def load_weights(self, file: Path) -> None:
         stored = read_arrays(file)
-        for name, variable in self.context.program.variables.items():
+        for name, variable in self.context.model.variables.items():
             variable.assign(stored[name])
-        self.context.program.class_orders = stored_orders(file)
+        self.context.model.class_orders = stored_orders(file)
 
     def save_weights(self, folder: Path) -> None:
-        program = self.context.program
-        write_arrays(folder / WEIGHTS, program.snapshot(), program.class_orders)
+        model = self.context.model
+        write_arrays(folder / WEIGHTS, model.snapshot(), model.class_orders)
 
 
 def _prepare(plan: StagePlan[Stage], context: Context) -> Prepared:
     prepare: Any = (
-        scipy_fit.prepare if isinstance(plan.stage, FitStage) else _PREPARE[plan.stage.type]
+        scipy_fit.prepare if isinstance(plan.stage, ScipyFitStage) else _PREPARE[plan.stage.type]
     )
     stage = prepare(plan, context)
     return replace(stage, description=descriptions.common(plan, context) | stage.description)
@@ -97,9 +97,9 @@ def _prepare(plan: StagePlan[Stage], context: Context) -> Prepared:
 @contextmanager
 def prepared(plan: Plan, data: PlanData, tell: Listener) -> Iterator[Pipeline]:
     """Builds the graph and traces every stage, so no mistake waits behind hours of training."""
-    with building(plan, data) as (plan, program):
-        context = Context(plan, program, data, tell)
-        for warning in context.program.warnings:
+    with building(plan, data) as (plan, model):
+        context = Context(plan, model, data, tell)
+        for warning in context.model.warnings:
             tell(Noted(warning))
         problems = Problems()
         stages = {}

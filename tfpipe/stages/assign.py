@@ -5,19 +5,19 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpipe.backend.lowering.updates import apply_updates
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import AssignStage
-from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 
 
 def prepare(plan: StagePlan[AssignStage], context: Context) -> Prepared:
     def update() -> None:
-        apply_updates(context.program, plan.updates, plan.setting, Moment(plan.stage.name), {})
+        apply_updates(context.model, plan.updates, plan.mode, RngContext(plan.stage.name), {})
 
     traced = tf.function(update, autograph=False).get_concrete_function()
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         traced()
         return Outcome(details={"updated": sorted(plan.targets)})
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.data.load import PlanData
 from tfpipe.data.rows import Rows
 from tfpipe.errors import RunError
@@ -22,7 +22,7 @@ from tfpipe.spec.types import Stage
 @dataclass(frozen=True)
 class Context:
     plan: Plan
-    program: Program
+    model: BuiltModel
     data: PlanData
     tell: Listener
 
@@ -32,8 +32,8 @@ class Context:
 
     @property
     def variables(self) -> Variables:
-        shapes = {name: tuple(v.shape) for name, v in self.program.variables.items()}
-        return Variables(self.plan.graph, self.program.info, shapes=shapes)
+        shapes = {name: tuple(v.shape) for name, v in self.model.variables.items()}
+        return Variables(self.plan.graph, self.model.info, shapes=shapes)
 
     def batches(self, stage: Stage, size: int | None) -> Iterator[Arrays]:
         """The stage's rows in order; one empty batch if it has no data."""
@@ -42,7 +42,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Desk:
+class StageIO:
     """Where a running stage may write."""
 
     folder: Path  # for its results
@@ -65,5 +65,5 @@ Description: TypeAlias = dict[str, Any]  # only what JSON can hold
 class Prepared:
     """A stage that is traced and checked."""
 
-    run: Callable[[Desk], Outcome]
+    run: Callable[[StageIO], Outcome]
     description: Description = field(default_factory=dict)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.lowering.forward_pass import Trace, constant
+from tfpipe.backend.lowering.forward_pass import ForwardPass, constant
 from tfpipe.backend.runtime.failures import op_scope
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Position
 from tfpipe.export import export_function
@@ -22,7 +22,7 @@ from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import Constant, ExportStage, InputDecl
-from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 
 # The proof runs its rows as one batch, so large rows mean fewer of them.
 MOST_SAMPLES = 1024
@@ -31,10 +31,10 @@ MOST_VALUES = 2**20
 
 
 def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
-    stage, program, setting = plan.stage, context.program, plan.setting
+    stage, model, mode = plan.stage, context.model, plan.mode
     for format in stage.formats:
         check_format(format.value, format.at)
-    needed = [program.graph.nodes[name] for name in program.graph.ancestors(plan.roots, setting)]
+    needed = [model.graph.nodes[name] for name in model.graph.ancestors(plan.roots, mode)]
     baked = {n.name: n.decl for n in needed if isinstance(n, InputNode) and n.name in stage.feed}
     defaults = {
         node.name: constant(node.default, node.dtype).numpy()
@@ -46,25 +46,25 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
         given = dict(inputs)
         for name, decl in baked.items():
             rows = tf.shape(inputs[plan.inputs[0]])[0] if plan.inputs else 1
-            given[name] = _for_each_row(setting.constants[name], decl, rows)
-        trace = Trace(program, setting, Moment(stage.name, exported=True), given)
-        return {label: trace.tensor(node) for label, node in plan.outputs.items()}
+            given[name] = _for_each_row(mode.constants[name], decl, rows)
+        forward = ForwardPass(model, mode, RngContext(stage.name, exported=True), given)
+        return {label: forward.tensor(node) for label, node in plan.outputs.items()}
 
     signature = {
         name: tf.TensorSpec(spec.shape, spec.dtype, name)
-        for name, spec in program.signature([*plan.inputs, *defaults]).items()
+        for name, spec in model.signature([*plan.inputs, *defaults]).items()
     }
     function = tf.function(serve, autograph=False).get_concrete_function(signature)
     formats = [format.value for format in stage.formats]
     locate = _locator(needed)
     rehearse(function, formats, stage.at, locate)
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context), **defaults}
         report = export_function(
             function,
             formats=formats,
-            folder=desk.folder,
+            folder=stage_io.folder,
             samples=samples,
             at=stage.at,
             quantize=stage.quantize,
@@ -102,7 +102,7 @@ def _samples(plan: StagePlan[ExportStage], context: Context) -> Arrays:
         rows = context.rows.get(name)
         if rows and rows.inputs.keys() >= set(plan.inputs):
             return _spread(rows, plan.inputs)
-    return seeded_samples(context.program.signature(plan.inputs))
+    return seeded_samples(context.model.signature(plan.inputs))
 
 
 def _spread(rows: Rows, names: Sequence[str]) -> Arrays:

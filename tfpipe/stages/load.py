@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.pretrained import matching
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error, listing, suggest
 from tfpipe.events import Noted
@@ -20,22 +20,22 @@ from tfpipe.graph.nodes import lineage
 from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import LoadStage, Located
-from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 
 
 def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
-    stage, program = plan.stage, context.program
+    stage, model = plan.stage, context.model
     in_file, offered = matching.renamed(stage).keys(), matching.offered_by(stage)
-    in_graph = {*program.variables, *program.state}
+    in_graph = {*model.variables, *model.state}
     if not (loaded := sorted(in_graph & offered.keys())) and not in_graph & in_file:
-        raise _nothing_in_common(stage, program)
+        raise _nothing_in_common(stage, model)
     _check_selectors(stage.only or (), in_graph & in_file, "in both the file and the graph")
     _check_selectors(stage.exclude, in_graph | in_file, "in the file or the graph")
     if not loaded:
         message = f"`exclude` leaves nothing to load from {stage.file.value.name}"
         raise input_error(stage.exclude[0].at, message, "Exclude less, or remove the stage.")
-    _check_fit({name: offered[name] for name in loaded}, stage, program)
-    values = {n: _bounded(n, offered[n], stage, context) for n in loaded if n in program.variables}
+    _check_fit({name: offered[name] for name in loaded}, stage, model)
+    values = {n: _bounded(n, offered[n], stage, context) for n in loaded if n in model.variables}
     orders = orders_kept_by(stage, values.__contains__)
     report = {
         "loaded": loaded,
@@ -43,10 +43,10 @@ def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
         "new": sorted(in_graph - set(loaded)),
     }
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         for name, value in values.items():
-            program.variables[name].assign(value)
-        program.class_orders = _orders_after(program.class_orders, orders, values.keys())
+            model.variables[name].assign(value)
+        model.class_orders = _orders_after(model.class_orders, orders, values.keys())
         return Outcome(details=report)
 
     return Prepared(run, {"from": stage.file.value.name, **report})
@@ -73,28 +73,28 @@ def _check_selectors(texts: tuple[Located[str], ...], names: Collection[str], wh
             raise input_error(text.at, f"the selector {text.value!r} matches nothing {where}", hint)
 
 
-def _check_fit(arrays: dict[str, Any], stage: LoadStage, program: Program) -> None:
+def _check_fit(arrays: dict[str, Any], stage: LoadStage, model: BuiltModel) -> None:
     """One error for each node, as a layer's kernel and bias go wrong together."""
     problems, faulty = Problems(), set()
     for name, array in arrays.items():
-        node = program.info[name].node if name in program.info else name.rpartition(".")[0]
-        if node not in faulty and (fault := _fault(name, array, program)):
+        node = model.info[name].node if name in model.info else name.rpartition(".")[0]
+        if node not in faulty and (fault := _fault(name, array, model)):
             faulty.add(node)
             hint = f"To keep the graph's own, add {node} to the stage's `exclude`."
             if not stage.exclude:
                 hint = f"To keep the graph's own, add `exclude: [{node}]` to the stage."
-            if name in program.state:
+            if name in model.state:
                 hint += " Exclude also what was trained on its indices, or load before any train."
             problems.error(stage.file.at, f"{name!r} {fault}", hint)
     problems.raise_errors()
 
 
-def _fault(name: str, array: Any, program: Program) -> str:
-    if name in program.state:
-        if np.array_equal(array, own := program.state[name]):
+def _fault(name: str, array: Any, model: BuiltModel) -> str:
+    if name in model.state:
+        if np.array_equal(array, own := model.state[name]):
             return ""
         return f"is {_some(array)} in the file, but differs in the graph: {_some(own)}"
-    variable = program.variables[name]
+    variable = model.variables[name]
     if array.shape != tuple(variable.shape):
         shapes = f"{list(array.shape)} in the file, but {list(variable.shape)} in the graph"
         return f"has the shape {shapes}"
@@ -121,23 +121,23 @@ def _survives(array: Any, dtype: tf.DType) -> bool:
 
 
 def _bounded(name: str, array: Any, stage: LoadStage, context: Context) -> Any:
-    program = context.program
-    value = array.astype(tf.as_dtype(program.variables[name].dtype).as_numpy_dtype, copy=False)
-    if not program.has_bounds(name):
+    model = context.model
+    value = array.astype(tf.as_dtype(model.variables[name].dtype).as_numpy_dtype, copy=False)
+    if not model.has_bounds(name):
         return value
-    clipped = program.bounded(name, tf.constant(value)).numpy()
+    clipped = model.bounded(name, tf.constant(value)).numpy()
     if not np.array_equal(clipped, value, equal_nan=True):
         message = f"the file's {name!r} lies outside its `bounds`, and is clipped to them"
         context.tell(Noted(Diagnostic(stage.file.at, message, "", "warning")))
     return clipped
 
 
-def _nothing_in_common(stage: LoadStage, program: Program) -> InputError:
+def _nothing_in_common(stage: LoadStage, model: BuiltModel) -> InputError:
     theirs, ours = (
         listing(sorted(names), most=6) or "nothing"
-        for names in (matching.renamed(stage), [*program.variables, *program.state])
+        for names in (matching.renamed(stage), [*model.variables, *model.state])
     )
-    guess = _likely_renames(stage, program)
+    guess = _likely_renames(stage, model)
     pairs = ", ".join(f"{_written(old)}: {_written(new)}" for old, new in guess)
     return input_error(
         stage.file.at,
@@ -148,10 +148,10 @@ def _nothing_in_common(stage: LoadStage, program: Program) -> InputError:
     )
 
 
-def _likely_renames(stage: LoadStage, program: Program) -> list[tuple[str, str]]:
+def _likely_renames(stage: LoadStage, model: BuiltModel) -> list[tuple[str, str]]:
     """Pairs each array with the one variable of its shape whose name ends most like its own."""
     by_shape = defaultdict(list)
-    for name, variable in program.variables.items():
+    for name, variable in model.variables.items():
         by_shape[tuple(variable.shape)].append(name.split(".")[::-1])
     votes: Counter[tuple[str, str]] = Counter()
     for name, array in matching.stored(stage).items():

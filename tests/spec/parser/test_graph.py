@@ -46,7 +46,7 @@ def test_forms(parse):
     assert (found["e"].seed, found["e"].training) == (3, False)
     assert isinstance(found["s"], ScopeDecl) and found["s"].output is None
     assert isinstance(found["m"], MetricDecl)
-    assert (found["d"].seed, found["d"].thing.arguments) == (7, {"rate": 0.5})
+    assert (found["d"].seed, found["d"].config.arguments) == (7, {"rate": 0.5})
 
 
 def test_automatic_names(parse):

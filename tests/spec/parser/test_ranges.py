@@ -61,8 +61,8 @@ def test_every_default_of_keras_is_in_range(kind):
     ],
 )
 def test_odd_values_that_keras_takes(parse, keys):
-    thing = parse(node(keys)).graph.nodes["a"].thing
-    assert isinstance(make(thing, "layer"), keras.Layer)
+    config = parse(node(keys)).graph.nodes["a"].config
+    assert isinstance(make(config, "layer"), keras.Layer)
 
 
 def test_a_whole_momentum_reaches_keras_as_a_float(parse):

@@ -12,8 +12,8 @@ def optimizer(text):
 def test_nested_things(parse):
     inner = "{type: LSTM, units: 2, kernel_initializer: he_normal, activation: null, "
     inner += "bias_regularizer: {type: L2, l2: 0.1}, recurrent_activation: relu}"
-    thing = parse(layer(f"type: Bidirectional, layer: {inner}")).graph.nodes["a"].thing
-    lstm = thing.arguments["layer"].arguments
+    config = parse(layer(f"type: Bidirectional, layer: {inner}")).graph.nodes["a"].config
+    lstm = config.arguments["layer"].arguments
     assert lstm["kernel_initializer"].type == "HeNormal"
     assert lstm["bias_regularizer"].arguments == {"l2": 0.1}
     assert (lstm["activation"], lstm["recurrent_activation"]) == (None, "relu")
@@ -21,8 +21,8 @@ def test_nested_things(parse):
 
 def test_lists_of_things(parse):
     cells = "{type: StackedRNNCells, cells: [{type: GRUCell, units: 2}]}"
-    thing = parse(layer(f"type: RNN, cell: {cells}")).graph.nodes["a"].thing
-    assert [cell.type for cell in thing.arguments["cell"].arguments["cells"]] == ["GRUCell"]
+    config = parse(layer(f"type: RNN, cell: {cells}")).graph.nodes["a"].config
+    assert [cell.type for cell in config.arguments["cell"].arguments["cells"]] == ["GRUCell"]
 
 
 @pytest.mark.parametrize("text", ["Adam", "adam", "{type: Adam}"])

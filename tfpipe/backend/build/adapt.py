@@ -14,7 +14,7 @@ from tfpipe.backend.compat import internals
 from tfpipe.backend.core.values import Value, as_tensor, tensors_in
 from tfpipe.backend.layers import statistics
 from tfpipe.backend.layers.variables import build_layer
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.matching import offered_by
 from tfpipe.backend.runtime.failures import blamed_on
 from tfpipe.backend.runtime.rng import BUILD
@@ -22,11 +22,11 @@ from tfpipe.data.load import PlanData
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.graph.adapt import COUNTS_INDICES, learns, unfitted, uses_in, vocabularies_behind
-from tfpipe.graph.graph import Setting, depth_first, prerequisites
+from tfpipe.graph.graph import ForwardMode, depth_first, prerequisites
 from tfpipe.graph.nodes import LayerNode, Loaded, join
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Argument, LoadStage, Stage, Thing, TrainStage
+from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
 
 # Keras's quantiles depend on how the rows are cut, so this size may never change.
 VALUES_A_BATCH = 2**20
@@ -34,19 +34,19 @@ _TAKE_RAW_VALUES = ("Impute", "Normalization", "Rescaling")  # which 16 bits may
 
 
 @dataclass(frozen=True)
-class Fitter:
+class LayerAdapter:
     plan: Plan
     data: PlanData
-    builder: Trace
+    builder: ForwardPass
 
     def build(self, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]) -> None:
-        program = self.builder.program
-        thing = self._completed(node, tensors_in([arguments, keywords]))
-        state = self._state(replace(node, thing=thing)) if learns(thing) else {}
+        model = self.builder.model
+        config = self._completed(node, tensors_in([arguments, keywords]))
+        state = self._state(replace(node, config=config)) if learns(config) else {}
         with internals.outside_the_trace():
-            complete = replace(node, thing=statistics.given(thing, state))
-            build_layer(program, complete, arguments, keywords)
-            if hasattr(layer := program.layers[node.origin], "get_vocabulary"):
+            complete = replace(node, config=statistics.given(config, state))
+            build_layer(model, complete, arguments, keywords)
+            if hasattr(layer := model.layers[node.origin], "get_vocabulary"):
                 state = statistics.vocabulary_of(layer)
         for key, value in state.items():
             self._keep(join(node.origin, key), value)
@@ -54,25 +54,25 @@ class Fitter:
             self._warn_of_constants(node, state["variance"])
 
     def _keep(self, name: str, value: Any) -> None:
-        program = self.builder.program
+        model = self.builder.model
         if name.rpartition(".")[2] in statistics.ARGUMENTS:
-            program.state[name] = value
-        elif program.variables[name].shape == np.shape(value):  # or the load stage will refuse it
+            model.state[name] = value
+        elif model.variables[name].shape == np.shape(value):  # or the load stage will refuse it
             with internals.outside_the_trace():
-                program.variables[name].assign(value)
+                model.variables[name].assign(value)
 
-    def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> Thing:
-        if isinstance(thing := node.thing, Loaded):
-            return thing
+    def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> ObjectConfig:
+        if isinstance(config := node.config, Loaded):
+            return config
         implied: dict[str, Argument] = {}
-        if self.plan.spec.runtime.precision and thing.type in _TAKE_RAW_VALUES:
+        if self.plan.spec.runtime.precision and config.type in _TAKE_RAW_VALUES:
             implied["dtype"] = "float32"
-        if thing.type == "Normalization" and operands and operands[0].shape.rank == 1:
+        if config.type == "Normalization" and operands and operands[0].shape.rank == 1:
             implied["axis"] = None  # Keras would keep the last axis, which here is the batch
-        if (size := COUNTS_INDICES.get(thing.type)) and size not in thing.arguments:
+        if (size := COUNTS_INDICES.get(config.type)) and size not in config.arguments:
             behind = vocabularies_behind(node, self.plan.graph)
-            implied[size] = max(_count(self.builder.program.layers[name]) for name in behind)
-        return replace(thing, arguments={**implied, **thing.arguments})
+            implied[size] = max(_count(self.builder.model.layers[name]) for name in behind)
+        return replace(config, arguments={**implied, **config.arguments})
 
     def _state(self, node: LayerNode) -> Arrays:
         graph = self.plan.graph
@@ -83,7 +83,7 @@ class Fitter:
                 return self._learn(node, plan, uses)
         if any(uses_in(plan, node.origin, graph) for plan in self.plan.stages):
             raise input_error(node.at, *unfitted(node))
-        return _placeholder_state(node.thing)
+        return _placeholder_state(node.config)
 
     def _learn(self, node: LayerNode, plan: StagePlan[Stage], uses: list[LayerNode]) -> Arrays:
         graph = self.plan.graph
@@ -94,31 +94,33 @@ class Fitter:
         # A use that lies downstream of another cannot be computed before the layer is fitted.
         uses = [u for u in uses if all(graph.nodes[n].origin != u.origin for n in upstream[u.name])]
         self.builder.compute(name for use in uses for name in upstream[use.name])
-        failure = f"{node.thing.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
+        failure = f"{node.config.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
         with internals.outside_the_trace(), blamed_on(node.at, failure):
-            return statistics.LEARNERS[node.thing.type](node.thing, self._inputs(plan, uses))
+            return statistics.LEARNERS[node.config.type](node.config, self._inputs(plan, uses))
 
     def _inputs(self, plan: StagePlan[Stage], uses: list[LayerNode]) -> Iterator[tf.Tensor]:
         """What the layer is called on, with all upstream of it in inference mode."""
-        program = self.builder.program
-        names = program.graph.inputs_of(use.name for use in uses)
-        shapes = (spec.shape[1:] for spec in program.signature(names).values())
+        model = self.builder.model
+        names = model.graph.inputs_of(use.name for use in uses)
+        shapes = (spec.shape[1:] for spec in model.signature(names).values())
         width = sum(math.prod(size or 1 for size in shape) for shape in shapes)
         rows = self.data.rows.get(plan.stage.name)
         for batch in rows.batches(max(1, VALUES_A_BATCH // (width or 1))) if rows else [{}]:
             given = {name: tf.constant(batch[name]) for name in names}
-            trace = Trace(program, Setting(constants=plan.setting.constants), BUILD, given)
+            forward = ForwardPass(model, ForwardMode(constants=plan.mode.constants), BUILD, given)
             for use in uses:
-                for name in program.graph.reads(use.name, trace.setting):
-                    trace.value(name)
-                yield as_tensor(trace.lowering(use.name).lower(use.expressions[0]), trace.floatx)
+                for name in model.graph.reads(use.name, forward.mode):
+                    forward.value(name)
+                yield as_tensor(
+                    forward.lowering(use.name).lower(use.expressions[0]), forward.floatx
+                )
 
     def _warn_of_constants(self, node: LayerNode, variance: Any) -> None:
         if (constant := np.flatnonzero(variance == 0)).size:
             which = f"the feature {listing(map(str, constant))}" if variance.ndim else "its input"
             message = f"{node.origin!r} has no spread to scale by: {which} never varies in training"
             hint = "Any other value will be scaled by ten million. Leave the column out."
-            self.builder.program.warnings.append(Diagnostic(node.at, message, hint, "warning"))
+            self.builder.model.warnings.append(Diagnostic(node.at, message, hint, "warning"))
 
 
 def _count(layer: Any) -> int:
@@ -135,12 +137,12 @@ def _loaded(node: LayerNode, stage: LoadStage) -> Arrays:
     return {key: offered[name] for key in keys if (name := join(node.origin, key)) in offered}
 
 
-def _placeholder_state(thing: Thing) -> Arrays:
+def _placeholder_state(config: ObjectConfig) -> Arrays:
     """For a layer that no stage uses, which is still built so that its mistakes are found."""
-    if thing.type == "Discretization":
+    if config.type == "Discretization":
         return {"bin_boundaries": np.zeros(1)}
-    if thing.type in ("Normalization", "Impute"):
+    if config.type in ("Normalization", "Impute"):
         return {}
-    state = {"vocabulary": np.array([1] if thing.type == "IntegerLookup" else ["unused"])}
-    weighted = thing.arguments.get("output_mode") == "tf_idf"
+    state = {"vocabulary": np.array([1] if config.type == "IntegerLookup" else ["unused"])}
+    weighted = config.arguments.get("output_mode") == "tf_idf"
     return state | ({"idf_weights": np.ones(1)} if weighted else {})

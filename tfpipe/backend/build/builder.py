@@ -10,12 +10,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.build.adapt import Fitter
+from tfpipe.backend.build.adapt import LayerAdapter
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, fitted_to
 from tfpipe.backend.layers.objects import make
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.imports import expanded
 from tfpipe.backend.runtime.failures import blamed_on, op_scope
 from tfpipe.backend.runtime.plugins import imported
@@ -24,47 +24,47 @@ from tfpipe.backend.runtime.session import session
 from tfpipe.data.load import PlanData
 from tfpipe.errors import Problems, input_error
 from tfpipe.graph import Plan, nodes
-from tfpipe.graph.graph import Setting, prerequisites
+from tfpipe.graph.graph import ForwardMode, prerequisites
 from tfpipe.graph.variables import VariableInfo
 
 
 @contextmanager
-def building(plan: Plan, data: PlanData) -> Iterator[tuple[Plan, Program]]:
+def building(plan: Plan, data: PlanData) -> Iterator[tuple[Plan, BuiltModel]]:
     """The plan with its imports opened, and its built graph, which works within the block."""
     with (
         session(plan.spec),
         imported(plan.spec.plugins) as of_plugins,
         expanded(plan) as whole,
     ):
-        program = _build(whole, data)
-        program.warnings += [warning for warning in whole.warnings if warning not in plan.warnings]
-        program.warnings += of_plugins
-        yield whole, program
+        model = _build(whole, data)
+        model.warnings += [warning for warning in whole.warnings if warning not in plan.warnings]
+        model.warnings += of_plugins
+        yield whole, model
 
 
-def _build(plan: Plan, data: PlanData) -> Program:
+def _build(plan: Plan, data: PlanData) -> BuiltModel:
     graph = plan.graph
     classes = {name: labels for name, labels in data.classes.items() if name not in data.conflicts}
-    program = Program(graph, plan.spec.seed.value, plan.spec.runtime, classes=classes)
-    program.warnings += data.conflicts.values()
+    model = BuiltModel(graph, plan.spec.seed.value, plan.spec.runtime, classes=classes)
+    model.warnings += data.conflicts.values()
     problems = Problems()
 
     def survey(inputs: dict[str, tf.Tensor]) -> None:
-        builder = _Builder(program, inputs, plan, data)
+        builder = _Builder(model, inputs, plan, data)
         for name in graph.build_order:
             # What follows from a refused node would only repeat its error.
             if all(other in builder.values for other in prerequisites(graph.nodes[name])):
                 with problems.catching(), _warning_at(graph.nodes[name], problems):
                     builder.compute([name])
         for name, value in builder.values.items():
-            program.specs[name] = tf.nest.map_structure(_spec, value)
+            model.specs[name] = tf.nest.map_structure(_spec, value)
 
     inputs = [name for name, node in graph.nodes.items() if isinstance(node, nodes.InputNode)]
-    traced = tf.function(survey, autograph=False).get_concrete_function(program.signature(inputs))
-    program.ops = traced.graph.as_graph_def(add_shapes=True)
+    traced = tf.function(survey, autograph=False).get_concrete_function(model.signature(inputs))
+    model.ops = traced.graph.as_graph_def(add_shapes=True)
     problems.raise_errors()
-    program.warnings += problems.diagnostics
-    return program
+    model.warnings += problems.diagnostics
+    return model
 
 
 @contextmanager
@@ -81,19 +81,19 @@ def _spec(value: Value) -> Any:
     return tf.TensorSpec(value.shape, value.dtype) if tf.is_tensor(value) else value
 
 
-class _Builder(Trace):
+class _Builder(ForwardPass):
     """A trace that makes each layer, metric and variable as it reaches it."""
 
     def __init__(
-        self, program: Program, inputs: dict[str, tf.Tensor], plan: Plan, data: PlanData
+        self, model: BuiltModel, inputs: dict[str, tf.Tensor], plan: Plan, data: PlanData
     ) -> None:
-        super().__init__(program, Setting(), BUILD, inputs)
-        self._fitter = Fitter(plan, data, self)
+        super().__init__(model, ForwardMode(), BUILD, inputs)
+        self._fitter = LayerAdapter(plan, data, self)
 
     def layer(
         self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]
     ) -> Any:
-        if node.origin not in self.program.layers:
+        if node.origin not in self.model.layers:
             self._fitter.build(node, arguments, keywords)
         return super().layer(node, arguments, keywords)
 
@@ -106,7 +106,7 @@ class _Builder(Trace):
             return tf.zeros([size or 1 for size in value.shape], value.dtype)
 
         with internals.outside_the_trace():
-            metric = self.program.metrics[node.name] = make(node.thing, "metric")
+            metric = self.model.metrics[node.name] = make(node.config, "metric")
             # Some make their variables on the first update.
             metric.update_state(
                 *map(example, arguments), **tf.nest.map_structure(example, keywords)
@@ -121,7 +121,7 @@ class _Builder(Trace):
             internals.outside_the_trace(),
             blamed_on(node.at, f"{node.name!r} cannot be initialised"),
         ):
-            value = self.program.bounded(node.name, initial := self._initial_value(node))
+            value = self.model.bounded(node.name, initial := self._initial_value(node))
             if node.initial and decl.bounds and not tf.reduce_all(tf.equal(value, initial)):
                 raise input_error(
                     decl.bounds.at,
@@ -130,8 +130,8 @@ class _Builder(Trace):
                 )
             name = op_scope(node.name).replace("/", "_")
             variable = keras.Variable(value, dtype=decl.dtype, trainable=trainable, name=name)
-        self.program.variables[node.name] = variable
-        self.program.info[node.name] = VariableInfo(
+        self.model.variables[node.name] = variable
+        self.model.info[node.name] = VariableInfo(
             node.name, "trainable" if trainable else "constant"
         )
         return variable
@@ -141,11 +141,11 @@ class _Builder(Trace):
         if node.initial is None:
             assert decl.initializer is not None
             initializer = make(decl.initializer, "initializer")
-            root = self.graph.seed_of(node.name, self.program.seed)
+            root = self.graph.seed_of(node.name, self.model.seed)
             initializer = seeded(initializer, root, node.name) or initializer
             return tf.convert_to_tensor(initializer(decl.shape or (), dtype=decl.dtype))
 
-        eager = Trace(self.program, Setting(), BUILD, {})
+        eager = ForwardPass(self.model, ForwardMode(), BUILD, {})
         for part in node.initial.walk():
             if isinstance(part, nodes.Ref):
                 eager.value(part.node)

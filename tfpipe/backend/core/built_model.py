@@ -22,7 +22,7 @@ from tfpipe.spec.types import Runtime, Scalar
 
 
 @dataclass
-class Program:
+class BuiltModel:
     graph: Graph
     seed: int
     runtime: Runtime

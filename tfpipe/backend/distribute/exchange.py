@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import internals
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
-from tfpipe.backend.distribute.strategy import Portion
+from tfpipe.backend.distribute.strategy import BatchShard
 
 
 class Exchange:
@@ -18,7 +18,7 @@ class Exchange:
     All replicas must ask for the same sums in the same order. Each sum can be differentiated.
     """
 
-    def __init__(self, portion: Portion, rows: tf.Tensor) -> None:
+    def __init__(self, portion: BatchShard, rows: tf.Tensor) -> None:
         self._context = tf.distribute.get_replica_context()
         self._start, self._end = portion.bounds(rows)
         self._is_own: dict[Any, bool] = {}

@@ -24,7 +24,7 @@ _TELLTALE_ROWS = 1_000_003
 
 
 @dataclass(kw_only=True)
-class SharedLowering(Lowering):
+class ReplicaLowering(Lowering):
     exchange: Exchange
 
     def apply(self, operation: Operation, operands: list[Value]) -> Value:

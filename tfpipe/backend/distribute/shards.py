@@ -16,11 +16,11 @@ import tensorflow as tf
 from tfpipe.backend.compat import internals, threads
 from tfpipe.backend.core.values import Gradients, Value
 from tfpipe.backend.distribute.exchange import Exchange
-from tfpipe.backend.distribute.replica_lowering import SharedLowering
-from tfpipe.backend.distribute.strategy import Portion, own_portion
+from tfpipe.backend.distribute.replica_lowering import ReplicaLowering
+from tfpipe.backend.distribute.strategy import BatchShard, own_portion
 from tfpipe.backend.lowering import rowwise
 from tfpipe.backend.lowering.expressions import Lowering
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.errors import Diagnostic
 from tfpipe.graph import nodes
 
@@ -30,26 +30,28 @@ T = TypeVar("T")
 _thread = threading.local()  # each replica is traced in a thread of its own
 
 
-class Share(Trace):
+class ReplicaShard(ForwardPass):
     """One replica's part of a trace. Without rows of its own, it takes one at a weight of zero.
 
     `whole` was given this process's portion of the batch, under the names in `batch`.
     """
 
-    def __init__(self, whole: Trace, batch: Iterable[str], rows: tf.Tensor, replica: int) -> None:
+    def __init__(
+        self, whole: ForwardPass, batch: Iterable[str], rows: tf.Tensor, replica: int
+    ) -> None:
         count = tf.distribute.get_replica_context().num_replicas_in_sync
-        self._exchange = exchange = Exchange(Portion(replica, count), rows)
+        self._exchange = exchange = Exchange(BatchShard(replica, count), rows)
         first = own_portion().taken(rows).start
         self.batch = {name: exchange.cut(whole.values[name], first) for name in batch}
         self.weight = exchange.weight
         self.warnings: list[Diagnostic] = []
-        self._own_moment = replace(whole.moment, replica=replica)
+        self._own_moment = replace(whole.rng_context, replica=replica)
         self._paired: set[str] = set()
         self._layer_in_call: Any = None
         self._given: Value = None  # to the layer of the node in work
         self._cuts_result = False  # that layer takes all rows, and gives one for each
         given = whole.values | self.batch
-        super().__init__(whole.program, whole.setting, whole.moment, given, learning=True)
+        super().__init__(whole.model, whole.mode, whole.rng_context, given, learning=True)
 
     def summed(self, means: tf.Tensor, gradients: Gradients) -> Pass:
         """From this share's means, and the gradients of its loss times its weight."""
@@ -71,14 +73,14 @@ class Share(Trace):
 
     def lowering(self, name: str) -> Lowering:
         plain = super().lowering(name)
-        own_stream = self._own_moment.stream(self.graph.seed_of(name, self.program.seed), name)
+        own_stream = self._own_moment.stream(self.graph.seed_of(name, self.model.seed), name)
 
         def draw() -> tf.Tensor:
             """Only a layer at work on own rows draws for itself. All else draws as one device."""
             common, own = plain.stream(), own_stream()
             return own if self._exchange.is_own(self._given) else common
 
-        return SharedLowering(**vars(replace(plain, stream=draw)), exchange=self._exchange)
+        return ReplicaLowering(**vars(replace(plain, stream=draw)), exchange=self._exchange)
 
     def compute(self, ordered: Iterable[str]) -> None:
         for name in ordered:
@@ -96,7 +98,7 @@ class Share(Trace):
         self._layer_in_call = layer = super().layer(node, arguments, keywords)
         exchange, given = self._exchange, [arguments, keywords]
         if exchange.is_own(given):
-            specs, training = self.program.specs[node.name], node.name in self.setting.training
+            specs, training = self.model.specs[node.name], node.name in self.mode.training
             combines = not rowwise.layer(layer, given, specs, training=training)
             self._cuts_result = not combines and (
                 exchange.has_common_rows(given)
@@ -145,10 +147,10 @@ class Share(Trace):
 
 def on_every_replica(
     strategy: Any,
-    whole: Trace,
+    whole: ForwardPass,
     batch: Mapping[str, Any],
     rows: tf.Tensor,
-    work: Callable[[Share], T],
+    work: Callable[[ReplicaShard], T],
 ) -> T:
     """`work` must give the same on every replica."""
     numbers = strategy.experimental_distribute_values_from_function(
@@ -162,7 +164,7 @@ def on_every_replica(
     def run(replica: int) -> T:
         threads.adopt_seed_generator(generator)
         _thread.writes = replica == first
-        _thread.share = share = Share(whole, batch, rows, replica)
+        _thread.share = share = ReplicaShard(whole, batch, rows, replica)
         return context.copy().run(work, share)
 
     with (

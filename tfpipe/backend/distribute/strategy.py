@@ -26,11 +26,11 @@ _LOST = (
 )
 _AGAIN = "Start all workers again: the run goes on from the chief's last checkpoint."
 
-_active: list[Team] = []
+_active: list[WorkerGroup] = []
 
 
 @dataclass(frozen=True)
-class Portion:
+class BatchShard:
     """One of `count` nearly equal stretches of every batch: a worker's, or a replica's."""
 
     index: int = 0
@@ -50,8 +50,8 @@ class Portion:
 
 def strategy_of(runtime: Runtime) -> Any | None:
     """None where one device does it all, as when a spec for many workers is only inspected."""
-    if team := active_team():
-        return team.strategy
+    if group := active_team():
+        return group.strategy
     if not (runtime.distribute and runtime.distribute.value == "mirrored"):
         return None
     devices = _local_devices(runtime)
@@ -99,30 +99,30 @@ def _local_devices(runtime: Runtime) -> tuple[str, ...]:
     return names[: wanted.value]
 
 
-def active_team() -> Team | None:
+def active_team() -> WorkerGroup | None:
     return _active[-1] if _active else None
 
 
-def own_portion() -> Portion:
+def own_portion() -> BatchShard:
     """What this process takes of each batch."""
-    team = active_team()
-    return Portion(team.cluster.rank, team.cluster.size) if team else Portion()
+    group = active_team()
+    return BatchShard(group.cluster.rank, group.cluster.size) if group else BatchShard()
 
 
 @contextmanager
-def joined(cluster: Cluster, at: Position | None) -> Iterator[Team]:
+def joined(cluster: Cluster, at: Position | None) -> Iterator[WorkerGroup]:
     """Waits for all workers. Train stages prepared within the block are shared among them."""
     try:
-        team = Team(cluster, _connected(cluster))
+        group = WorkerGroup(cluster, _connected(cluster))
     except RuntimeError as error:
         message = f"this process cannot become a worker: {cause_of(error)}"
         raise input_error(at, message, "Run it in a new process.") from error
     except tf.errors.OpError as error:
         hint = "Check that all workers start, and that the ports in TF_CONFIG are free and open."
         raise run_error(at, f"the workers cannot meet: {cause_of(error)}", hint) from error
-    _active.append(team)
+    _active.append(group)
     try:
-        yield team
+        yield group
     finally:
         _active.pop()
 
@@ -132,7 +132,7 @@ def _connected(cluster: Cluster) -> Any:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
-class Team:
+class WorkerGroup:
     """Every worker must call the same methods in the same order."""
 
     def __init__(self, cluster: Cluster, strategy: Any) -> None:

@@ -11,7 +11,7 @@ from tfpipe.backend.layers.impute import Impute
 from tfpipe.backend.runtime.failures import blamed_on
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.types import Argument, Thing
+from tfpipe.spec.types import Argument, ObjectConfig
 
 _MODULES: Mapping[catalog.Kind, Any] = {
     "layer": keras.layers,
@@ -24,15 +24,17 @@ _MODULES: Mapping[catalog.Kind, Any] = {
 }
 
 
-def make(thing: Thing, kind: catalog.Kind) -> Any:
-    arguments = {name: _argument(value, name) for name, value in sorted(thing.arguments.items())}
-    with blamed_on(thing.at, f"{thing.type} refuses its arguments"):
-        cls = {"Impute": Impute, **offered()}.get(thing.type) or getattr(_MODULES[kind], thing.type)
+def make(config: ObjectConfig, kind: catalog.Kind) -> Any:
+    arguments = {name: _argument(value, name) for name, value in sorted(config.arguments.items())}
+    with blamed_on(config.at, f"{config.type} refuses its arguments"):
+        cls = {"Impute": Impute, **offered()}.get(config.type) or getattr(
+            _MODULES[kind], config.type
+        )
         return cls(**arguments)
 
 
 def _argument(value: Argument, name: str) -> Any:
-    if isinstance(value, Thing):
+    if isinstance(value, ObjectConfig):
         # `Identity` is both a layer and an initializer, so the argument's name has the first say.
         kinds = sorted(_MODULES, key=lambda kind: not name.endswith(kind))
         return make(value, next(kind for kind in kinds if value.type in catalog.classes(kind)))

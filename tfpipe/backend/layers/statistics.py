@@ -11,15 +11,15 @@ import tensorflow as tf
 
 from tfpipe.backend.layers.objects import make
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Thing
+from tfpipe.spec.types import ObjectConfig
 
 MOST_ROWS_FOR_A_MEDIAN = 2**20
 
 Batches: TypeAlias = Iterable[tf.Tensor]
 
 
-def _moments(thing: Thing, batches: Batches) -> Arrays:
-    axis: Any = thing.arguments.get("axis", -1)
+def _moments(config: ObjectConfig, batches: Batches) -> Arrays:
+    axis: Any = config.arguments.get("axis", -1)
     count = 0
     mean = squares = np.zeros(())
     for batch in batches:
@@ -35,7 +35,7 @@ def _moments(thing: Thing, batches: Batches) -> Arrays:
     return {"mean": mean, "variance": squares / count}
 
 
-def _medians(thing: Thing, batches: Batches) -> Arrays:
+def _medians(config: ObjectConfig, batches: Batches) -> Arrays:
     kept, stride, seen = [], 1, 0
     for batch in batches:
         values = np.asarray(batch, np.float64)
@@ -51,23 +51,23 @@ def _medians(thing: Thing, batches: Batches) -> Arrays:
     return {"median": np.nanmedian(values, axis=0)}
 
 
-def _adapted(thing: Thing, batches: Batches) -> Any:
+def _adapted(config: ObjectConfig, batches: Batches) -> Any:
     """A layer that has learnt as `adapt` would make it, which cannot be told to be quiet."""
-    layer = make(thing, "layer")
+    layer = make(config, "layer")
     for batch in batches:
         layer.update_state(batch)
     layer.finalize_state()
     return layer
 
 
-def _boundaries(thing: Thing, batches: Batches) -> Arrays:
-    return {"bin_boundaries": np.array(_adapted(thing, batches).bin_boundaries)}
+def _boundaries(config: ObjectConfig, batches: Batches) -> Arrays:
+    return {"bin_boundaries": np.array(_adapted(config, batches).bin_boundaries)}
 
 
-def _vocabulary(thing: Thing, batches: Batches) -> Arrays:
-    if thing.type != "TextVectorization":  # it would take a column for one document
+def _vocabulary(config: ObjectConfig, batches: Batches) -> Arrays:
+    if config.type != "TextVectorization":  # it would take a column for one document
         batches = (batch[:, None] if batch.shape.rank == 1 else batch for batch in batches)
-    return vocabulary_of(_adapted(thing, batches))
+    return vocabulary_of(_adapted(config, batches))
 
 
 def vocabulary_of(layer: Any) -> Arrays:
@@ -79,7 +79,7 @@ def vocabulary_of(layer: Any) -> Arrays:
     return state
 
 
-LEARNERS: Mapping[str, Callable[[Thing, Batches], Arrays]] = {
+LEARNERS: Mapping[str, Callable[[ObjectConfig, Batches], Arrays]] = {
     "Normalization": _moments,
     "Impute": _medians,
     "Discretization": _boundaries,
@@ -90,8 +90,8 @@ LEARNERS: Mapping[str, Callable[[Thing, Batches], Arrays]] = {
 ARGUMENTS = ("vocabulary", "idf_weights", "bin_boundaries")  # state that is not in variables
 
 
-def given(thing: Thing, state: Arrays) -> Thing:
+def given(config: ObjectConfig, state: Arrays) -> ObjectConfig:
     """The class with the state that it takes as arguments."""
     fixed = {key: tuple(state[key].tolist()) for key in ARGUMENTS if key in state}
-    rest = {key: value for key, value in thing.arguments.items() if key != "num_bins" or not fixed}
-    return replace(thing, arguments=rest | fixed)
+    rest = {key: value for key, value in config.arguments.items() if key != "num_bins" or not fixed}
+    return replace(config, arguments=rest | fixed)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import internals
 from tfpipe.backend.core import indices
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value
 from tfpipe.backend.layers.objects import make
 from tfpipe.backend.lowering import masks
@@ -25,15 +25,15 @@ from tfpipe.seeds import derive
 
 
 def build_layer(
-    program: Program, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]
+    model: BuiltModel, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]
 ) -> None:
     name = node.origin
-    root = program.graph.seed_of(name, program.seed)
+    root = model.graph.seed_of(name, model.seed)
     # Keras seeds from Python's generator whatever `seeded` cannot reach, such as a closure.
     random.seed(derive(root, "layer", name))
     with internals.fresh_automatic_names(), internals.recorded_initializers() as initializers:
-        loaded = node.thing if isinstance(node.thing, Loaded) else None
-        layer = loaded.layer if loaded else make(node.thing, "layer")
+        loaded = node.config if isinstance(node.config, Loaded) else None
+        layer = loaded.layer if loaded else make(node.config, "layer")
         layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
         if loaded:
             initializers.update(loaded.initializers)
@@ -41,14 +41,14 @@ def build_layer(
             masks.let_through(layer)
             layer(*_symbolic(arguments), **_symbolic(keywords))
     indices.check_layer(layer)
-    program.layers[name] = layer
+    model.layers[name] = layer
 
     has_modes = "training" in inspect.signature(layer.call).parameters
     for full_name, variable in name_variables(layer, name).items():
         if initializer := seeded(initializers.get(id(variable)), root, full_name):
             variable.assign(initializer(variable.shape, dtype=variable.dtype))
-        program.variables[full_name] = variable
-        program.info[full_name] = VariableInfo(
+        model.variables[full_name] = variable
+        model.info[full_name] = VariableInfo(
             name, "trainable" if variable.trainable else "state" if has_modes else "constant"
         )
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, as_tensor, described, is_batched, tensors_in
 from tfpipe.backend.lowering import functions, masks, operators, rowwise
 from tfpipe.backend.lowering.gradients import Stops
@@ -19,7 +19,7 @@ from tfpipe.backend.runtime.failures import cause_of, in_plugin
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.runtime.rng import Stream, drawing_from
 from tfpipe.errors import TfpipeError, input_error, suggest
-from tfpipe.graph.graph import Graph, Setting, live_parts
+from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Weight, is_under
 from tfpipe.spec import expressions as ex
 
@@ -30,8 +30,8 @@ Operation: TypeAlias = Callable[["Lowering", list[Value]], tuple[Value, bool]]
 @dataclass
 class Lowering:
     graph: Graph
-    setting: Setting
-    program: Program
+    mode: ForwardMode
+    model: BuiltModel
     values: Mapping[str, Value]  # of the nodes computed so far
     node: str
     stream: Stream
@@ -44,7 +44,7 @@ class Lowering:
 
     def lower(self, part: ex.Expression) -> Value:
         value = self.as_it_is(part)
-        return widened(value) if self.program.runtime.precision else value
+        return widened(value) if self.model.runtime.precision else value
 
     def as_it_is(self, part: ex.Expression) -> Value:
         """With mixed precision, what one layer hands to the next stays in 16 bits."""
@@ -52,9 +52,7 @@ class Lowering:
             case ex.Literal():
                 return part.value
             case Ref(node=name):
-                return (
-                    self.node in self.setting.training if name == IS_TRAINING else self.values[name]
-                )
+                return self.node in self.mode.training if name == IS_TRAINING else self.values[name]
             case Weight():
                 return tf.convert_to_tensor(self._variable(part))
             case Classes():
@@ -88,10 +86,10 @@ class Lowering:
         return tf.ensure_shape(tf.zeros_like(source) if result is None else result, source.shape)
 
     def _variable(self, weight: Weight) -> Any:
-        return find_variable(self.program.variables, weight.variable, weight).value
+        return find_variable(self.model.variables, weight.variable, weight).value
 
     def _classes(self, part: Classes) -> tf.Tensor:
-        if not (labels := self.program.classes.get(part.input)):
+        if not (labels := self.model.classes.get(part.input)):
             raise input_error(
                 part.at,
                 f"the input {part.input!r} has no classes, or other ones in each source",
@@ -111,7 +109,7 @@ class Lowering:
 
     def _conditional(self, part: ex.Conditional) -> Value:
         condition, if_true, if_false = part.operands
-        decided = self.setting.decides(condition, self.node)
+        decided = self.mode.decides(condition, self.node)
         test = self.lower(condition) if decided is None else decided
         if isinstance(test, int | float):
             return self.lower(if_true if test else if_false)
@@ -154,7 +152,7 @@ class Lowering:
                 raise TypeError("both arguments must be float tensors")
             result = self.gradient(top, source)
         self.rowwise &= is_batched(top) and is_batched(result)
-        return widened(result) if self.program.runtime.precision else result
+        return widened(result) if self.model.runtime.precision else result
 
     def _depends(self, y: ex.Expression, x: ex.Expression) -> bool:
         upstream = self.graph.ancestors(part.node for part in y.walk() if isinstance(part, Ref))

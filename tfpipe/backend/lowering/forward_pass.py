@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import (
     Value,
     as_dtype,
@@ -26,10 +26,10 @@ from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.lowering.gradients import Stops
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import blamed_on, op_scope
-from tfpipe.backend.runtime.rng import Moment, drawing_from
+from tfpipe.backend.runtime.rng import RngContext, drawing_from
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
-from tfpipe.graph.graph import Setting
+from tfpipe.graph.graph import ForwardMode
 from tfpipe.spec.types import Constant
 
 _MEANS_OVER_THE_LAST_AXIS = {
@@ -62,7 +62,7 @@ def _column(value: Value) -> Value:
 _NEEDS_AN_AXIS = "If it needs an axis of features, write `in: x[:, null]`, or give x `shape: [1]`."
 
 
-class Trace:
+class ForwardPass:
     """Computes each node at most once. `given` holds the inputs, and any node known already.
 
     Only where `learning` is set may a layer write its running state, or a metric accumulate.
@@ -70,17 +70,17 @@ class Trace:
 
     def __init__(
         self,
-        program: Program,
-        setting: Setting,
-        moment: Moment,
+        model: BuiltModel,
+        mode: ForwardMode,
+        rng_context: RngContext,
         given: Mapping[str, Value],
         *,
         learning: bool = False,
     ) -> None:
-        self.program = program
-        self.graph = program.graph
-        self.setting = setting
-        self.moment = moment
+        self.model = model
+        self.graph = model.graph
+        self.mode = mode
+        self.rng_context = rng_context
         self.learning = learning
         self.floatx = tf.as_dtype(self.graph.dtype)
         self.values: dict[str, Value] = dict(given)
@@ -90,7 +90,7 @@ class Trace:
         self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
     def value(self, name: str) -> Value:
-        self.compute(self.graph.ancestors([name], self.setting, cut=self.values))
+        self.compute(self.graph.ancestors([name], self.mode, cut=self.values))
         return self.values[name]
 
     def tensor(self, name: str) -> tf.Tensor:
@@ -102,9 +102,7 @@ class Trace:
                 f"Pick one by its index: {name}[0].",
             )
         with blamed_on(node.at, f"{name!r} is not a tensor"):
-            return as_tensor(
-                widened(value) if self.program.runtime.precision else value, self.floatx
-            )
+            return as_tensor(widened(value) if self.model.runtime.precision else value, self.floatx)
 
     def number(self, name: str) -> tf.Tensor:
         """The node as a float tensor, for a loss or a metric."""
@@ -124,22 +122,20 @@ class Trace:
             node = self.graph.nodes[name]
             lowering = self.lowering(name)
             value = self._node(node, lowering)
-            if name in self.setting.stopped:
+            if name in self.mode.stopped:
                 value = masks.mapped(self._stops.stop, value)
             self.values[name] = value
             if not lowering.rowwise:
                 self.across_rows.add(name)
 
     def lowering(self, name: str) -> Lowering:
-        stream = self.moment.stream(self.graph.seed_of(name, self.program.seed), name)
+        stream = self.rng_context.stream(self.graph.seed_of(name, self.model.seed), name)
 
         def draw() -> tf.Tensor:
             self.drawing.add(name)
             return stream()
 
-        return Lowering(
-            self.graph, self.setting, self.program, self.values, name, draw, self._stops
-        )
+        return Lowering(self.graph, self.mode, self.model, self.values, name, draw, self._stops)
 
     def _node(self, node: nodes.Node, lowering: Lowering) -> Value:
         if isinstance(node, nodes.LayerNode):
@@ -147,7 +143,7 @@ class Trace:
         with _scope(node.name):
             match node:
                 case nodes.PlaceholderNode():
-                    value = self.setting.constants.get(node.name, node.default)
+                    value = self.mode.constants.get(node.name, node.default)
                     return value if isinstance(value, bool) else constant(value, node.dtype)
                 case nodes.VariableNode():
                     return tf.convert_to_tensor(self.variable(node).value)
@@ -160,21 +156,21 @@ class Trace:
         if not isinstance(node, nodes.ExpressionNode) or node.inline:
             return value
         # `grad` could not tell `b: a` from `a`, if both were one tensor.
-        read = [self.values.get(name) for name in self.graph.reads(node.name, self.setting)]
+        read = [self.values.get(name) for name in self.graph.reads(node.name, self.mode)]
         return masks.apart_from([t for t in tensors_in(read) if t.dtype.is_floating], value)
 
     def variable(self, node: nodes.VariableNode) -> Any:
-        return self.program.variables[node.name]
+        return self.model.variables[node.name]
 
     def layer(
         self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]
     ) -> Any:
-        return self.program.layers[node.origin]
+        return self.model.layers[node.origin]
 
     def metric(
         self, node: nodes.MetricNode, arguments: list[Value], keywords: dict[str, Value]
     ) -> Any:
-        return self.program.metrics[node.name]
+        return self.model.metrics[node.name]
 
     def of_all_rows(self, value: Value) -> Value:
         """What a Keras metric is given. A replica has only some of the batch's rows."""
@@ -185,14 +181,14 @@ class Trace:
             keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
             arguments = [] if node.argument is None else [lowering.as_it_is(node.argument)]
         operands = [*arguments, *keywords.values()]
-        refusal = f"{node.thing.type} {node.name!r} cannot take {described(operands)}"
+        refusal = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
         flat = any(tensor.shape.rank == 1 for tensor in tensors_in(operands))
         with blamed_on(node.at, refusal, _NEEDS_AN_AXIS * flat):
             arguments = [a if tensors_in(a) else as_tensor(a, self.floatx) for a in arguments]
             layer = self.layer(node, arguments, keywords)
             if _computes_in_floats(layer):
                 arguments = masks.mapped(partial(to_float, floatx=self.floatx), arguments)
-            training = node.name in self.setting.training
+            training = node.name in self.mode.training
             # A layer pinned to training mode would otherwise move its statistics in any stage.
             guard = (
                 keras.StatelessScope(collect_losses=True)
@@ -210,7 +206,7 @@ class Trace:
         return result
 
     def _is_rowwise(self, node: nodes.Node, layer: Any, given: list[Value], result: Value) -> bool:
-        training = node.name in self.setting.training
+        training = node.name in self.mode.training
         if training and rowwise.has_modes(layer):
             return False
         # If it draws, each batch would get the same numbers. Keras's layers draw and discard.
@@ -228,8 +224,8 @@ class Trace:
         arguments = given if isinstance(given, list) else [given]
         lowering.rowwise = False
         operands = described([*arguments, *keywords.values()])
-        with blamed_on(node.at, f"{node.thing.type} {node.name!r} cannot take {operands}"):
-            arguments, keywords = with_feature_axis(node.thing.type, arguments, keywords)
+        with blamed_on(node.at, f"{node.config.type} {node.name!r} cannot take {operands}"):
+            arguments, keywords = with_feature_axis(node.config.type, arguments, keywords)
             metric = self.metric(node, arguments, keywords)
             arguments, keywords = tf.nest.map_structure(self.of_all_rows, (arguments, keywords))
             with nullcontext() if self.learning else keras.StatelessScope():

@@ -14,13 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, is_batched
 from tfpipe.backend.lowering import rowwise
-from tfpipe.backend.lowering.forward_pass import Trace
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.lowering.forward_pass import ForwardPass
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.errors import input_error
-from tfpipe.graph.graph import Setting, grad_calls
+from tfpipe.graph.graph import ForwardMode, grad_calls
 from tfpipe.graph.nodes import InputNode, LayerNode
 from tfpipe.runs.artifacts.npz import Arrays
 
@@ -37,29 +37,29 @@ class Inference:
 
     def __init__(
         self,
-        program: Program,
-        setting: Setting,
+        model: BuiltModel,
+        mode: ForwardMode,
         stage: str,
         outputs: Mapping[str, str],
         *,
         averaged: bool,
         cached: Mapping[str, tf.TensorSpec] | None = None,
-        of_batch: Callable[[Trace], Mapping[str, tf.Tensor]] = lambda trace: {},
+        of_batch: Callable[[ForwardPass], Mapping[str, tf.Tensor]] = lambda forward: {},
     ) -> None:
-        self._program = program
-        self._setting = setting
-        self._moment = Moment(stage)
+        self._model = model
+        self._mode = mode
+        self._rng_context = RngContext(stage)
         self._outputs = outputs
         self._averaged = averaged
         self._of_batch = of_batch
         self._late: dict[str, str] = {}  # the outputs that need all rows
-        graph, cached = program.graph, cached or {}
-        self._order = graph.ancestors(outputs.values(), setting, cut=cached)
+        graph, cached = model.graph, cached or {}
+        self._order = graph.ancestors(outputs.values(), mode, cut=cached)
         inputs = sorted(n for n in self._order if isinstance(graph.nodes[n], InputNode))
         self.inputs = (*inputs, *cached)
-        signature = {**program.signature(inputs), **cached}
+        signature = {**model.signature(inputs), **cached}
         layers = (node for name in self._order if isinstance(node := graph.nodes[name], LayerNode))
-        self._padding = [node.name for node in layers if rowwise.pads(program.layers[node.origin])]
+        self._padding = [node.name for node in layers if rowwise.pads(model.layers[node.origin])]
         self._per_batch = tf.function(self._trace_batch, autograph=False).get_concrete_function(
             signature, dict.fromkeys(self._padding, tf.TensorSpec([], tf.int32))
         )
@@ -119,57 +119,59 @@ class Inference:
         for part in parts[1:]:
             if part.shape[1:] != parts[0].shape[1:]:
                 raise input_error(
-                    self._program.graph.nodes[node].at,
+                    self._model.graph.nodes[node].at,
                     f"the batches of {node!r} cannot be joined: its rows have the shape "
                     f"{list(parts[0].shape[1:])} in one and {list(part.shape[1:])} in another",
                     "Give it a fixed width, or set `batch_size: all`.",
                 )
         return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
 
-    def _output(self, trace: Trace, node: str) -> tf.Tensor:
+    def _output(self, forward: ForwardPass, node: str) -> tf.Tensor:
         if not self._averaged:
-            return trace.tensor(node)
-        value = tf.cast(trace.number(node), tf.float64)
+            return forward.tensor(node)
+        value = tf.cast(forward.number(node), tf.float64)
         return (
             tf.reduce_mean(value, axis=tf.range(1, tf.rank(value))) if is_batched(value) else value
         )
 
     def _trace_widths(self, inputs: Tensors) -> Tensors:
-        trace = Trace(self._program, self._setting, self._moment, inputs)
-        return {name: tf.shape(trace.value(name))[-1] for name in self._padding}
+        forward = ForwardPass(self._model, self._mode, self._rng_context, inputs)
+        return {name: tf.shape(forward.value(name))[-1] for name in self._padding}
 
     def _trace_batch(self, inputs: Tensors, widths: Tensors) -> tuple[Tensors, Tensors]:
-        graph = self._program.graph
-        trace = Trace(self._program, self._setting, self._moment, inputs)
+        graph = self._model.graph
+        forward = ForwardPass(self._model, self._mode, self._rng_context, inputs)
         for name in self._padding:
-            trace.values[name] = _padded(trace.value(name), widths[name])
-        tensors = {label: self._output(trace, node) for label, node in self._outputs.items()}
+            forward.values[name] = _padded(forward.value(name), widths[name])
+        tensors = {label: self._output(forward, node) for label, node in self._outputs.items()}
 
-        mixed = set(trace.across_rows)
+        mixed = set(forward.across_rows)
         for name in self._order:
-            if not mixed.isdisjoint(graph.reads(name, self._setting)):
+            if not mixed.isdisjoint(graph.reads(name, self._mode)):
                 mixed.add(name)
         self._late = {
             label: node
             for label, node in self._outputs.items()
-            if node in mixed or not _can_be_joined(trace.values[node])
+            if node in mixed or not _can_be_joined(forward.values[node])
         }
-        early = {n for n, value in trace.values.items() if n not in mixed and _can_be_joined(value)}
-        early -= {n for n in early if _is_masked(trace.values[n])}
-        late = graph.ancestors(self._late.values(), self._setting, cut=early)
-        if any(grad_calls(graph.nodes[name], self._setting) for name in late if name not in early):
+        early = {
+            n for n, value in forward.values.items() if n not in mixed and _can_be_joined(value)
+        }
+        early -= {n for n in early if _is_masked(forward.values[n])}
+        late = graph.ancestors(self._late.values(), self._mode, cut=early)
+        if any(grad_calls(graph.nodes[name], self._mode) for name in late if name not in early):
             # A gradient needs its whole path in one trace.
             early &= inputs.keys()
-            late = graph.ancestors(self._late.values(), self._setting, cut=early)
+            late = graph.ancestors(self._late.values(), self._mode, cut=early)
         return (
             {label: tensor for label, tensor in tensors.items() if label not in self._late}
-            | dict(self._of_batch(trace)),
-            {name: trace.values[name] for name in late if name in early},
+            | dict(self._of_batch(forward)),
+            {name: forward.values[name] for name in late if name in early},
         )
 
     def _trace_whole(self, handed_over: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        trace = Trace(self._program, self._setting, self._moment, handed_over)
-        return {label: self._output(trace, node) for label, node in self._late.items()}
+        forward = ForwardPass(self._model, self._mode, self._rng_context, handed_over)
+        return {label: self._output(forward, node) for label, node in self._late.items()}
 
 
 class _Mean:

@@ -10,16 +10,16 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.graph.partition import Pinned
 from tfpipe.graph.variables import Slice
 
 
-class Pins:
+class FrozenSlices:
     """Adds no op for a variable that has no pinned part."""
 
-    def __init__(self, program: Program, pinned: Pinned) -> None:
-        self._parts = [(program.variables[n].value, p.index) for n in pinned for p in pinned[n]]
+    def __init__(self, model: BuiltModel, pinned: Pinned) -> None:
+        self._parts = [(model.variables[n].value, p.index) for n in pinned for p in pinned[n]]
         self._masks = {name: _mask(parts) for name, parts in pinned.items()}
 
     def mask(self, name: str, gradient: Any) -> Any:

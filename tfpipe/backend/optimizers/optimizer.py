@@ -17,16 +17,16 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import internals
 from tfpipe.backend.compat.optimizer_state import exempt_from_decay, renamed
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
 from tfpipe.backend.layers.objects import make
-from tfpipe.backend.optimizers.frozen_slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.fused import apply_fused, can_fuse
 from tfpipe.backend.optimizers.schedules import Curve, rate_curve
 from tfpipe.backend.optimizers.sparse import summed_rows
 from tfpipe.backend.runtime.failures import blamed_on
 from tfpipe.errors import Diagnostic
-from tfpipe.spec.types import ScopeRule, Thing
+from tfpipe.spec.types import ObjectConfig, ScopeRule
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,21 @@ class Optimizer:
     """One `optimizer` of the spec. `batches` is how many it will be given in all."""
 
     def __init__(
-        self, thing: Thing, program: Program, pins: Pins, batches: int, warmup: float | None
+        self,
+        config: ObjectConfig,
+        model: BuiltModel,
+        pins: FrozenSlices,
+        batches: int,
+        warmup: float | None,
     ) -> None:
-        self._thing = thing
-        self._program = program
+        self._config = config
+        self._model = model
         self._pins = pins
         self._batches = batches
         self._warmup = warmup
         self._options = self._keras()  # never built: it checks the arguments, and has the defaults
         self._span: int = self._options.gradient_accumulation_steps or 1
-        given: Any = thing.arguments.get("learning_rate")
+        given: Any = config.arguments.get("learning_rate")
         self._declared = float(self._options.learning_rate) if given is None else given
         self._rate = self._curve(self._declared)
         self._updates = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -90,7 +95,7 @@ class Optimizer:
 
         It never learns of an excluded variable, so no decay, momentum or average can reach one.
         """
-        variables = {name: self._program.variables[name] for name in names}
+        variables = {name: self._model.variables[name] for name in names}
         for name in [n for n, variable in variables.items() if variable.overwrite_with_gradient]:
             self._overwritten[name] = variables.pop(name).value
             if self._span > 1:
@@ -102,7 +107,7 @@ class Optimizer:
         if rule and rule.learning_rate is not None:
             declared = rule.learning_rate
         with self._blamed(), internals.outside_the_trace(), renamed(variables):
-            optimizer = self._bare(scheduled=isinstance(declared, Thing))
+            optimizer = self._bare(scheduled=isinstance(declared, ObjectConfig))
             if all(variable.dtype == "float64" for variable in variables.values()):
                 _widen_betas(optimizer)
             exempt_from_decay(optimizer, [variables[n] for n in variables if n in exempt])
@@ -114,17 +119,17 @@ class Optimizer:
                 if self._options.use_ema:
                     self._averages[name] = _zeros_like(variable.value)
         rate, scale = self._curve(declared), (rule and rule.scale) or 1.0
-        may_fuse = self._program.runtime.fused_update
+        may_fuse = self._model.runtime.fused_update
         self._groups.append(Group(variables, optimizer, lambda at: rate(at) * scale, may_fuse))
 
     def warnings(self) -> Iterator[Diagnostic]:
         for pattern in _excluded_layers(self._options):
             with self._blamed():
-                matches = any(re.search(pattern, name) for name in self._program.variables)
+                matches = any(re.search(pattern, name) for name in self._model.variables)
             if not matches:
                 message = f"'{pattern}' in `exclude_layers` matches no variable"
                 hint = "It is searched for in names such as encoder.fc.kernel."
-                yield Diagnostic(self._thing.at, message, hint, "warning")
+                yield Diagnostic(self._config.at, message, hint, "warning")
 
     @property
     def state(self) -> list[tf.Variable]:
@@ -175,8 +180,8 @@ class Optimizer:
             for group in self._groups:
                 group.apply(gradients, group.rate(count) * scale, count)
             for name, variable in self._variables.items():
-                if self._program.has_bounds(name):
-                    variable.assign(self._program.bounded(name, variable.read_value()))
+                if self._model.has_bounds(name):
+                    variable.assign(self._model.bounded(name, variable.read_value()))
             self._average(count)
         self._updates.assign_add(1)
 
@@ -186,21 +191,21 @@ class Optimizer:
             momentum = tf.constant(self._options.ema_momentum, average.dtype)
             moved = momentum * average + (1 - momentum) * variable
             # Rounding could put the mean of two values on a bound just beyond it.
-            average.assign(self._program.bounded(name, tf.where(count == 0, variable, moved)))
+            average.assign(self._model.bounded(name, tf.where(count == 0, variable, moved)))
             if period := self._options.ema_overwrite_frequency:
                 variable.assign(tf.where((count + 1) % period == 0, average, variable))
 
-    def _curve(self, rate: float | Thing) -> Curve:
+    def _curve(self, rate: float | ObjectConfig) -> Curve:
         return rate_curve(rate, -(-self._batches // self._span), self._warmup)
 
     def _keras(self) -> Any:
-        arguments = self._thing.arguments.items()
+        arguments = self._config.arguments.items()
         fixed = {k: v for k, v in arguments if k != "learning_rate" or isinstance(v, float)}
         if fixed.get("gradient_accumulation_steps") == 1:  # Keras refuses it, but a sweep wants it
             del fixed["gradient_accumulation_steps"]
-        if "learning_rate" in self._thing.arguments:
+        if "learning_rate" in self._config.arguments:
             fixed.setdefault("learning_rate", 1.0)  # a plugin's optimizer may have no default
-        return make(replace(self._thing, arguments=fixed), "optimizer")
+        return make(replace(self._config, arguments=fixed), "optimizer")
 
     def _bare(self, *, scheduled: bool) -> Any:
         """A Keras optimizer that leaves to this class all that this class does."""
@@ -216,7 +221,7 @@ class Optimizer:
         return optimizer
 
     def _blamed(self) -> Any:
-        return blamed_on(self._thing.at, f"{self._thing.type} cannot train these variables")
+        return blamed_on(self._config.at, f"{self._config.type} cannot train these variables")
 
 
 def _widen_betas(optimizer: Any) -> None:

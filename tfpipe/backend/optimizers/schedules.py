@@ -13,13 +13,13 @@ import tensorflow as tf
 from tfpipe.backend.layers.objects import make
 from tfpipe.backend.runtime.failures import blamed_on
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.types import Ramp, Thing
+from tfpipe.spec.types import ObjectConfig, Ramp
 
 # From a count that starts at 0 to a float64 scalar.
 Curve = Callable[[tf.Tensor], tf.Tensor]
 
 
-def rate_curve(rate: float | Thing, updates: int, warmup: float | None) -> Curve:
+def rate_curve(rate: float | ObjectConfig, updates: int, warmup: float | None) -> Curve:
     """A schedule begins where the warm-up ends. A `warmup` below 1 is a share of the updates."""
     if not warmup:
         return curve(rate, updates)
@@ -34,11 +34,11 @@ def rate_curve(rate: float | Thing, updates: int, warmup: float | None) -> Curve
     return warmed
 
 
-def curve(declared: float | Ramp | Thing, length: int) -> Curve:
+def curve(declared: float | Ramp | ObjectConfig, length: int) -> Curve:
     """`length` is that of a ramp or a schedule that gives none."""
     if isinstance(declared, Ramp):
         return _ramp(declared, declared.steps or length)
-    if isinstance(declared, Thing):
+    if isinstance(declared, ObjectConfig):
         return _schedule(declared, length)
     return lambda count: _exact(declared)
 
@@ -57,18 +57,18 @@ def _ramp(ramp: Ramp, steps: int) -> Curve:
     return value
 
 
-def _schedule(thing: Thing, length: int) -> Curve:
-    if signature := catalog.keras_class(thing.type):
-        arguments = {name: _in_float64(name, value) for name, value in thing.arguments.items()}
+def _schedule(config: ObjectConfig, length: int) -> Curve:
+    if signature := catalog.keras_class(config.type):
+        arguments = {name: _in_float64(name, value) for name, value in config.arguments.items()}
         if "decay_steps" in signature.parameters and arguments.get("decay_steps") is None:
             warms_up = arguments.get("warmup_target") is not None  # else Keras ignores the steps
             rising = (arguments.get("warmup_steps") or 0) * warms_up
             arguments["decay_steps"] = max(1, length - rising)
-        thing = replace(thing, arguments=arguments)
-    schedule = make(thing, "schedule")
+        config = replace(config, arguments=arguments)
+    schedule = make(config, "schedule")
 
     def value(count: tf.Tensor) -> tf.Tensor:
-        with blamed_on(thing.at, f"{thing.type} cannot be computed"):
+        with blamed_on(config.at, f"{config.type} cannot be computed"):
             return tf.reshape(tf.cast(schedule(count), tf.float64), [])
 
     return value

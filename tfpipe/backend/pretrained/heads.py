@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.graph.class_order import ClassOrder, Labels, merged
 from tfpipe.graph.nodes import Ref, Weight
 from tfpipe.graph.stages import StagePlan
@@ -15,19 +15,17 @@ from tfpipe.spec.types import Stage
 
 
 def record_class_orders(
-    program: Program, plan: StagePlan[Stage], classes: Mapping[str, Labels]
+    model: BuiltModel, plan: StagePlan[Stage], classes: Mapping[str, Labels]
 ) -> None:
     """After a train stage, whose source numbered its inputs by `classes`."""
     for name, labels in classes.items():
-        head = {
-            variable for turn in plan.turns or [plan] for variable in _head(program, turn, name)
-        }
+        head = {variable for turn in plan.turns or [plan] for variable in _head(model, turn, name)}
         if not head:
             continue
-        earlier = program.class_orders.get(name)
+        earlier = model.class_orders.get(name)
         if earlier and (both := merged(earlier.classes, labels)):
             labels, head = both, head | set(earlier.head)
-        program.class_orders[name] = ClassOrder(labels, tuple(sorted(head)))
+        model.class_orders[name] = ClassOrder(labels, tuple(sorted(head)))
 
 
 class _Origin(NamedTuple):
@@ -35,16 +33,16 @@ class _Origin(NamedTuple):
     variables: frozenset[str] = frozenset()  # those back to the nearest kernel or table
 
 
-def _head(program: Program, plan: StagePlan[Stage], input: str) -> set[str]:
+def _head(model: BuiltModel, plan: StagePlan[Stage], input: str) -> set[str]:
     """The last variables before the loss meets the labels, or the first that take them in."""
-    graph, owned = program.graph, defaultdict(set)
-    for variable, info in program.info.items():
+    graph, owned = model.graph, defaultdict(set)
+    for variable, info in model.info.items():
         owned[info.node].add(variable)
     origins: dict[str, _Origin] = {}
     head: set[str] = set()
 
     def matrices(variables: set[str]) -> set[str]:
-        return {name for name in variables if len(program.variables[name].shape) > 1}
+        return {name for name in variables if len(model.variables[name].shape) > 1}
 
     def joined(parts: Sequence[_Origin]) -> _Origin:
         variables = frozenset[str]().union(*(part.variables for part in parts))
@@ -71,5 +69,5 @@ def _head(program: Program, plan: StagePlan[Stage], input: str) -> set[str]:
         origins[name] = joined([*parts, _Origin(name == input, frozenset(own))])
     head.update(update.variable for update in updates if origins[update.node].labels)
     # Beside a kernel, a temperature or a normalization layer says nothing of the classes.
-    layers = {program.info[name].node for name in matrices(head)}
-    return {name for name in head if not layers or program.info[name].node in layers}
+    layers = {model.info[name].node for name in matrices(head)}
+    return {name for name in head if not layers or model.info[name].node in layers}

@@ -23,7 +23,7 @@ Stream: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one s
 
 
 @dataclass(frozen=True)
-class Moment:
+class RngContext:
     """When a graph is run: the stage and its step, an int32 tensor."""
 
     stage: str
@@ -47,7 +47,7 @@ class Moment:
         return draw
 
 
-BUILD = Moment("build")
+BUILD = RngContext("build")
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import as_tensor, tensors_in, to_float
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.runtime.failures import blamed_on
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.scipy_fit.parameters import Parameters, flattened
 from tfpipe.backend.training.loss import Loss
 from tfpipe.backend.training.metric_means import Numbers
@@ -32,8 +32,8 @@ class Objective:
     Every call first writes its vector to the variables.
     """
 
-    def __init__(self, program: Program, plan: StagePlan[TrainStage], decided: Partition) -> None:
-        self.program = program
+    def __init__(self, model: BuiltModel, plan: StagePlan[TrainStage], decided: Partition) -> None:
+        self.model = model
         self.plan = plan
         self.partition = decided
         self.squares = plan.stage.optimizer.type == "LeastSquares"
@@ -41,11 +41,11 @@ class Objective:
         self.draws = False  # whether anything in it is random
         self.penalised = False  # whether any regularizer applies
         self.dtype = tf.float64  # the coarsest float among its values and variables
-        self._loss = Loss(program, plan, decided, None)
-        self._signature = program.signature(plan.inputs)
+        self._loss = Loss(model, plan, decided, None)
+        self._signature = model.signature(plan.inputs)
         with blamed_on(plan.stage.loss.at, "the loss cannot be differentiated"):
             tf.function(self._survey, autograph=False).get_concrete_function(self._signature)
-        self.parameters = Parameters(program, self.partition)
+        self.parameters = Parameters(model, self.partition)
         if not self.parameters.count:
             message = f"the stage {plan.stage.name!r} has nothing to train"
             raise input_error(plan.stage.at, message, "Widen the `bounds`, or exclude less.")
@@ -82,35 +82,35 @@ class Objective:
 
     def values(self, data: Tensors) -> tf.Tensor:
         """The residuals, or the loss alone, as a vector."""
-        return flattened(self._terms(self._trace(data)))
+        return flattened(self._terms(self._forward(data)))
 
     def pulled_back(self, values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
         """The gradient of the weighted sum of the values."""
         return self.parameters.pack(tf.gradients(values, self.parameters.variables, weights))
 
-    def _trace(self, data: Tensors) -> Trace:
+    def _forward(self, data: Tensors) -> ForwardPass:
         # The step never advances, so each draw is the same at every evaluation.
-        moment = Moment(self.plan.stage.name, tf.constant(0))
-        return Trace(self.program, self.partition.setting, moment, data)
+        rng_context = RngContext(self.plan.stage.name, tf.constant(0))
+        return ForwardPass(self.model, self.partition.mode, rng_context, data)
 
-    def _terms(self, trace: Trace) -> list[tf.Tensor]:
+    def _terms(self, forward: ForwardPass) -> list[tf.Tensor]:
         if not self.squares:
-            return [self._loss(trace)]
-        value = trace.value(self.plan.loss)
+            return [self._loss(forward)]
+        value = forward.value(self.plan.loss)
         if isinstance(value, list) and tensors_in(value):  # they may differ in shape
-            return [to_float(as_tensor(v, trace.floatx), trace.floatx) for v in value]
-        return [trace.number(self.plan.loss)]
+            return [to_float(as_tensor(v, forward.floatx), forward.floatx) for v in value]
+        return [forward.number(self.plan.loss)]
 
     def _survey(self, data: Tensors) -> None:
-        trace = self._trace(data)
-        terms = self._terms(trace)
-        variables = {name: self.program.variables[name].value for name in self.partition.trained}
+        forward = self._forward(data)
+        terms = self._terms(forward)
+        variables = {name: self.model.variables[name].value for name in self.partition.trained}
         gradients = tf.gradients(terms, list(variables.values()))
         missing = [name for name, g in zip(variables, gradients, strict=True) if g is None]
         self.partition = self.partition.without_gradient(missing, ())
         if not self.partition.trained:
             raise nothing_to_train(self.plan, self.partition)
-        self.penalised = bool(self._loss.penalties(trace))
+        self.penalised = bool(self._loss.penalties(forward))
         self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
         floats = [*terms, *(variables[name] for name in self.partition.trained)]
         self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)
@@ -120,7 +120,7 @@ class Objective:
         return tf.concat([loss, self.pulled_back(loss)], 0)
 
     def _reported(self, data: Tensors) -> Any:
-        trace = self._trace(data)
-        values = flattened(self._terms(trace))
-        means = (tf.reduce_mean(trace.number(n)) for n in list(self.plan.reported.values())[1:])
+        forward = self._forward(data)
+        values = flattened(self._terms(forward))
+        means = (tf.reduce_mean(forward.number(n)) for n in list(self.plan.reported.values())[1:])
         return flattened([tf.reduce_sum(tf.square(values) if self.squares else values), *means])

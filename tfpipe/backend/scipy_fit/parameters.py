@@ -9,26 +9,26 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.training.metric_means import Numbers
 from tfpipe.graph.partition import Partition
 
 
 class Parameters:
-    def __init__(self, program: Program, decided: Partition) -> None:
+    def __init__(self, model: BuiltModel, decided: Partition) -> None:
         self.names = decided.trained
-        self.variables = [program.variables[name].value for name in self.names]
+        self.variables = [model.variables[name].value for name in self.names]
         self._ends = np.cumsum([v.shape.num_elements() for v in self.variables])[:-1]
-        low, high = (self._limits(program, end) for end in (-np.inf, np.inf))
-        free = _joined(_free(name, program, decided) for name in self.names)
+        low, high = (self._limits(model, end) for end in (-np.inf, np.inf))
+        free = _joined(_free(name, model, decided) for name in self.names)
         self._size = len(free)
         self._places = np.flatnonzero(free & (low < high))
         self.low, self.high = low[self._places], high[self._places]
         self.count = len(self._places)
 
-    def _limits(self, program: Program, end: float) -> Numbers:
+    def _limits(self, model: BuiltModel, end: float) -> Numbers:
         return _joined(
-            program.bounded(name, tf.fill(v.shape, tf.constant(end, v.dtype)))
+            model.bounded(name, tf.fill(v.shape, tf.constant(end, v.dtype)))
             for name, v in zip(self.names, self.variables, strict=True)
         ).astype(np.float64)
 
@@ -76,8 +76,8 @@ def _joined(arrays: Iterable[Any]) -> npt.NDArray[Any]:
     return np.concatenate([np.ravel(array) for array in arrays])
 
 
-def _free(name: str, program: Program, decided: Partition) -> npt.NDArray[np.bool_]:
-    free = np.ones(program.variables[name].shape, bool)
+def _free(name: str, model: BuiltModel, decided: Partition) -> npt.NDArray[np.bool_]:
+    free = np.ones(model.variables[name].shape, bool)
     for part in decided.pinned.get(name, {}):
         free[part.index] = False
     return free

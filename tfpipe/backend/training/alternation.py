@@ -33,7 +33,7 @@ class Alternation:
         parts = [turn.partition for turn in self.turns]
         trained = {name for part in parts for name in part.trained}
         updated = {name for part in parts for name in part.updated} - trained
-        training = frozenset(name for part in parts for name in part.setting.training)
+        training = frozenset(name for part in parts for name in part.mode.training)
         frozen = {k: v for k, v in parts[0].frozen.items() if all(k in p.frozen for p in parts)}
         return replace(
             parts[0],
@@ -41,7 +41,7 @@ class Alternation:
             updated=tuple(sorted(updated)),
             frozen=frozen,
             pinned=pinned_throughout(parts),
-            setting=replace(parts[0].setting, training=training),
+            mode=replace(parts[0].mode, training=training),
             warnings=tuple(dict.fromkeys(w for part in parts for w in part.warnings)),
         )
 

@@ -22,23 +22,23 @@ class Culprit:
 
 def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culprit | None:
     """From the weights before the step. None if the loss and its gradients are finite."""
-    graph, setting, loss = turn.program.graph, turn.partition.setting, turn.plan.loss
+    graph, mode, loss = turn.model.graph, turn.partition.mode, turn.plan.loss
     factors = [loss, *filter(None, [turn.plan.extras.get("sample_weight")])]
-    order = graph.ancestors(factors, setting)
+    order = graph.ancestors(factors, mode)
     trained = defaultdict(list)
     for name in turn.partition.trained:
-        trained[turn.program.info[name].node].append(turn.program.variables[name].value)
+        trained[turn.model.info[name].node].append(turn.model.variables[name].value)
 
     def survey() -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
-        trace = turn.trace(batch, tf.constant(step), learning=False)
-        total = tf.reduce_mean(trace.number(loss))
-        trace.compute(factors)
-        values = {name: _floats(trace.values.get(name)) for name in order}
+        forward = turn.forward(batch, tf.constant(step), learning=False)
+        total = tf.reduce_mean(forward.number(loss))
+        forward.compute(factors)
+        values = {name: _floats(forward.values.get(name)) for name in order}
         arriving = tf.nest.pack_sequence_as(values, tf.gradients(total, tf.nest.flatten(values)))
         spoils = {}  # for each node that a gradient passes on its way to a trained variable
         for name in order:
             below = [
-                t for other in graph.reads(name, setting) if other in spoils for t in values[other]
+                t for other in graph.reads(name, mode) if other in spoils for t in values[other]
             ]
             if below or trained[graph.nodes[name].origin]:
                 sources = below + trained[graph.nodes[name].origin]
@@ -48,7 +48,7 @@ def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culpr
     finite, spoils = tf.function(survey, autograph=False)()
     if name := next((factor for factor in factors if not finite[factor]), ""):
         # Walks back from the loss, so a NaN that an Impute has dealt with is not blamed.
-        while earlier := next((n for n in graph.reads(name, setting) if not finite[n]), None):
+        while earlier := next((n for n in graph.reads(name, mode) if not finite[n]), None):
             name = earlier
         return Culprit(graph.nodes[name], in_gradient=False)
     guilty = (name for name in reversed(order) if spoils.get(name, False))

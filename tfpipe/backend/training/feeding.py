@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfpipe.backend.distribute.strategy import Portion
+from tfpipe.backend.distribute.strategy import BatchShard
 from tfpipe.backend.training.batches import Batches, Block
 from tfpipe.data.rows import Rows
 from tfpipe.runs.artifacts.npz import Arrays
@@ -32,7 +32,7 @@ class Feed(Protocol):
 
 
 def feed_of(
-    rows: Rows | None, names: Sequence[str], batches: Batches, steps: int, portion: Portion
+    rows: Rows | None, names: Sequence[str], batches: Batches, steps: int, portion: BatchShard
 ) -> Feed:
     if rows and names and rows.streamed and not batches.is_whole:
         return _Streamed(rows, names, batches, steps, portion)
@@ -43,7 +43,7 @@ class _Held:
     """All rows that the steps can take, as tensors, so that one call can run many epochs."""
 
     def __init__(
-        self, rows: Rows | None, names: Sequence[str], batches: Batches, portion: Portion
+        self, rows: Rows | None, names: Sequence[str], batches: Batches, portion: BatchShard
     ) -> None:
         self._rows, self._names, self._batches = rows, names, batches
         self._wanted = portion.taken(batches.rows) if batches.is_whole else slice(None)
@@ -63,7 +63,7 @@ class _Streamed:
     """Each epoch's order is cut into chunks, and `tf.data` gathers the next while one trains."""
 
     def __init__(
-        self, rows: Rows, names: Sequence[str], batches: Batches, steps: int, portion: Portion
+        self, rows: Rows, names: Sequence[str], batches: Batches, steps: int, portion: BatchShard
     ) -> None:
         self._rows, self._names, self._batches, self._portion = rows, names, batches, portion
         fitting = min(BYTES_A_CHUNK // max(1, rows.example_bytes), MOST_ROWS_A_CHUNK)

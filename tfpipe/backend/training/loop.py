@@ -69,10 +69,10 @@ class Loop:
 
     def __call__(self, data: Tensors, block: Block, first: int) -> Numbers:
         """A line for each step taken, which among several workers may be fewer than the block's."""
-        if not (team := active_team()):
+        if not (group := active_team()):
             return self._run(data, block, first)
-        with team.in_contact():
-            return self._run(data, block[: team.fewest_steps(first, len(block))], first)
+        with group.in_contact():
+            return self._run(data, block[: group.fewest_steps(first, len(block))], first)
 
     def _run(self, data: Tensors, block: Block, first: int) -> Numbers:
         is_short = not self._batches.is_whole and block.shape[1] != self._batches.size

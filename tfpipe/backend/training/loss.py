@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import is_batched
-from tfpipe.backend.lowering.forward_pass import Trace
-from tfpipe.backend.optimizers.frozen_slices import Pins
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.lowering.forward_pass import ForwardPass
+from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Position, input_error, suggest
 from tfpipe.graph.partition import Partition
@@ -26,23 +26,23 @@ MOST_CLASSES = 2**24
 
 
 class Weighting:
-    def __init__(self, program: Program, plan: StagePlan[TrainStage], rows: Rows | None) -> None:
+    def __init__(self, model: BuiltModel, plan: StagePlan[TrainStage], rows: Rows | None) -> None:
         self._plan = plan
         if declared := plan.stage.class_weight:
-            counts = _counts(program, plan, rows, declared.labels.at)
-            names = [str(label) for label in program.classes.get(plan.extras["labels"], ())]
+            counts = _counts(model, plan, rows, declared.labels.at)
+            names = [str(label) for label in model.classes.get(plan.extras["labels"], ())]
             self._by_class = _table(declared, counts, names or [*map(str, range(len(counts)))])
 
-    def by_sample(self, losses: tf.Tensor, trace: Trace) -> tf.Tensor:
+    def by_sample(self, losses: tf.Tensor, forward: ForwardPass) -> tf.Tensor:
         if not (declared := self._plan.stage.sample_weight):
             return losses
-        weights = tf.cast(trace.number(self._plan.extras["sample_weight"]), losses.dtype)
+        weights = tf.cast(forward.number(self._plan.extras["sample_weight"]), losses.dtype)
         return losses * self._aligned(weights, losses, "sample_weight", declared.at)
 
-    def by_class(self, losses: tf.Tensor, trace: Trace) -> tf.Tensor:
+    def by_class(self, losses: tf.Tensor, forward: ForwardPass) -> tf.Tensor:
         if not (declared := self._plan.stage.class_weight):
             return losses
-        labels = tf.cast(trace.tensor(self._plan.extras["labels"]), tf.int32)
+        labels = tf.cast(forward.tensor(self._plan.extras["labels"]), tf.int32)
         weights = tf.gather(tf.constant(self._by_class, losses.dtype), labels)
         return losses * self._aligned(weights, losses, "labels", declared.labels.at)
 
@@ -71,24 +71,24 @@ class Weighting:
 
 
 def _counts(
-    program: Program, plan: StagePlan[TrainStage], rows: Rows | None, at: Position
+    model: BuiltModel, plan: StagePlan[TrainStage], rows: Rows | None, at: Position
 ) -> npt.NDArray[np.int64]:
     """How often each class occurs in the stage's rows."""
-    graph, node = program.graph, plan.extras["labels"]
+    graph, node = model.graph, plan.extras["labels"]
     needed = graph.inputs_of([node], None)
     inputs = [name for name in plan.inputs if name in needed]
-    if not (rows and inputs) or Variables(graph, program.info).read_by(graph.ancestors([node])):
+    if not (rows and inputs) or Variables(graph, model.info).read_by(graph.ancestors([node])):
         message = "the labels must be computed from the data alone"
         raise input_error(at, message, "For any other weights, use `sample_weight`.")
-    setting = replace(plan.setting, training=frozenset())
+    mode = replace(plan.mode, training=frozenset())
 
     def labels_of(batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return Trace(program, setting, Moment(plan.stage.name, tf.constant(0)), batch).tensor(node)
+        return ForwardPass(model, mode, RngContext(plan.stage.name, tf.constant(0)), batch).tensor(
+            node
+        )
 
-    compute = tf.function(labels_of, autograph=False).get_concrete_function(
-        program.signature(inputs)
-    )
-    counts = np.zeros(len(program.classes.get(node, ())), np.int64)
+    compute = tf.function(labels_of, autograph=False).get_concrete_function(model.signature(inputs))
+    counts = np.zeros(len(model.classes.get(node, ())), np.int64)
     for start in range(0, rows.count, ROWS_AT_ONCE):
         taken = rows.take(np.arange(start, min(start + ROWS_AT_ONCE, rows.count)), inputs)
         labels = np.ravel(compute({name: tf.constant(taken[name]) for name in inputs}).numpy())
@@ -135,40 +135,44 @@ class Loss:
     """The mean of the weighted examples, plus the penalties of whatever is not excluded."""
 
     def __init__(
-        self, program: Program, plan: StagePlan[TrainStage], partition: Partition, rows: Rows | None
+        self,
+        model: BuiltModel,
+        plan: StagePlan[TrainStage],
+        partition: Partition,
+        rows: Rows | None,
     ) -> None:
-        self._program = program
+        self._model = model
         self._node = plan.loss
         self._partition = partition
-        self._pins = Pins(program, partition.pinned)
-        self._weighting = Weighting(program, plan, rows)
+        self._pins = FrozenSlices(model, partition.pinned)
+        self._weighting = Weighting(model, plan, rows)
 
-    def __call__(self, trace: Trace) -> tf.Tensor:
-        loss = self.of_examples(trace)
-        return sum((tf.cast(penalty, loss.dtype) for penalty in self.penalties(trace)), loss)
+    def __call__(self, forward: ForwardPass) -> tf.Tensor:
+        loss = self.of_examples(forward)
+        return sum((tf.cast(penalty, loss.dtype) for penalty in self.penalties(forward)), loss)
 
-    def of_examples(self, trace: Trace, *, by_class: bool = True) -> tf.Tensor:
+    def of_examples(self, forward: ForwardPass, *, by_class: bool = True) -> tf.Tensor:
         """As in Keras, the mean is over the examples, and not over their weights."""
-        losses = self._weighting.by_sample(trace.number(self._node), trace)
-        return tf.reduce_mean(self._weighting.by_class(losses, trace) if by_class else losses)
+        losses = self._weighting.by_sample(forward.number(self._node), forward)
+        return tf.reduce_mean(self._weighting.by_class(losses, forward) if by_class else losses)
 
-    def penalties(self, trace: Trace) -> list[tf.Tensor]:
+    def penalties(self, forward: ForwardPass) -> list[tf.Tensor]:
         """Scalars: the activity losses, and then the regularizers of the trained variables."""
-        penalties = self.activity_losses(trace)
+        penalties = self.activity_losses(forward)
         for name in self._partition.trained:
-            variable = self._program.variables[name]
+            variable = self._model.variables[name]
             if variable.regularizer is not None:
                 value = tf.convert_to_tensor(variable.value)
                 penalties.append(variable.regularizer(self._pins.free_part(name, value)))
         return [tf.reduce_sum(penalty) for penalty in penalties]
 
-    def activity_losses(self, trace: Trace) -> list[tf.Tensor]:
+    def activity_losses(self, forward: ForwardPass) -> list[tf.Tensor]:
         """Of `activity_regularizer` and `add_loss`, in the layers that the loss depends on."""
-        graph, resting = self._program.graph, self._partition.resting
-        trace.value(self._node)
+        graph, resting = self._model.graph, self._partition.resting
+        forward.value(self._node)
         return [
             loss
-            for name in graph.ancestors([self._node], trace.setting)
+            for name in graph.ancestors([self._node], forward.mode)
             if graph.nodes[name].origin not in resting
-            for loss in trace.activity_losses.get(name, ())
+            for loss in forward.activity_losses.get(name, ())
         ]

@@ -10,19 +10,19 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
-from tfpipe.backend.distribute.shards import Pass, Share, on_every_replica
+from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replica
 from tfpipe.backend.distribute.strategy import strategy_of
 from tfpipe.backend.kernels.onednn import use_onednn
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.lowering.precision import LossScale
 from tfpipe.backend.lowering.updates import apply_updates
-from tfpipe.backend.optimizers.frozen_slices import Pins
+from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.optimizer import Optimizer
 from tfpipe.backend.optimizers.schedules import curve
 from tfpipe.backend.runtime.failures import blamed_on
-from tfpipe.backend.runtime.rng import Moment
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
 from tfpipe.data.rows import Rows
 from tfpipe.graph.nodes import MetricNode
@@ -30,7 +30,7 @@ from tfpipe.graph.optimizing import idle_selectors, shares, undecayed
 from tfpipe.graph.partition import Partition, nothing_to_train
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
-from tfpipe.spec.types import Thing, TrainStage
+from tfpipe.spec.types import ObjectConfig, TrainStage
 
 Batch = Mapping[str, tf.Tensor]
 
@@ -40,25 +40,25 @@ class Step:
 
     def __init__(
         self,
-        program: Program,
+        model: BuiltModel,
         plan: StagePlan[TrainStage],
         partition: Partition,
         steps: int,
         rows: Rows | None,
     ) -> None:
         self.steps = steps
-        self.program = program
+        self.model = model
         self.plan = plan
         self.partition = partition
-        self._variables = Variables(program.graph, program.info)
-        self._pins = Pins(program, partition.pinned)
-        self.loss = Loss(program, plan, partition, rows)
+        self._variables = Variables(model.graph, model.info)
+        self._pins = FrozenSlices(model, partition.pinned)
+        self.loss = Loss(model, plan, partition, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
         self._optimizers = [self._optimizer(plan.stage.optimizer)]  # the stage's own comes first
         self._allotted = False  # whether the optimizers have their variables
-        self._strategy = strategy_of(program.runtime)
-        precision = program.runtime.precision
+        self._strategy = strategy_of(model.runtime)
+        precision = model.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
 
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -66,15 +66,15 @@ class Step:
 
         `rows` is the size of the whole batch, of which a worker is given only its portion.
         """
-        program, stage = self.program, self.plan.stage
-        trace = self.trace(batch, step, learning=True)
-        given = dict(trace.values)
+        model, stage = self.model, self.plan.stage
+        forward = self.forward(batch, step, learning=True)
+        given = dict(forward.values)
         if self._strategy and batch:
             work = self._pass_of_share
-            means, found, whole = on_every_replica(self._strategy, trace, batch, rows, work)
+            means, found, whole = on_every_replica(self._strategy, forward, batch, rows, work)
             given |= whole
         else:
-            means, found = self._pass(trace)
+            means, found = self._pass(forward)
         gradients = {name: self._pins.mask(name, gradient) for name, gradient in found.items()}
         if not self._allotted:
             self._allot(gradients.keys())
@@ -88,40 +88,40 @@ class Step:
             self._loss_scale.descend(gradients, descend)
         else:
             descend(gradients)
-        apply_updates(program, self.plan.updates, trace.setting, trace.moment, given)
-        if program.runtime.special_kernels:
+        apply_updates(model, self.plan.updates, forward.mode, forward.rng_context, given)
+        if model.runtime.special_kernels:
             use_onednn()
         return means
 
-    def _pass(self, trace: Trace, weight: tf.Tensor | None = None) -> Pass:
+    def _pass(self, forward: ForwardPass, weight: tf.Tensor | None = None) -> Pass:
         """Forward and backward. `weight` is the trace's part of the batch, if it has not all."""
-        watched = {name: self.program.variables[name].value for name in self.partition.trained}
+        watched = {name: self.model.variables[name].value for name in self.partition.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
-            loss = self.loss(trace)
+            loss = self.loss(forward)
             goal = loss * tf.cast(self._loss_scale.factor, loss.dtype) if self._loss_scale else loss
             if weight is not None:
                 goal *= tf.cast(weight, goal.dtype)
-        means = [loss, *self._metrics(trace)]
+        means = [loss, *self._metrics(forward)]
         with blamed_on(self.plan.stage.loss.at, "the loss cannot be differentiated"):
             # A tape misses what `grad` reads inside a loop.
-            if self.program.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
+            if self.model.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
                 found = dict(zip(watched, tf.gradients(goal, [*watched.values()]), strict=True))
             else:
                 found = tape.gradient(goal, watched)
         gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
         return tf.stack([tf.cast(mean, tf.float64) for mean in means]), gradients
 
-    def _metrics(self, trace: Trace) -> list[tf.Tensor]:
+    def _metrics(self, forward: ForwardPass) -> list[tf.Tensor]:
         """After the loss. A layer that only a metric reads leaves its running statistics alone."""
-        graph, metrics = self.program.graph, list(self.plan.reported.values())[1:]
-        for name in graph.ancestors(metrics, trace.setting, cut=trace.values):
+        graph, metrics = self.model.graph, list(self.plan.reported.values())[1:]
+        for name in graph.ancestors(metrics, forward.mode, cut=forward.values):
             accumulates = isinstance(graph.nodes[name], MetricNode)
             with nullcontext() if accumulates else keras.StatelessScope():
-                trace.compute([name])
-        return [tf.reduce_mean(trace.number(name)) for name in metrics]
+                forward.compute([name])
+        return [tf.reduce_mean(forward.number(name)) for name in metrics]
 
-    def _pass_of_share(self, share: Share) -> tuple[tf.Tensor, Gradients, Batch]:
+    def _pass_of_share(self, share: ReplicaShard) -> tuple[tf.Tensor, Gradients, Batch]:
         """Summed over the replicas, and with all rows of what the `updates` read of the batch."""
         if self.plan.extras:
             share.pair_by_row([self.plan.loss, *self.plan.extras.values()])
@@ -129,16 +129,16 @@ class Step:
         warnings = dict.fromkeys([*self.partition.warnings, *share.warnings])
         self.partition = replace(self.partition, warnings=tuple(warnings))
         updating = (update.node for entry in self.plan.updates for update in entry)
-        read = self.program.graph.ancestors(updating, share.setting, cut=share.batch)
+        read = self.model.graph.ancestors(updating, share.mode, cut=share.batch)
         whole = {name: share.of_all_rows(share.batch[name]) for name in read if name in share.batch}
         return means, gradients, whole
 
-    def trace(self, batch: Batch, step: tf.Tensor, *, learning: bool) -> Trace:
-        types = self.program.signature(self._scheduled)
+    def forward(self, batch: Batch, step: tf.Tensor, *, learning: bool) -> ForwardPass:
+        types = self.model.signature(self._scheduled)
         fed = {name: tf.cast(at(step), types[name].dtype) for name, at in self._scheduled.items()}
-        moment = Moment(self.plan.stage.name, step)
+        rng_context = RngContext(self.plan.stage.name, step)
         given = {**batch, **fed}
-        return Trace(self.program, self.partition.setting, moment, given, learning=learning)
+        return ForwardPass(self.model, self.partition.mode, rng_context, given, learning=learning)
 
     @property
     def state(self) -> list[tf.Variable]:
@@ -157,7 +157,7 @@ class Step:
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Within the block, the variables hold what `finish` would leave in them."""
-        before = {name: self.program.variables[name].value.read_value() for name in self._averages}
+        before = {name: self.model.variables[name].value.read_value() for name in self._averages}
         try:
             self.finish()
             yield
@@ -175,13 +175,13 @@ class Step:
     def _write(self, values: Mapping[str, tf.Tensor]) -> None:
         with self._pins.kept():
             for name, value in values.items():
-                self.program.variables[name].value.assign(value)
+                self.model.variables[name].value.assign(value)
 
-    def _optimizer(self, thing: Thing) -> Optimizer:
+    def _optimizer(self, config: ObjectConfig) -> Optimizer:
         stage = self.plan.stage
         batches = -(-self.steps // stage.every)
         warmup = stage.warmup.value if stage.warmup else None
-        return Optimizer(thing, self.program, self._pins, batches, warmup)
+        return Optimizer(config, self.model, self._pins, batches, warmup)
 
     def _allot(self, with_gradient: Collection[str]) -> None:
         """Gives each variable to its optimizer, now that it is known which have a gradient."""

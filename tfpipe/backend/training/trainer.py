@@ -19,12 +19,12 @@ from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.training.alternation import Alternation
 from tfpipe.backend.training.batches import Batches
-from tfpipe.backend.training.cache.feature_cache import Supply
+from tfpipe.backend.training.cache.feature_cache import InputSource
 from tfpipe.backend.training.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.training.loop import FailedCheck, Loop
-from tfpipe.backend.training.metric_means import Numbers, Tally
+from tfpipe.backend.training.metric_means import MetricMeans, Numbers
 from tfpipe.backend.training.step import Step
-from tfpipe.backend.xla.jit import Choice, choose
+from tfpipe.backend.xla.jit import JitChoice, choose
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import MetricNode
@@ -33,12 +33,12 @@ from tfpipe.spec.types import TrainStage
 
 
 @dataclass(frozen=True)
-class Mark:
+class TrainState:
     """All that is needed to go on from a step."""
 
     done: int
     values: Sequence[Any]  # of `Trainer.variables`
-    tallies: tuple[Tally, Tally]
+    tallies: tuple[MetricMeans, MetricMeans]
 
 
 class Diverged(Exception):
@@ -58,12 +58,12 @@ class Trainer:
         plan: StagePlan[TrainStage],
         turns: Sequence[Step],
         batches: Batches,
-        supply: Supply,
+        supply: InputSource,
         period: int,
     ) -> None:
         self.turns = turns
         self.step: Step | Alternation = Alternation(turns) if plan.turns else turns[0]
-        self.program = program = turns[0].program
+        self.model = model = turns[0].model
         self.steps = turns[0].steps
         self.per_epoch = batches.per_epoch
         self.period = period
@@ -73,21 +73,24 @@ class Trainer:
         self._feed: Feed | None = None  # made at the first step, when the cache is full
         self._batches = batches
 
-        behind = [_metrics_behind(program.graph, node) for node in plan.reported.values()]
+        behind = [_metrics_behind(model.graph, node) for node in plan.reported.values()]
         self._metrics = [
-            program.metrics[name] for name in sorted({n for names in behind for n in names})
+            model.metrics[name] for name in sorted({n for names in behind for n in names})
         ]
         accumulates = list(map(bool, behind))
-        self._tallies = Tally.empty(self.per_epoch, accumulates), Tally.empty(period, accumulates)
+        self._tallies = (
+            MetricMeans.empty(self.per_epoch, accumulates),
+            MetricMeans.empty(period, accumulates),
+        )
         self._losses = [self.labels.index(turn.plan.stage.loss_label) for turn in turns]
-        signature = {**program.signature(supply.inputs), **supply.cached}
+        signature = {**model.signature(supply.inputs), **supply.cached}
         # The fused LSTM has no second derivative, which `grad` or a plugin may take.
-        differentiated = program.graph.has_grad(plan.roots) or offered()
-        self._fuses_lstms = program.runtime.special_kernels and not differentiated
+        differentiated = model.graph.has_grad(plan.roots) or offered()
+        self._fuses_lstms = model.runtime.special_kernels and not differentiated
         self._loop = Loop(self._traced_step, signature, batches, len(self.labels))
-        self.replicas = replicas_of(program.runtime) if signature else 1
+        self.replicas = replicas_of(model.runtime) if signature else 1
         self.jit = choose(
-            program.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
+            model.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
         )
         if self.jit.xla and (unmatched := self._loop.compile()):
             self._give_up_xla(unmatched)
@@ -95,14 +98,14 @@ class Trainer:
         decided = self.step.partition
         self.moving = [*decided.trained, *decided.updated]
         self.variables = [
-            *(program.variables[name].value for name in self.moving),
+            *(model.variables[name].value for name in self.moving),
             *self.step.state,
             *(variable.value for metric in self._metrics for variable in metric.variables),
         ]
         self._inspect = tf.function(
             self._values_and_soundness, autograph=False
         ).get_concrete_function()
-        self._good: Mark | None = None
+        self._good: TrainState | None = None
         self._was_finite = np.ones(len(self.moving), bool)
 
     @property
@@ -121,18 +124,18 @@ class Trainer:
         return dict(zip(self.labels, self._tallies[1].means, strict=True))
 
     @property
-    def latest(self) -> Mark:
+    def latest(self) -> TrainState:
         return self._good or self.mark()
 
-    def mark(self) -> Mark:
+    def mark(self) -> TrainState:
         """Call it after changing a variable from outside. It copies nothing until a step writes."""
         values, finite = internals.call_flat(self._inspect, [])
         # A variable may well start at infinity, as a minimum does.
         self._was_finite = finite.numpy()
-        self._good = Mark(self.done, values, self._tallies)
+        self._good = TrainState(self.done, values, self._tallies)
         return self._good
 
-    def restore(self, mark: Mark) -> None:
+    def restore(self, mark: TrainState) -> None:
         for variable, value in zip(self.variables, mark.values, strict=True):
             variable.assign(value)
         self.done, self._tallies = mark.done, mark.tallies
@@ -171,8 +174,8 @@ class Trainer:
         raise Diverged(failure.what, failure.turn, located=False)
 
     def _give_up_xla(self, unmatched: list[str]) -> None:
-        self.jit = Choice(False, f"it may differ from TensorFlow at {listing(unmatched, 4)}")
-        if asked := self.program.runtime.jit:
+        self.jit = JitChoice(False, f"it may differ from TensorFlow at {listing(unmatched, 4)}")
+        if asked := self.model.runtime.jit:
             turn = self.turns[0]
             message = f"the stage {turn.plan.stage.name!r} runs without XLA, as {self.jit.why}"
             hint = "Write `jit: auto`, which passes over such a stage without a warning."

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.lowering.inference import Inference
-from tfpipe.backend.training.cache.feature_cache import Supply, validation_setting
+from tfpipe.backend.training.cache.feature_cache import InputSource, validation_mode
 from tfpipe.backend.training.step import Step
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
@@ -20,14 +20,16 @@ class Validation:
     As in Keras, it has no class weights.
     """
 
-    def __init__(self, plan: StagePlan[TrainStage], turns: Sequence[Step], supply: Supply) -> None:
+    def __init__(
+        self, plan: StagePlan[TrainStage], turns: Sequence[Step], supply: InputSource
+    ) -> None:
         assert plan.stage.validation
         self._plan, self._turns, self._supply = plan, turns, supply
         self._batch_size = plan.stage.validation.batch_size
-        program = turns[0].program
+        model = turns[0].model
         self._measure = Inference(
-            program,
-            validation_setting(program, plan),
+            model,
+            validation_mode(model, plan),
             plan.stage.name,
             plan.validated,
             averaged=True,
@@ -45,23 +47,23 @@ class Validation:
             for label in self._plan.reported
         }
 
-    def _loss_terms(self, trace: Trace) -> dict[str, tf.Tensor]:
+    def _loss_terms(self, forward: ForwardPass) -> dict[str, tf.Tensor]:
         """A batch's terms are repeated for each of its rows, so that a short one counts less."""
         terms = {}
         for turn in self._turns:
             label, loss = turn.plan.stage.loss_label, turn.loss
             if turn.plan.stage.sample_weight:
-                terms[f"{label}:weighted"] = loss.of_examples(trace, by_class=False)
-                if _combines_rows(trace, [turn.plan.loss, turn.plan.extras["sample_weight"]]):
+                terms[f"{label}:weighted"] = loss.of_examples(forward, by_class=False)
+                if _combines_rows(forward, [turn.plan.loss, turn.plan.extras["sample_weight"]]):
                     self._batch_size = self._plan.stage.batch_size
-            if penalties := loss.penalties(trace):
+            if penalties := loss.penalties(forward):
                 terms[f"{label}:penalty"] = tf.add_n([tf.cast(p, tf.float64) for p in penalties])
-            if loss.activity_losses(trace):  # one may grow with the batch, as a sum does
+            if loss.activity_losses(forward):  # one may grow with the batch, as a sum does
                 self._batch_size = self._plan.stage.batch_size
-        given = (trace.values[name] for name in self._supply.names if name in trace.values)
+        given = (forward.values[name] for name in self._supply.names if name in forward.values)
         rows = tf.shape(next(given, [0]))[:1]
         return {label: tf.fill(rows, tf.cast(term, tf.float64)) for label, term in terms.items()}
 
 
-def _combines_rows(trace: Trace, nodes: list[str]) -> bool:
-    return not trace.across_rows.isdisjoint(trace.graph.ancestors(nodes, trace.setting))
+def _combines_rows(forward: ForwardPass, nodes: list[str]) -> bool:
+    return not forward.across_rows.isdisjoint(forward.graph.ancestors(nodes, forward.mode))

@@ -49,17 +49,17 @@ _IMPOSSIBLE = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTr
 
 
 @dataclass(frozen=True)
-class Choice:
+class JitChoice:
     xla: bool
     why: str
 
 
 def choose(
     jit: Located[bool] | None, loop: Any, batch_size: int, steps: int, is_shared: bool
-) -> Choice:
+) -> JitChoice:
     """`loop` is the traced ConcreteFunction, and `jit` is None for `auto`."""
     if jit and not jit.value:
-        return Choice(False, "`jit: false`")
+        return JitChoice(False, "`jit: false`")
     counted = list(_ops(loop.graph))
     ops = [op for op, _ in counted]
     impossible = sorted({op.type for op in ops if _is_impossible(op)})
@@ -67,16 +67,16 @@ def choose(
         if jit:
             message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
             raise input_error(jit.at, message, "Write `jit: auto`, which passes over such a stage.")
-        return Choice(False, f"it cannot run {listing(refused, 4)}")
+        return JitChoice(False, f"it cannot run {listing(refused, 4)}")
     if jit:
-        return Choice(True, "`jit: true`")
+        return JitChoice(True, "`jit: true`")
     if others := sorted({op.type for op in ops} - _QUICK):
-        return Choice(False, f"it is not known to be faster at {listing(others, 4)}")
+        return JitChoice(False, f"it is not known to be faster at {listing(others, 4)}")
     if any(_is_large(op, batch_size) for op in ops):
-        return Choice(False, "it is slower on tensors of this size")
+        return JitChoice(False, "it is slower on tensors of this size")
     if steps * sum(times for _, times in counted) < FEWEST_OPS:
-        return Choice(False, "the stage is too short to repay compiling")
-    return Choice(True, "many small ops")
+        return JitChoice(False, "the stage is too short to repay compiling")
+    return JitChoice(True, "many small ops")
 
 
 def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:

@@ -14,7 +14,7 @@ from tfpipe.engine.replicas import with_local_replicas
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.cache.digest import digest
-from tfpipe.runs.cache.stage_keys import Keys
+from tfpipe.runs.cache.stage_keys import StageKeys
 from tfpipe.runs.folder import RUNS
 from tfpipe.runs.ownership import check_free
 from tfpipe.spec import Override
@@ -99,7 +99,7 @@ def _trial(
     )
 
 
-def _work(keys: Keys) -> Iterator[tuple[str, str]]:
+def _work(keys: StageKeys) -> Iterator[tuple[str, str]]:
     """The stage that last changed the weights stands for their hash, which is not yet known.
 
     The first weights count as equal, since graphs that differ may well start from the same.

@@ -16,7 +16,7 @@ from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import terminating_gently
 from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
-from tfpipe.runs.cache.lookup import Finished, Shelf
+from tfpipe.runs.cache.lookup import Finished, StageCache
 from tfpipe.runs.cache.stage_keys import Key
 from tfpipe.spec import Override
 
@@ -104,16 +104,18 @@ def _run(job: Job, pipe: Connection) -> None:
     with terminating_gently():
         execution = Execution(plan, report)
         if job.only_from is not None:
-            execution.shelf = _FreshShelf(job.only_from)
+            execution.stage_cache = _FreshStageCache(job.only_from)
         execution.run(plan.stages[: job.stage_count])
 
 
-class _FreshShelf(Shelf):
+class _FreshStageCache(StageCache):
     """Only the stages that this sweep has computed, though their folders hold older ones too."""
 
     def __init__(self, runs_by_stage: Mapping[str, Sequence[Path]]) -> None:
         super().__init__([], lambda note: None)
-        self._shelves = {stage: Shelf(runs, self._note) for stage, runs in runs_by_stage.items()}
+        self._shelves = {
+            stage: StageCache(runs, self._note) for stage, runs in runs_by_stage.items()
+        }
 
     def find(self, stage: str, key: Key) -> Finished | None:
         return self._shelves[stage].find(stage, key) if stage in self._shelves else None

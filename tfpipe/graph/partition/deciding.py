@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tfpipe.errors import Problems, listing
 from tfpipe.graph.calls import RANDOM_FUNCTIONS
-from tfpipe.graph.graph import Setting, live_parts
+from tfpipe.graph.graph import ForwardMode, live_parts
 from tfpipe.graph.nodes import LayerNode, ScopeNode, is_under, lineage
 from tfpipe.graph.partition.result import (
     NOT_TRAINABLE,
@@ -59,7 +59,7 @@ class _Partitioner:
         self._exclude(self.variables.info.keys() - reached, UNREACHED)
         self._rest_excluded_layers()
 
-        result = self._account(replace(self._setting(), stopped=stopped))
+        result = self._account(replace(self._mode(), stopped=stopped))
         self._check_self_writing(result)
         if self.certain and not result.trained and not self.problems.failed:
             self.problems.add(nothing_to_train(self.plan, result).diagnostics[0])
@@ -97,15 +97,15 @@ class _Partitioner:
         for name in names:
             self.excluded.setdefault(name, reason)
 
-    def _setting(self) -> Setting:
-        training = self.plan.setting.training
+    def _mode(self) -> ForwardMode:
+        training = self.plan.mode.training
         awake = frozenset(n for n in training if self.graph.nodes[n].origin not in self.resting)
-        return replace(self.plan.setting, training=awake)
+        return replace(self.plan.mode, training=awake)
 
     def _reached(self, cut: Collection[str] = ()) -> set[str]:
-        setting = self._setting()
-        nodes = self.graph.ancestors([self.plan.loss], setting, cut)
-        return self.variables.read_by((name for name in nodes if name not in cut), setting)
+        mode = self._mode()
+        nodes = self.graph.ancestors([self.plan.loss], mode, cut)
+        return self.variables.read_by((name for name in nodes if name not in cut), mode)
 
     def _tensors(self, selection: Selection) -> list[str]:
         """The selected nodes; a scope with no output stands for all that is in it."""
@@ -125,7 +125,7 @@ class _Partitioner:
         self._exclude(held, Reason(f"ancestor of {selector}", selector.at))
         self.resting.update(self.graph.nodes[name].origin for name in ancestors)
 
-        inference = replace(self.plan.setting, training=frozenset())
+        inference = replace(self.plan.mode, training=frozenset())
         for name in self.graph.ancestors(tensors, inference):
             for part in live_parts(self.graph.nodes[name], inference):
                 if isinstance(part, Call) and part.function.text in RANDOM_FUNCTIONS:
@@ -191,12 +191,12 @@ class _Partitioner:
         if not selections:
             return frozenset()
         stopped = frozenset(n for _, selection in selections for n in self._tensors(selection))
-        setting = self._setting()
-        feeding_loss = set(self.graph.ancestors([self.plan.loss], setting))
+        mode = self._mode()
+        feeding_loss = set(self.graph.ancestors([self.plan.loss], mode))
         flowing = self._reached(cut=stopped)
         for selector, selection in selections:
             tensors = [name for name in self._tensors(selection) if name in feeding_loss]
-            behind = self.variables.read_by(self.graph.ancestors(tensors, setting), setting)
+            behind = self.variables.read_by(self.graph.ancestors(tensors, mode), mode)
             reason = Reason(f"behind stop_gradient: {selector}", selector.at)
             self._exclude(selection.variables, Reason(f"stop_gradient: {selector}", selector.at))
             self._exclude(behind - flowing, reason)
@@ -248,9 +248,9 @@ class _Partitioner:
                     f"Freeze the whole variable, or give {layer!r} `training: false`.",
                 )
 
-    def _account(self, setting: Setting) -> Partition:
+    def _account(self, mode: ForwardMode) -> Partition:
         trained, updated, frozen = [], [], {}
-        running = {self.graph.nodes[name].origin for name in setting.training}
+        running = {self.graph.nodes[name].origin for name in mode.training}
         for name, info in sorted(self.variables.info.items()):
             reason = self.excluded.get(name)
             if reason is None and info.kind == "trainable":
@@ -264,7 +264,7 @@ class _Partitioner:
         warnings = tuple(self.problems.diagnostics)
         pinned = {name: self.pinned[name] for name in trained if name in self.pinned}
         resting = frozenset(self.resting)
-        return Partition(tuple(trained), tuple(updated), frozen, setting, warnings, pinned, resting)
+        return Partition(tuple(trained), tuple(updated), frozen, mode, warnings, pinned, resting)
 
 
 def _has_index(text: Located[str]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
-from tfpipe.graph.graph import Setting
+from tfpipe.graph.graph import ForwardMode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Slice
 from tfpipe.spec.types import TrainStage
@@ -36,7 +36,7 @@ class Partition:
     trained: tuple[str, ...]  # moved by the optimizer
     updated: tuple[str, ...]  # moved otherwise: running statistics, and targets of `updates`
     frozen: Mapping[str, Reason]  # proved unchanged after the stage
-    setting: Setting
+    mode: ForwardMode
     warnings: tuple[Diagnostic, ...]
     pinned: Pinned = field(default_factory=dict)  # parts of `trained`, also proved unchanged
     resting: frozenset[str] = frozenset()  # declared nodes that an exclusion puts in inference mode

@@ -44,7 +44,7 @@ class Finished:
         return not self.damaged(draft)
 
 
-class Shelf:
+class StageCache:
     """`runs` are the folders to look in, best first."""
 
     def __init__(self, runs: Sequence[Path], note: Callable[[Diagnostic], None]) -> None:

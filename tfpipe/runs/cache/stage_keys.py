@@ -26,11 +26,11 @@ from tfpipe.spec.types import (
     DataSource,
     EvaluateStage,
     ExportStage,
-    FitStage,
     LoadStage,
     Located,
+    ObjectConfig,
+    ScipyFitStage,
     Stage,
-    Thing,
     TrainStage,
 )
 
@@ -60,7 +60,7 @@ def version_of(package: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Keys:
+class StageKeys:
     plan: Plan
     threads: int
     fingerprints: Mapping[str, str]  # by data source
@@ -74,7 +74,7 @@ class Keys:
         plan = self.plan
         nodes = list(plan.graph.named.values())
         teachers = []
-        if any(isinstance(node, LayerNode) and learns(node.thing) for node in nodes):
+        if any(isinstance(node, LayerNode) and learns(node.config) for node in nodes):
             teachers = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
         taught_from = [bound.stage.data.source for bound in teachers if bound.stage.data]
         sources = self.fingerprints if _holds(nodes, Classes) else taught_from
@@ -100,7 +100,7 @@ class Keys:
         data = {n: source_identity(spec.data[n], self.fingerprints[n]) for n in sources}
         is_split = any(spec.data[name].split for name in data)
         parts = list(_parts([nodes, settings]))
-        used = {p.type for p in parts if isinstance(p, Thing)}
+        used = {p.type for p in parts if isinstance(p, ObjectConfig)}
         used |= {p.function.text for p in parts if isinstance(p, Call)}
         plugins = [p for p in spec.plugins if every_plugin or any(o.name in used for o in p.offers)]
         packages = ["tensorflow", "keras", "tfpipe"]
@@ -140,7 +140,7 @@ class Keys:
             return bound.stage
         return [
             bound.stage.data,
-            bound.setting.constants,
+            bound.mode.constants,
             sorted(self.plan.graph.ancestors(bound.roots)),
         ]
 
@@ -168,7 +168,7 @@ def _tools(stage: Stage) -> list[str]:
     """The further packages that compute its result."""
     if isinstance(stage, ExportStage) and any(each.value == "onnx" for each in stage.formats):
         return ["tf2onnx"]
-    return ["scipy"] if isinstance(stage, FitStage) else []
+    return ["scipy"] if isinstance(stage, ScipyFitStage) else []
 
 
 def _may_be_image(node: InputNode, source: DataSource) -> bool:

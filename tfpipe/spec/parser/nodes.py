@@ -101,8 +101,8 @@ class NodeParser:
             tree = rechecked if isinstance(rechecked, Map) else tree
         fields = Fields(tree, problems)
         form = spec.LayerDecl if kind == "layer" else spec.MetricDecl
-        thing = make_thing(tree, name, rule.properties, problems)
-        return form(**_common(at, fields), thing=thing, wiring=_wiring(fields)), fields
+        config = make_thing(tree, name, rule.properties, problems)
+        return form(**_common(at, fields), config=config, wiring=_wiring(fields)), fields
 
     def _variable(self, at: Position, fields: Fields) -> spec.Decl:
         written = fields.raw("initializer")
@@ -161,7 +161,7 @@ class NodeParser:
 
 def _stem(decl: spec.Decl, fields: Fields) -> str:
     if isinstance(decl, spec.LayerDecl | spec.MetricDecl):
-        return decl.thing.type.lower()
+        return decl.config.type.lower()
     if written := fields.get("type"):
         return "".join(nearest(written, [*catalog.classes("layer"), *OWN_TYPES])).lower()
     return next((stem for key, stem in _STEMS.items() if key in fields), "")

@@ -16,7 +16,7 @@ from tfpipe.spec.parser.values import entries
 from tfpipe.spec.schema.keys import Keys, either
 from tfpipe.spec.schema.messages import describe
 from tfpipe.spec.templates.merge import single
-from tfpipe.spec.types import Argument, Thing
+from tfpipe.spec.types import Argument, ObjectConfig
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree, without
 
 _EVERY_KIND: tuple[Kind, ...] = get_args(Kind)
@@ -41,7 +41,7 @@ _IGNORED_WITHOUT = {
 _SURE_GUESS = 0.85
 
 
-def parse_thing(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> Thing | None:
+def parse_thing(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> ObjectConfig | None:
     """From a bare class name or a `type:` mapping. None if no class can be told."""
     tree = as_mapping(tree)
     if not isinstance(tree, Map) or not (found := find_class(tree, kinds, problems)):
@@ -111,14 +111,14 @@ def mend_arguments(
     return keys.mend(tree, tree.entries["type"].at, problems)
 
 
-def make_thing(tree: Map, name: str, own_keys: Collection[str], problems: Problems) -> Thing:
+def make_thing(tree: Map, name: str, own_keys: Collection[str], problems: Problems) -> ObjectConfig:
     given = {
         key: check_range(name, key, value, problems)
         for key, value in tree.entries.items()
         if key != "type" and key not in own_keys
     }
     _check_companions(name, given, problems)
-    return Thing(
+    return ObjectConfig(
         name,
         {key: _argument(key, value, problems) for key, value in given.items()},
         {key: tree.key_at[key] for key in given},
@@ -157,7 +157,9 @@ def _argument(name: str, tree: Tree, problems: Problems) -> Argument:
     return {key: _argument("", value, problems) for key, _, value in entries(tree)}
 
 
-def _nested(name: str, tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> Thing | None:
+def _nested(
+    name: str, tree: Tree, kinds: tuple[Kind, ...], problems: Problems
+) -> ObjectConfig | None:
     checked = schema.check(tree, schema.rule("thing"), f"`{name}`", tree.at, problems)
     return parse_thing(checked, kinds, problems)
 

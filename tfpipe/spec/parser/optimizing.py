@@ -56,15 +56,15 @@ def _class_weight(fields: Fields | None) -> spec.ClassWeight | None:
     )
 
 
-def scheduled(fields: Fields) -> dict[str, spec.Located[spec.Ramp | spec.Thing]]:
-    found: dict[str, spec.Located[spec.Ramp | spec.Thing]] = {}
+def scheduled(fields: Fields) -> dict[str, spec.Located[spec.Ramp | spec.ObjectConfig]]:
+    found: dict[str, spec.Located[spec.Ramp | spec.ObjectConfig]] = {}
     for name, at, tree in fields.entries("feed"):
         if not (isinstance(tree, Map) and is_sound(tree)):
             continue
         if "type" not in tree.entries:
             found[name] = spec.Located(_ramp(Fields(tree, fields.problems)), at=at)
-        elif thing := parse_thing(tree, ("schedule",), fields.problems):
-            found[name] = spec.Located(thing, at=at)
+        elif config := parse_thing(tree, ("schedule",), fields.problems):
+            found[name] = spec.Located(config, at=at)
     return found
 
 

@@ -30,7 +30,7 @@ def method_of(fields: Fields) -> str | None:
     return name if name in METHODS else None
 
 
-def fit_stage(fields: Fields, shared: dict[str, Any]) -> spec.FitStage:
+def fit_stage(fields: Fields, shared: dict[str, Any]) -> spec.ScipyFitStage:
     given = fields.tree.entries
     loss = expression(given.get("residuals") or given["loss"], fields.problems)
     optimizer = _optimizer(method_of(fields) or "", given["optimizer"], fields.problems)
@@ -38,12 +38,12 @@ def fit_stage(fields: Fields, shared: dict[str, Any]) -> spec.FitStage:
         if isinstance(value, Map):
             message = f"{name!r} cannot be scheduled: {optimizer.type} minimises one fixed function"
             fields.problems.error(at, message, "Give it one value, or use a stage for each value.")
-    return spec.FitStage(**shared, loss=loss, optimizer=optimizer, batch_size=None)
+    return spec.ScipyFitStage(**shared, loss=loss, optimizer=optimizer, batch_size=None)
 
 
-def _optimizer(method: str, tree: Tree, problems: Problems) -> spec.Thing:
+def _optimizer(method: str, tree: Tree, problems: Problems) -> spec.ObjectConfig:
     if not isinstance(tree, Map):
-        return spec.Thing(method, at=tree.at)
+        return spec.ObjectConfig(method, at=tree.at)
     at = tree.entries["type"].at
     tree = Keys(method, ("type", *METHODS[method]), noun="argument").mend(tree, at, problems)
     arguments = {}
@@ -57,4 +57,4 @@ def _optimizer(method: str, tree: Tree, problems: Problems) -> spec.Thing:
         else:
             message = f"`{key}` must be {wanted}, not {describe(value)}"
             problems.error(value.at, message, "Leave it out to get the default.")
-    return spec.Thing(method, arguments, {key: tree.key_at[key] for key in arguments}, at=at)
+    return spec.ObjectConfig(method, arguments, {key: tree.key_at[key] for key in arguments}, at=at)

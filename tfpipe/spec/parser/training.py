@@ -75,7 +75,7 @@ def _single(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
         **shared,
         **optimizing(fields),
         loss=expression(given.get("loss") or given["residuals"], problems),
-        optimizer=optimizer or spec.Thing("", at=given["optimizer"].at),
+        optimizer=optimizer or spec.ObjectConfig("", at=given["optimizer"].at),
         exclusions=_exclusions(fields),
         metrics=common.labelled(fields, "metrics"),
         updates=common.updates(fields),
@@ -109,7 +109,7 @@ def _alternating(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
         turns[name] = replace(_single(item, shared | own), exclusions=_exclusions(item, outer))
     if not turns:
         broken = expression(fields.tree.entries["alternate"], problems)
-        return spec.TrainStage(**shared, loss=broken, optimizer=spec.Thing("", at=broken.at))
+        return spec.TrainStage(**shared, loss=broken, optimizer=spec.ObjectConfig("", at=broken.at))
 
     labels = [label for name, turn in turns.items() for label in (f"{name}_loss", *turn.metrics)]
     metrics = common.labelled(fields, "metrics")

@@ -35,9 +35,9 @@ from tfpipe.spec.types.stages import (
 )
 from tfpipe.spec.types.training import (
     ClassWeight,
-    FitStage,
     Plateau,
     Ramp,
+    ScipyFitStage,
     ScopeRule,
     TrainStage,
     Validation,
@@ -47,12 +47,12 @@ from tfpipe.spec.types.values import (
     Argument,
     Constant,
     Located,
+    ObjectConfig,
     Placed,
     Plugin,
     Scalar,
     SeedPolicy,
     Shape,
-    Thing,
 )
 
 __all__ = [
@@ -71,7 +71,6 @@ __all__ = [
     "Expectation",
     "ExportStage",
     "ExpressionDecl",
-    "FitStage",
     "Fold",
     "GraphSpec",
     "InputDecl",
@@ -80,6 +79,7 @@ __all__ = [
     "LoadStage",
     "Located",
     "MetricDecl",
+    "ObjectConfig",
     "Placed",
     "PlaceholderDecl",
     "Plateau",
@@ -90,6 +90,7 @@ __all__ = [
     "ReuseDecl",
     "Runtime",
     "Scalar",
+    "ScipyFitStage",
     "ScopeDecl",
     "ScopeRule",
     "SeedPolicy",
@@ -97,7 +98,6 @@ __all__ = [
     "Spec",
     "Split",
     "Stage",
-    "Thing",
     "TrainStage",
     "Update",
     "Validation",

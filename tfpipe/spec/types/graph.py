@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types.values import Constant, Located, Placed, Shape, Thing
+from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Placed, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +47,13 @@ Wiring: TypeAlias = Expression | Mapping[str, Expression] | None
 
 @dataclass(frozen=True, kw_only=True)
 class LayerDecl(Decl):
-    thing: Thing
+    config: ObjectConfig
     wiring: Wiring
 
 
 @dataclass(frozen=True, kw_only=True)
 class MetricDecl(Decl):
-    thing: Thing
+    config: ObjectConfig
     wiring: Wiring
 
 
@@ -62,7 +62,7 @@ class VariableDecl(Decl):
     """Has a `value`, or an `initializer`. With both `value` and `shape`, the value fills it."""
 
     value: Expression | None  # numbers and lists are `Literal` and `Items`
-    initializer: Thing | None
+    initializer: ObjectConfig | None
     shape: tuple[int, ...] | None
     dtype: str
     trainable: bool = True

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
 from tfpipe.spec.types.stages import Exclusions, Stage, Update
-from tfpipe.spec.types.values import Located, Placed, Thing
+from tfpipe.spec.types.values import Located, ObjectConfig, Placed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,8 @@ class ScopeRule:
 
     selector: Located[str]
     scale: float | None = None
-    learning_rate: float | Thing | None = None
-    optimizer: Thing | None = None
+    learning_rate: float | ObjectConfig | None = None
+    optimizer: ObjectConfig | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ class TrainStage(Stage):
     type = "train"
     changes_weights = True
     loss: Expression
-    optimizer: Thing
+    optimizer: ObjectConfig
     epochs: int | None = None
     steps: int | None = None
     batch_size: int | None = 32  # None: all rows
@@ -73,7 +73,9 @@ class TrainStage(Stage):
     exclusions: Exclusions = field(default_factory=Exclusions)
     metrics: Mapping[str, Expression] = field(default_factory=dict)
     updates: tuple[tuple[Update, ...], ...] = ()
-    scheduled: Mapping[str, Located[Ramp | Thing]] = field(default_factory=dict)  # from `feed`
+    scheduled: Mapping[str, Located[Ramp | ObjectConfig]] = field(
+        default_factory=dict
+    )  # from `feed`
     warmup: Located[float] | None = None
     per_scope: tuple[ScopeRule, ...] = ()
     no_decay: tuple[Located[str], ...] = ()
@@ -103,5 +105,5 @@ class TrainStage(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitStage(TrainStage):
+class ScipyFitStage(TrainStage):
     """Runs a SciPy method to convergence. For LeastSquares, `loss` holds the residuals."""

@@ -15,7 +15,7 @@ T = TypeVar("T")
 Scalar: TypeAlias = bool | int | float | str
 Constant: TypeAlias = "Scalar | tuple[Constant, ...]"
 Shape: TypeAlias = tuple[int | None, ...]
-Argument: TypeAlias = "Scalar | Thing | tuple[Argument, ...] | Mapping[str, Argument] | None"
+Argument: TypeAlias = "Scalar | ObjectConfig | tuple[Argument, ...] | Mapping[str, Argument] | None"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Located(Placed, Generic[T]):
 
 
 @dataclass(frozen=True)
-class Thing(Placed):
+class ObjectConfig(Placed):
     """A Keras class and its arguments. `at` is the class name."""
 
     type: str

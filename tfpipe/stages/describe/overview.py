@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import Graph, depth_first, prerequisites
 from tfpipe.stages.context import Context, Description
@@ -26,27 +26,27 @@ _KINDS = {
 
 
 def overview(context: Context, stages: list[Description]) -> dict[str, Any]:
-    program, owned = context.program, context.variables.owned
-    names = _in_tree_order(program.graph)
+    model, owned = context.model, context.variables.owned
+    names = _in_tree_order(model.graph)
     beneath: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        for around in program.graph.enclosing(name):
+        for around in model.graph.enclosing(name):
             beneath[around.name] += owned[name]
     return _without_infinities(
         {
             "name": context.plan.spec.name,
-            "parameters": program.parameters(program.variables),
+            "parameters": model.parameters(model.variables),
             "nodes": [
                 {
-                    **_node(program.graph.nodes[name], program),
-                    "variables": sorted(owned[program.graph.nodes[name].origin]),
-                    "parameters": program.parameters(beneath[name]),
+                    **_node(model.graph.nodes[name], model),
+                    "variables": sorted(owned[model.graph.nodes[name].origin]),
+                    "parameters": model.parameters(beneath[name]),
                 }
                 for name in names
             ],
             "variables": {
-                name: {**vars(program.info[name]), **_tensor(variable.value)}
-                for name, variable in sorted(program.variables.items())
+                name: {**vars(model.info[name]), **_tensor(variable.value)}
+                for name, variable in sorted(model.variables.items())
             },
             "stages": stages,
         }
@@ -70,7 +70,7 @@ def _in_tree_order(graph: Graph) -> list[str]:
     return sorted(computed, key=path)
 
 
-def _node(node: nodes.Node, program: Program) -> dict[str, Any]:
+def _node(node: nodes.Node, model: BuiltModel) -> dict[str, Any]:
     kind = _KINDS[type(node)]
     formula = None
     if isinstance(node, nodes.VariableNode):
@@ -79,14 +79,14 @@ def _node(node: nodes.Node, program: Program) -> dict[str, Any]:
         formula = node.expressions[0]
     passes_on = isinstance(node, nodes.ScopeNode) and isinstance(formula, nodes.Ref)
     reads = nodes_read(node)
-    results = tf.nest.flatten(program.specs.get(node.name))
+    results = tf.nest.flatten(model.specs.get(node.name))
     # A condition that is settled before the trace never becomes a tensor.
     results = [tf.TensorSpec([], tf.bool) if isinstance(r, bool) else r for r in results]
     return {
         "name": node.name,
         "scope": node.scope,
         "kind": kind,
-        "type": node.thing.type if isinstance(node, nodes.CallNode) else None,
+        "type": node.config.type if isinstance(node, nodes.CallNode) else None,
         "expression": written(formula) if formula and not passes_on else None,
         "reuses": node.copy_of,
         "results": [_tensor(result) for result in results if isinstance(result, tf.TensorSpec)],

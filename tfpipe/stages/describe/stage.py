@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from tfpipe.events import VariableGroup
-from tfpipe.graph.graph import Graph, Setting, live_parts
+from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import LayerNode, Node, Ref, Weight
 from tfpipe.graph.partition import Partition, Reason
 from tfpipe.graph.stages import Assignment, StagePlan
@@ -32,16 +32,16 @@ def common(plan: StagePlan[Stage], context: Context) -> Description:
         "outputs": list(plan.outputs),
         "constants": {name: given.value for name, given in sorted(stage.feed.items())},
         "updates": [[_update(update, graph) for update in entry] for entry in plan.updates],
-        **modes(plan, plan.setting, graph),
+        **modes(plan, plan.mode, graph),
     }
 
 
-def modes(plan: StagePlan[Stage], setting: Setting, graph: Graph) -> Description:
-    used = graph.ancestors(plan.roots, setting)
+def modes(plan: StagePlan[Stage], mode: ForwardMode, graph: Graph) -> Description:
+    used = graph.ancestors(plan.roots, mode)
     layers = [name for name in used if isinstance(graph.nodes[name], LayerNode)]
     return {
-        "training_mode": [name for name in layers if name in setting.training],
-        "inference_mode": [name for name in layers if name not in setting.training],
+        "training_mode": [name for name in layers if name in mode.training],
+        "inference_mode": [name for name in layers if name not in mode.training],
     }
 
 
@@ -60,7 +60,7 @@ def partitioned(decided: Partition, context: Context) -> Description:
         return {
             "scopes": list(_scopes(names, decided, context)),
             "variables": sorted(names),
-            "parameters": context.program.parameters(names) + more,
+            "parameters": context.model.parameters(names) + more,
         }
 
     frozen: list[Description] = []
@@ -87,7 +87,7 @@ def _by_reason(reasons: Mapping[Excluded, Reason]) -> dict[str, list[Excluded]]:
 
 def _scopes(names: Collection[str], decided: Partition, context: Context) -> tuple[str, ...]:
     # Running statistics move with their layer, so they do not split its name.
-    others = context.program.variables.keys() - set(decided.updated)
+    others = context.model.variables.keys() - set(decided.updated)
     return covering_scopes(names, others | set(names))
 
 

@@ -29,13 +29,13 @@ class Confusion:
         self._stage = stage = plan.stage
         self._context = context
         assert stage.confusion
-        program = context.program
-        self._compute = Inference(program, plan.setting, stage.name, plan.extras, averaged=False)
+        model = context.model
+        self._compute = Inference(model, plan.mode, stage.name, plan.extras, averaged=False)
         self._labels, self._predictions = labels, predictions = [
             _Side.of(role, written.at, self._compute.symbolic[role])
             for role, written in zip(("labels", "predictions"), stage.confusion, strict=True)
         ]
-        self._names = program.classes.get(plan.extras["labels"], ())
+        self._names = model.classes.get(plan.extras["labels"], ())
         stated = labels.classes or len(self._names)
         if predictions.classes and (
             stated > predictions.classes or labels.classes not in (None, predictions.classes)

@@ -12,7 +12,7 @@ from tfpipe.errors import Diagnostic, RunError
 from tfpipe.events import Noted
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import EvaluateStage, Expectation
-from tfpipe.stages.context import Context, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 from tfpipe.stages.evaluate.confusion import Confusion
 
 _COMPARISONS = {
@@ -27,10 +27,10 @@ _COMPARISONS = {
 
 def prepare(plan: StagePlan[EvaluateStage], context: Context) -> Prepared:
     stage = plan.stage
-    measure = Inference(context.program, plan.setting, stage.name, plan.outputs, averaged=True)
+    measure = Inference(context.model, plan.mode, stage.name, plan.outputs, averaged=True)
     confusion = Confusion(plan, context) if stage.confusion else None
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         means = measure(context.batches(stage, stage.batch_size)) if plan.outputs else {}
         metrics = {label: float(mean) for label, mean in means.items()}
         for label, value in metrics.items():
@@ -41,7 +41,7 @@ def prepare(plan: StagePlan[EvaluateStage], context: Context) -> Prepared:
         details = {}
         if confusion:
             scores = confusion.measure()
-            scores.write(desk.folder)
+            scores.write(stage_io.folder)
             metrics |= scores.macro_averages()
             details["confusion"] = scores.to_json()
         missed = [_miss(e, metrics) for e in stage.expect if not _holds(e, metrics)]

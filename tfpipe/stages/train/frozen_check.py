@@ -6,7 +6,7 @@ import hashlib
 
 import numpy as np
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.graph.optimizing import idle_selectors
 from tfpipe.graph.partition import NO_GRADIENT, Partition, Reason
@@ -16,11 +16,11 @@ from tfpipe.spec.types import Stage, TrainStage
 from tfpipe.stages.context import Context, Description
 
 
-class Unchanged:
+class FrozenCheck:
     """Made before the stage's first step, and asked after its last."""
 
-    def __init__(self, program: Program, decided: Partition) -> None:
-        self._program = program
+    def __init__(self, model: BuiltModel, decided: Partition) -> None:
+        self._model = model
         self._decided = decided
         self._excluded: dict[str | Slice, Reason] = dict(
             [*decided.frozen.items(), *decided.slices.items()]
@@ -29,7 +29,7 @@ class Unchanged:
 
     def _digest(self, what: str | Slice) -> bytes:
         name, index = (what.variable, what.index) if isinstance(what, Slice) else (what, ...)
-        values = np.asarray(self._program.variables[name].value)[index]
+        values = np.asarray(self._model.variables[name].value)[index]
         return hashlib.sha256(values.tobytes()).digest()
 
     def broken(self, stage: Stage) -> RunError | None:
@@ -72,7 +72,7 @@ def late_warnings(
         idle = list(idle_selectors(plan.stage, decided.trained, context.variables))
         found = [warning for warning in found if warning not in idle]
     if stuck := [name for name, reason in decided.frozen.items() if reason == NO_GRADIENT]:
-        names = listing(covering_scopes(stuck, context.program.variables))
+        names = listing(covering_scopes(stuck, context.model.variables))
         message = f"the loss depends on {names}, but has no gradient for it, so it will not train"
         hint = "Look for an argmax, a comparison or a cast on the way, or exclude it with `freeze`."
         found.append(Diagnostic(plan.stage.loss.at, message, hint, "warning"))

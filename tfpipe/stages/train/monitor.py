@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tfpipe.backend.training.cache.feature_cache import Supply
+from tfpipe.backend.training.cache.feature_cache import InputSource
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.training.validation import Validation
 from tfpipe.errors import Diagnostic
@@ -41,7 +41,7 @@ class Pace:
         label = metric.removeprefix("val_") if self._validated else metric
         self._reporter = next(i for i, turn in enumerate(self._turns) if label in turn.reported)
         node, variables = self._turns[self._reporter].reported[label], context.variables
-        read = set(variables.read_by(context.program.graph.ancestors([node])))
+        read = set(variables.read_by(context.model.graph.ancestors([node])))
         every = [
             (index, share)
             for index, turn in enumerate(trainer.turns)
@@ -72,14 +72,14 @@ class Watched:
     best_weights: Arrays = field(default_factory=dict)
 
 
-class Watcher:
+class Monitor:
     def __init__(
-        self, plan: StagePlan[TrainStage], trainer: Trainer, supply: Supply, context: Context
+        self, plan: StagePlan[TrainStage], trainer: Trainer, supply: InputSource, context: Context
     ) -> None:
         self.seen = Watched()
         self._stage = stage = plan.stage
         self._trainer = trainer
-        self._program = context.program
+        self._model = context.model
         self._rules = [rule for rule in (stage.early_stopping, stage.plateau) if rule]
         self._paces = {rule.metric: Pace(rule.metric, trainer, context) for rule in self._rules}
         self._validation = Validation(plan, trainer.turns, supply) if supply.source else None
@@ -136,7 +136,7 @@ class Watcher:
     def _keep_if_best(self, row: Row) -> None:
         if not (rule := self._stage.early_stopping):
             return
-        seen, variables = self.seen, self._program.variables
+        seen, variables = self.seen, self._model.variables
         best = seen.stopping.best
         seen.stopping = seen.stopping.after(row, rule, self._counts(rule))
         if seen.stopping.best != best:
@@ -152,7 +152,7 @@ class Watcher:
             trainer.step.finish()
             return trainer.metrics | self.validated, {}
         for name, value in seen.best_weights.items():
-            self._program.variables[name].assign(value)
+            self._model.variables[name].assign(value)
         best = seen.history[seen.best_row]
         metrics = {label: best[label] for label in (*trainer.labels, *self._labels)}
         return metrics, {"best_step": int(best["step"])}

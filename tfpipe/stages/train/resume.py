@@ -10,9 +10,9 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from tfpipe.backend.training.trainer import Mark, Trainer
+from tfpipe.backend.training.trainer import Trainer, TrainState
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
-from tfpipe.stages.train.monitor import Patience, Watched, Watcher
+from tfpipe.stages.train.monitor import Monitor, Patience, Watched
 
 SECONDS_BETWEEN_CHECKPOINTS = 30
 
@@ -21,14 +21,14 @@ class Resumer:
     """`every` is in steps; without it, checkpoints go by the clock."""
 
     def __init__(
-        self, trainer: Trainer, watcher: Watcher, checkpoints: Checkpoints, every: int | None
+        self, trainer: Trainer, monitor: Monitor, checkpoints: Checkpoints, every: int | None
     ) -> None:
         self._trainer = trainer
-        self._watcher = watcher
+        self._monitor = monitor
         self._checkpoints = checkpoints
         self._every = every
         self._saved_step, self._saved_time = 0, time.monotonic()
-        self._latest: tuple[Mark, Watched] | None = None
+        self._latest: tuple[TrainState, Watched] | None = None
 
     @property
     def steps_until_due(self) -> int:
@@ -49,16 +49,16 @@ class Resumer:
             replace(tally, sums=arrays[f"sums/{index}"], latest=arrays[f"latest/{index}"])
             for index, tally in enumerate(start.tallies)
         )
-        self._trainer.restore(Mark(checkpoint.step, values, (epoch, period)))
+        self._trainer.restore(TrainState(checkpoint.step, values, (epoch, period)))
         patience = {name: Patience(**notes[name]) for name in ("stopping", "plateau")}
         best = {n.removeprefix("best/"): a for n, a in arrays.items() if n.startswith("best/")}
-        self._watcher.seen = Watched(**{**notes, **patience, "best_weights": best})
+        self._monitor.seen = Watched(**{**notes, **patience, "best_weights": best})
         self._saved_step = checkpoint.step
         return checkpoint.step
 
     def note_progress(self) -> None:
         """Call it between steps. What it notes stays whole, whatever is interrupted afterwards."""
-        trainer, seen = self._trainer, self._watcher.seen
+        trainer, seen = self._trainer, self._monitor.seen
         self._latest = trainer.latest, replace(seen, history=list(seen.history))
         waited = time.monotonic() - self._saved_time
         due = (

@@ -20,10 +20,10 @@ from tfpipe.graph.partition import NOT_TRAINABLE, Partition, partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage
-from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Description, Outcome, Prepared, StageIO
 from tfpipe.stages.describe.stage import modes, partitioned, variable_groups
 from tfpipe.stages.train.estimates import estimates
-from tfpipe.stages.train.frozen_check import Unchanged, late_warnings, record_fields
+from tfpipe.stages.train.frozen_check import FrozenCheck, late_warnings, record_fields
 
 EVALUATIONS, MEMORY = 20_000, 30
 TOLERANCES = {"LeastSquares": 1e-15, "LBFGS": 1e-9}
@@ -36,17 +36,17 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     stage, rows = plan.stage, context.rows.get(plan.stage.name)
     if IS_TRAINING not in stage.feed:
         resting = context.plan.graph.in_training_mode(False)
-        plan = replace(plan, setting=replace(plan.setting, training=resting))
-    objective = Objective(context.program, plan, _partition(plan, context))
+        plan = replace(plan, mode=replace(plan.mode, training=resting))
+    objective = Objective(context.model, plan, _partition(plan, context))
     decided = objective.partition
     _refuse_constraints(objective)
     for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
         context.tell(Noted(warning))
     most = int(_argument(stage, "max_evaluations", EVALUATIONS))
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         context.tell(TrainingStarted(most, 1, *variable_groups(decided, context)))
-        unchanged, log = Unchanged(context.program, decided), _Log(context)
+        unchanged, log = FrozenCheck(context.model, decided), _Log(context)
         objective.load(rows)
         try:
             search = Search(objective, most, log.watch)
@@ -55,7 +55,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
             metrics = log.add(search)  # which leaves the best values in the variables
         finally:
             objective.load(None)
-        write_history(desk.folder, list(log.rows.values()))
+        write_history(stage_io.folder, list(log.rows.values()))
         details = {"steps": search.evaluations, **outcome.details, **record_fields(decided)}
         if broken := unchanged.broken(stage):
             return Outcome(metrics, details, failure=broken)
@@ -70,7 +70,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         "validation": None,
         "turns": [],
         **partitioned(decided, context),
-        **modes(plan, decided.setting, context.program.graph),
+        **modes(plan, decided.mode, context.model.graph),
     }
     return Prepared(run, description)
 
@@ -87,7 +87,7 @@ def _argument(stage: TrainStage, name: str, default: float) -> Any:
 
 
 def _refuse_constraints(objective: Objective) -> None:
-    variables, method = objective.program.variables, objective.plan.stage.optimizer
+    variables, method = objective.model.variables, objective.plan.stage.optimizer
     if names := [n for n in objective.partition.trained if variables[n].constraint is not None]:
         raise input_error(
             method.at,

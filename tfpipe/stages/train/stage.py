@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tfpipe.backend.training.batches import Batches
-from tfpipe.backend.training.cache.feature_cache import Cache
+from tfpipe.backend.training.cache.feature_cache import FeatureCache
 from tfpipe.backend.training.diagnosis import find_culprit
 from tfpipe.backend.training.step import Step
 from tfpipe.backend.training.trainer import Diverged, Trainer
@@ -19,10 +19,10 @@ from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage
-from tfpipe.stages.context import Context, Description, Desk, Outcome, Prepared
+from tfpipe.stages.context import Context, Description, Outcome, Prepared, StageIO
 from tfpipe.stages.describe.stage import modes, partitioned, variable_groups
-from tfpipe.stages.train.frozen_check import Unchanged, late_warnings, record_fields
-from tfpipe.stages.train.monitor import Watcher
+from tfpipe.stages.train.frozen_check import FrozenCheck, late_warnings, record_fields
+from tfpipe.stages.train.monitor import Monitor
 from tfpipe.stages.train.resume import Resumer
 
 SECONDS_A_CALL = 0.2  # long enough to hide Python, short enough for the bar and for Ctrl-C
@@ -35,8 +35,8 @@ class Training:
     """A traced train stage."""
 
     trainer: Trainer
-    cache: Cache
-    watcher: Watcher
+    cache: FeatureCache
+    monitor: Monitor
     rows: Rows | None
     batch_size: int | None
 
@@ -47,39 +47,39 @@ def traced(
     sample: Callable[[Rows, int], Rows] = lambda rows, batch_size: rows,
 ) -> Training:
     """It runs on what `sample` leaves of the rows, but chooses its fast paths as for all."""
-    stage, program = plan.stage, context.program
+    stage, model = plan.stage, context.model
     every, held_out = context.rows.get(stage.name), context.data.validation.get(stage.name)
     count = every.count if every else 1
     size = min(stage.batch_size or count, count)
-    batches = Batches(count, size, stage.shuffle, program.seed, stage.name)
+    batches = Batches(count, size, stage.shuffle, model.seed, stage.name)
     steps = stage.steps or (stage.epochs or 0) * batches.per_epoch
     turns = [
-        Step(program, turn, partition(turn, context.variables), steps, every)
+        Step(model, turn, partition(turn, context.variables), steps, every)
         for turn in plan.turns or [plan]
     ]
     rows = every and sample(every, size)
-    cache = Cache(plan, turns, batches, rows, held_out and sample(held_out, size))
+    cache = FeatureCache(plan, turns, batches, rows, held_out and sample(held_out, size))
     period = _period(stage, steps, batches.per_epoch)
     taken = replace(batches, rows=rows.count) if rows else batches
     trainer = Trainer(plan, turns, taken, cache.training, period)
-    watcher = Watcher(plan, trainer, cache.validation, context)
+    monitor = Monitor(plan, trainer, cache.validation, context)
     for turn in turns:
         for warning in late_warnings(turn.plan, turn.partition, context):
             context.tell(Noted(warning))
-    return Training(trainer, cache, watcher, rows, size if rows else None)
+    return Training(trainer, cache, monitor, rows, size if rows else None)
 
 
 def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     stage, training = plan.stage, traced(plan, context)
-    trainer, cache, watcher = training.trainer, training.cache, training.watcher
+    trainer, cache, monitor = training.trainer, training.cache, training.monitor
 
-    def run(desk: Desk) -> Outcome:
+    def run(stage_io: StageIO) -> Outcome:
         try:
             _fill(cache, context)
-            outcome = _run(stage, trainer, watcher, desk, context)
+            outcome = _run(stage, trainer, monitor, stage_io, context)
         finally:
             cache.release()
-        write_history(desk.folder, watcher.seen.history)
+        write_history(stage_io.folder, monitor.seen.history)
         return outcome
 
     description = _description(plan, trainer, training.batch_size, context)
@@ -87,16 +87,16 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
 
 
 def _run(
-    stage: TrainStage, trainer: Trainer, watcher: Watcher, desk: Desk, context: Context
+    stage: TrainStage, trainer: Trainer, monitor: Monitor, stage_io: StageIO, context: Context
 ) -> Outcome:
     decided = trainer.step.partition
     groups = variable_groups(decided, context)
     context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
-    unchanged = Unchanged(context.program, decided)
-    resumer = Resumer(trainer, watcher, desk.checkpoints, stage.checkpoint_every)
+    unchanged = FrozenCheck(context.model, decided)
+    resumer = Resumer(trainer, monitor, stage_io.checkpoints, stage.checkpoint_every)
     fields = record_fields(decided, resumed_from_step=resumer.resume()) | _sharing(trainer)
     try:
-        _train(trainer, watcher, resumer, context)
+        _train(trainer, monitor, resumer, context)
     except KeyboardInterrupt:
         resumer.save()
         raise
@@ -105,16 +105,16 @@ def _run(
         return Outcome(details=details, failure=explained(diverged, trainer), keep=True)
     finally:
         trainer.release()
-    for warning in watcher.warnings():
+    for warning in monitor.warnings():
         context.tell(Noted(warning))
-    metrics, best = watcher.finish()
+    metrics, best = monitor.finish()
     failure = unchanged.broken(stage)
     details = {"steps": trainer.done, **best, **fields}
     proofs = (*_ending(trainer, best), *_averaging(trainer, context), *unchanged.proofs)
     return Outcome(metrics, details, () if failure else proofs, failure)
 
 
-def _fill(cache: Cache, context: Context) -> None:
+def _fill(cache: FeatureCache, context: Context) -> None:
     due = 0.0
 
     def tell(done: int, total: int) -> None:
@@ -135,31 +135,31 @@ def _period(stage: TrainStage, steps: int, per_epoch: int) -> int:
     return per_epoch * -(-steps // (per_epoch * MOST_POINTS))
 
 
-def _train(trainer: Trainer, watcher: Watcher, resumer: Resumer, context: Context) -> None:
+def _train(trainer: Trainer, monitor: Monitor, resumer: Resumer, context: Context) -> None:
     if trainer.done:
         context.tell(
             Noted(Diagnostic(None, f"resuming after step {trainer.done:,}", severity="note"))
         )
-    for row in watcher.seen.history:
+    for row in monitor.seen.history:
         context.tell(Measured(row))
     stride = 1
-    while trainer.done < trainer.steps and not watcher.stopped:
+    while trainer.done < trainer.steps and not monitor.stopped:
         began, before = time.perf_counter(), trainer.done
         trainer.advance(min(stride, resumer.steps_until_due))
         pace = (trainer.done - before) / (time.perf_counter() - began)
         stride = max(1, int(pace * SECONDS_A_CALL))
         if trainer.done % trainer.period == 0 or trainer.done == trainer.steps:
             began = time.perf_counter()
-            watcher.measure()
-            seconds = time.perf_counter() - began if watcher.validated else 0.0
-            context.tell(Measured(watcher.seen.history[-1], seconds))
+            monitor.measure()
+            seconds = time.perf_counter() - began if monitor.validated else 0.0
+            context.tell(Measured(monitor.seen.history[-1], seconds))
         resumer.note_progress()
-        context.tell(Progress(trainer.done, trainer.metrics | watcher.validated))
+        context.tell(Progress(trainer.done, trainer.metrics | monitor.validated))
 
 
 def _sharing(trainer: Trainer) -> dict[str, int | None]:
     """Also for one replica, if the spec asks for a strategy: its writer will expect more."""
-    return {"replicas": trainer.replicas} if trainer.program.runtime.distribute else {}
+    return {"replicas": trainer.replicas} if trainer.model.runtime.distribute else {}
 
 
 def _ending(trainer: Trainer, best: dict[str, int]) -> list[str]:
@@ -227,5 +227,5 @@ def _description(
         **_sharing(trainer),
         "turns": turns if plan.turns else [],
         **partitioned(decided, context),
-        **modes(plan, decided.setting, context.program.graph),
+        **modes(plan, decided.mode, context.model.graph),
     }

@@ -151,8 +151,8 @@ class Unfolder:
         ]
 
     def _layer(self, name: str, type: str, layer: Any) -> LayerNode:
-        thing = Loaded(type, layer=layer, initializers=self._initializers, at=self._at)
-        return LayerNode(**self._place(name), thing=thing)
+        config = Loaded(type, layer=layer, initializers=self._initializers, at=self._at)
+        return LayerNode(**self._place(name), config=config)
 
     def _label(
         self, labels: Iterable[str], values: Sequence[Expression], names: Names

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import is_batched
 from tfpipe.graph.nodes import InputNode, LayerNode
 
@@ -21,30 +21,30 @@ _LIGHT = (keras.layers.Embedding, keras.layers.Normalization, keras.layers.Resca
 _OURS = "tfpipe."
 
 
-def work_of(program: Program, name: str) -> int:
+def work_of(model: BuiltModel, name: str) -> int:
     """Roughly, the node's own multiplications for one example. Plain arithmetic counts as none."""
-    node = program.graph.nodes[name]
+    node = model.graph.nodes[name]
     if not isinstance(node, LayerNode):
         return 0
-    layers = [x for x in internals.all_layers(program.layers[node.origin]) if not _is_light(x)]
+    layers = [x for x in internals.all_layers(model.layers[node.origin]) if not _is_light(x)]
     weights = sum(math.prod(w.shape) for layer in layers for w in internals.own_weights(layer))
-    positions = max((_size(spec.shape[1:-1]) for spec in _results(program, name)), default=1)
+    positions = max((_size(spec.shape[1:-1]) for spec in _results(model, name)), default=1)
     preprocesses = any(".preprocessing." in type(layer).__module__ for layer in layers)
-    return weights * positions + preprocesses * values_of(program, name)
+    return weights * positions + preprocesses * values_of(model, name)
 
 
-def values_of(program: Program, name: str) -> int:
+def values_of(model: BuiltModel, name: str) -> int:
     """The size of the node's results for one example."""
-    return sum(_size(spec.shape[1:]) for spec in _results(program, name))
+    return sum(_size(spec.shape[1:]) for spec in _results(model, name))
 
 
-def pays(program: Program, name: str, behind: list[str]) -> bool:
+def pays(model: BuiltModel, name: str, behind: list[str]) -> bool:
     """`behind` is the node and all that it is computed from."""
-    inputs = [other for other in behind if isinstance(program.graph.nodes[other], InputNode)]
-    replaced = sum(values_of(program, other) for other in inputs)
-    work = sum(work_of(program, other) for other in behind)
+    inputs = [other for other in behind if isinstance(model.graph.nodes[other], InputNode)]
+    replaced = sum(values_of(model, other) for other in inputs)
+    work = sum(work_of(model, other) for other in behind)
     most = max(FEW_VALUES, replaced, work // WORK_A_VALUE)
-    return bool(inputs and work) and values_of(program, name) <= most
+    return bool(inputs and work) and values_of(model, name) <= most
 
 
 def can_be_stored(value: Any) -> bool:
@@ -62,8 +62,8 @@ def _is_light(layer: Any) -> bool:
     return isinstance(layer, _LIGHT) or type(layer).__module__.startswith(_OURS)
 
 
-def _results(program: Program, name: str) -> list[tf.TensorSpec]:
-    specs = tf.nest.flatten(program.specs[name])
+def _results(model: BuiltModel, name: str) -> list[tf.TensorSpec]:
+    specs = tf.nest.flatten(model.specs[name])
     return [spec for spec in specs if isinstance(spec, tf.TensorSpec) and spec.shape.rank]
 
 

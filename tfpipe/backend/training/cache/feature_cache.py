@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.training.batches import Batches
 from tfpipe.backend.training.cache import cost_model
-from tfpipe.backend.training.cache.invariance import Steadiness, Use
+from tfpipe.backend.training.cache.invariance import Invariance, Use
 from tfpipe.backend.training.step import Step
 from tfpipe.data import storage
 from tfpipe.data.rows import Rows
-from tfpipe.graph.graph import Setting, depth_first
+from tfpipe.graph.graph import ForwardMode, depth_first
 from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
@@ -30,7 +30,7 @@ FEWEST_AT_ONCE, MOST_AT_ONCE = 32, 4096  # rows
 
 
 @dataclass
-class Supply:
+class InputSource:
     """What the steps are fed, or the validation: cached nodes, and the inputs still needed."""
 
     source: Rows | None
@@ -52,11 +52,11 @@ class Supply:
         return sum(sizes) * self.source.count if self.source else 0
 
 
-def validation_setting(program: Program, plan: StagePlan[TrainStage]) -> Setting:
-    return replace(plan.setting, training=program.graph.in_training_mode(False))
+def validation_mode(model: BuiltModel, plan: StagePlan[TrainStage]) -> ForwardMode:
+    return replace(plan.mode, training=model.graph.in_training_mode(False))
 
 
-class Cache:
+class FeatureCache:
     """Planned with the stage, but empty until `fill`, as earlier stages change the weights."""
 
     def __init__(
@@ -67,25 +67,25 @@ class Cache:
         rows: Rows | None,
         held_out: Rows | None,
     ) -> None:
-        self._program = program = turns[0].program
+        self._model = model = turns[0].model
         self._batch_size = batches.size
         self._compute: Any = None  # from `_inputs` to the cached nodes, if there are any
         self._inputs: list[str] = []
         self._widest = 1  # the most values that a node on that way has for one example
-        self.training = Supply(rows, plan.inputs)
-        self.validation = Supply(held_out, list(held_out.inputs) if held_out else [])
-        self._uses = [(self.training, [Use(t.plan.roots, t.partition.setting) for t in turns])]
+        self.training = InputSource(rows, plan.inputs)
+        self.validation = InputSource(held_out, list(held_out.inputs) if held_out else [])
+        self._uses = [(self.training, [Use(t.plan.roots, t.partition.mode) for t in turns])]
         if held_out:
-            measuring = Use(list(plan.validated.values()), validation_setting(program, plan))
+            measuring = Use(list(plan.validated.values()), validation_mode(model, plan))
             self._uses.append((self.validation, [measuring]))
-        if not program.runtime.cache:
+        if not model.runtime.cache:
             self._why_not = "`cache: false`"
         elif not rows:
             self._why_not = "the stage has no data"
         elif turns[0].steps < 2 * batches.per_epoch:
             self._why_not = "the stage is shorter than two epochs"
         else:
-            self._why_not = self._choose(self._steadiness(turns))
+            self._why_not = self._choose(self._invariance(turns))
 
     @property
     def nodes(self) -> list[str]:
@@ -120,7 +120,7 @@ class Cache:
     def release(self) -> None:
         self.training.kept, self.validation.kept = {}, {}
 
-    def _keep(self, supply: Supply, name: str, block: Any) -> None:
+    def _keep(self, supply: InputSource, name: str, block: Any) -> None:
         if name not in supply.kept:
             supply.kept[name] = storage.Store(block)
             if self.on_disk:
@@ -133,47 +133,51 @@ class Cache:
         size = max(fitting, min(FEWEST_AT_ONCE, self._batch_size))
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
-    def _steadiness(self, turns: Sequence[Step]) -> Steadiness:
+    def _invariance(self, turns: Sequence[Step]) -> Invariance:
         moving = {name for t in turns for name in (*t.partition.trained, *t.partition.updated)}
         scheduled = {name for turn in turns for name in turn.plan.stage.scheduled}
         # One function fills both supplies, so it can take only the inputs that both have.
         bound = [set(supply.source.inputs) for supply, _ in self._uses if supply.source]
         one_sided = set.union(*bound) - set.intersection(*bound)
         uses = [use for _, uses in self._uses for use in uses]
-        return Steadiness(self._program, uses, moving, scheduled | one_sided)
+        return Invariance(self._model, uses, moving, scheduled | one_sided)
 
-    def _choose(self, steady: Steadiness) -> str:
+    def _choose(self, invariant: Invariance) -> str:
         """Decides what to cache, within the one trace of that part. If nothing, it says why."""
-        program = self._program
+        model = self._model
 
         def has_work() -> bool:
-            return any(cost_model.work_of(program, name) for name in steady.nodes)
+            return any(cost_model.work_of(model, name) for name in invariant.nodes)
 
         if has_work():
-            self._inputs = [name for name in steady.nodes if self._is_input(name)]
-            self._widest = max(1, *(cost_model.values_of(program, name) for name in steady.nodes))
-            function = tf.function(lambda inputs: self._frontier(steady, inputs), autograph=False)
-            self._compute = function.get_concrete_function(program.signature(self._inputs))
+            self._inputs = [name for name in invariant.nodes if self._is_input(name)]
+            self._widest = max(1, *(cost_model.values_of(model, name) for name in invariant.nodes))
+            function = tf.function(
+                lambda inputs: self._frontier(invariant, inputs), autograph=False
+            )
+            self._compute = function.get_concrete_function(model.signature(self._inputs))
         if self.nodes:
             return ""
         if has_work():  # asked again, since the trace rules out more nodes
             return "what does not change is too large, masked, or of no fixed shape"
         blocked = (
-            why for name, why in steady.obstacles.items() if cost_model.work_of(program, name)
+            why for name, why in invariant.obstacles.items() if cost_model.work_of(model, name)
         )
         return next(blocked, "what does not change is too little work")
 
-    def _frontier(self, steady: Steadiness, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def _frontier(
+        self, invariant: Invariance, inputs: dict[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
         """Walks back from what the stage needs, and stops at the first nodes worth keeping."""
-        program, values = self._program, steady.confirm(inputs).values
+        model, values = self._model, invariant.confirm(inputs).values
         chosen: set[str] = set()
 
         def behind(name: str, use: Use) -> list[str]:
-            storable = name not in steady.causes and cost_model.can_be_stored(values[name])
-            if storable and cost_model.pays(program, name, depth_first([name], steady.reads)):
+            storable = name not in invariant.causes and cost_model.can_be_stored(values[name])
+            if storable and cost_model.pays(model, name, depth_first([name], invariant.reads)):
                 chosen.add(name)
                 return []
-            return program.graph.reads(name, use.setting)
+            return model.graph.reads(name, use.mode)
 
         for supply, uses in self._uses:
             reached = {
@@ -185,4 +189,4 @@ class Cache:
         return {name: values[name] for name in chosen}
 
     def _is_input(self, name: str) -> bool:
-        return isinstance(self._program.graph.nodes[name], InputNode)
+        return isinstance(self._model.graph.nodes[name], InputNode)

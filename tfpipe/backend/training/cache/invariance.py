@@ -12,12 +12,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.compat import internals
-from tfpipe.backend.core.built_model import Program
+from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.lowering import rowwise
-from tfpipe.backend.lowering.forward_pass import Trace
+from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.runtime.rng import BUILD
 from tfpipe.graph import nodes
-from tfpipe.graph.graph import Graph, Setting, grad_calls, live_parts
+from tfpipe.graph.graph import ForwardMode, Graph, grad_calls, live_parts
 from tfpipe.graph.nodes import Node
 from tfpipe.graph.variables import Variables
 
@@ -29,13 +29,13 @@ class Use:
     """What one turn computes, or the validation."""
 
     roots: Sequence[str]
-    setting: Setting
+    mode: ForwardMode
 
     def reached(self, graph: Graph, cut: Collection[str] = ()) -> list[str]:
-        return graph.ancestors(self.roots, self.setting, cut)
+        return graph.ancestors(self.roots, self.mode, cut)
 
 
-class Steadiness:
+class Invariance:
     """`moving` names variables, and `varying` placeholders and inputs.
 
     The spec rules out most nodes. `confirm` traces the others, and rules out those that draw or
@@ -44,17 +44,17 @@ class Steadiness:
 
     def __init__(
         self,
-        program: Program,
+        model: BuiltModel,
         uses: Sequence[Use],
         moving: Collection[str],
         varying: Collection[str],
     ) -> None:
-        self._program = program
-        self._graph = graph = program.graph
-        self._variables = Variables(graph, program.info)
-        self._training = {name for use in uses for name in use.setting.training}
+        self._model = model
+        self._graph = graph = model.graph
+        self._variables = Variables(graph, model.info)
+        self._training = {name for use in uses for name in use.mode.training}
         self._moving, self._varying = moving, {*varying, *_differing(uses)}
-        self.setting = replace(uses[0].setting, training=frozenset(), stopped=frozenset())
+        self.mode = replace(uses[0].mode, training=frozenset(), stopped=frozenset())
         self.causes: dict[str, str] = {}  # why a node is not steady
         self._order = list(dict.fromkeys(name for use in uses for name in use.reached(graph)))
         self._differentiated = _differentiated(graph, self._order)
@@ -72,15 +72,15 @@ class Steadiness:
         return {name: self.causes[name] for name in self._order if name in self.causes}
 
     def reads(self, name: str) -> list[str]:
-        return self._graph.reads(name, self.setting)
+        return self._graph.reads(name, self.mode)
 
-    def confirm(self, inputs: Mapping[str, tf.Tensor]) -> Trace:
-        trace = _Probe(self._program, self.setting, BUILD, inputs)
+    def confirm(self, inputs: Mapping[str, tf.Tensor]) -> ForwardPass:
+        forward = _Probe(self._model, self.mode, BUILD, inputs)
         for name in self.nodes:
             self._rule_out(name, None)
             if name not in self.causes:
-                self._rule_out(name, trace.probe(name))
-        return trace
+                self._rule_out(name, forward.probe(name))
+        return forward
 
     def _rule_out(self, name: str, own: str | None) -> None:
         inherited = (self.causes[other] for other in self.reads(name) if other in self.causes)
@@ -98,7 +98,7 @@ class Steadiness:
             return "is needed by `grad`"
         if isinstance(node, nodes.MetricNode):
             return "is a metric"
-        layers = _layers_of(self._program, node)
+        layers = _layers_of(self._model, node)
         asks = nodes.IS_TRAINING in named - {node.name}
         if node.name in self._training and (asks or any(map(rowwise.has_modes, layers))):
             return "is in training mode"
@@ -107,7 +107,7 @@ class Steadiness:
         return "runs code of your own" if any(map(rowwise.is_unknown, layers)) else None
 
 
-class _Probe(Trace):
+class _Probe(ForwardPass):
     def probe(self, name: str) -> str | None:
         """Computes the node, and says what about it is not steady."""
         traced = tf.compat.v1.get_default_graph()
@@ -120,8 +120,8 @@ class _Probe(Trace):
         return "adds to the loss" if self.activity_losses.get(name) else None
 
 
-def _layers_of(program: Program, node: nodes.Node) -> list[Any]:
-    return [program.layers[node.origin]] if isinstance(node, nodes.LayerNode) else []
+def _layers_of(model: BuiltModel, node: nodes.Node) -> list[Any]:
+    return [model.layers[node.origin]] if isinstance(node, nodes.LayerNode) else []
 
 
 def _has_state(ops: Iterable[Any]) -> bool:
@@ -136,7 +136,7 @@ def _has_state(ops: Iterable[Any]) -> bool:
 
 def _differing(uses: Sequence[Use]) -> Iterator[str]:
     """The placeholders that are not fed alike everywhere."""
-    fed = [use.setting.constants for use in uses]
+    fed = [use.mode.constants for use in uses]
     for name in {name for constants in fed for name in constants} - {nodes.IS_TRAINING}:
         if any(constants.get(name) != fed[0].get(name) for constants in fed):
             yield name
