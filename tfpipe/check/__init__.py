@@ -18,15 +18,8 @@ from tfpipe.events import Listener, Noted, Working
 from tfpipe.graph import Plan
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.checkpoints import Checkpoints
-from tfpipe.spec.types import (
-    AssignStage,
-    EvaluateStage,
-    LoadStage,
-    PredictStage,
-    ScipyFitStage,
-    TrainStage,
-)
-from tfpipe.stages import assign, load
+from tfpipe.spec.types import EvaluateStage, PredictStage, TrainStage
+from tfpipe.stages import prepare_stage
 from tfpipe.stages.context import Context, StageIO
 
 
@@ -46,13 +39,12 @@ def check(plan: Plan, data: PlanData, tell: Listener) -> Iterator[StageCheck]:
 
 def _check_stage(plan: StagePlan[Any], context: Context) -> StageCheck:
     stage = plan.stage
-    if isinstance(stage, TrainStage) and not isinstance(stage, ScipyFitStage):
+    if type(stage) is TrainStage:  # SciPy has no fast path
         return check_training(plan, context)
     if isinstance(stage, EvaluateStage | PredictStage):
         return check_inference(plan, context)
-    if isinstance(stage, LoadStage | AssignStage):
+    if stage.changes_weights and not isinstance(stage, TrainStage):
         with tempfile.TemporaryDirectory(prefix="tfpipe-check-") as name:
             checkpoints = Checkpoints(Path(name), stage.name, "", [], lambda note: None)
-            module = load if isinstance(stage, LoadStage) else assign
-            module.prepare(plan, context).run(StageIO(Path(name), checkpoints))
+            prepare_stage(plan, context).run(StageIO(Path(name), checkpoints))
     return StageCheck(stage.name, stage.type)

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from tfpipe import events
 from tfpipe.engine.inputs import HashedInputs, changed_while_read
-from tfpipe.engine.prepare import built
-from tfpipe.engine.replicas import with_local_replicas
+from tfpipe.engine.prepare import built, with_local_replicas
 from tfpipe.engine.workers import summon
 from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import sha256_of

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfpipe import events
-from tfpipe.backend.runtime.startup import start
+from tfpipe.backend.runtime.startup import import_tensorflow, start
 from tfpipe.graph import Plan
+from tfpipe.spec.types import Located
 
 if TYPE_CHECKING:
     from tfpipe.data.load import PlanData
@@ -41,3 +43,23 @@ def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
     tell(events.Working("building the graph"))
     with prepared(plan, data, tell) as pipeline:
         yield pipeline
+
+
+def with_local_replicas(plan: Plan) -> Plan:
+    """Counts this machine's devices, if the spec leaves that open. Only then is TensorFlow used."""
+    runtime = plan.spec.runtime
+    if runtime.replicas or not (runtime.distribute and runtime.distribute.value == "mirrored"):
+        return plan
+    import_tensorflow()
+    from tfpipe.backend.distribute import strategy
+
+    return with_replicas(plan, strategy.device_count())
+
+
+def with_replicas(plan: Plan, count: int) -> Plan:
+    """The count changes a result, so it is put into the plan, and thus into every key."""
+    runtime = plan.spec.runtime
+    assert runtime.distribute
+    counted = replace(runtime, replicas=Located(count, at=runtime.distribute.at))
+    spec = replace(plan.spec, runtime=counted)
+    return replace(plan, loaded=replace(plan.loaded, spec=spec))

@@ -18,8 +18,7 @@ from tfpipe.backend.distribute.cluster import read_cluster
 from tfpipe.backend.runtime.startup import start
 from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.interrupts import ending_on_ctrl_c
-from tfpipe.engine.prepare import built
-from tfpipe.engine.replicas import with_replicas
+from tfpipe.engine.prepare import built, with_replicas
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.runs.cache.stage_keys import CAUSES, Key

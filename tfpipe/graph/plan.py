@@ -21,7 +21,7 @@ from tfpipe.graph.stages import StageBinder, StagePlan, settle
 from tfpipe.graph.variables import Variables
 from tfpipe.spec import LoadedSpec, Override, load
 from tfpipe.spec.plugins import known
-from tfpipe.spec.types import DataRef, LoadStage, Spec, Stage, TrainStage
+from tfpipe.spec.types import DataRef, Spec, Stage, TrainStage
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,10 @@ def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]
             _check_data_ref(ref, spec, problems)
         if isinstance(plan.stage, TrainStage):
             _check_train(cast(StagePlan[TrainStage], plan), variables, problems)
-        elif isinstance(plan.stage, LoadStage):
-            _check_load(plan.stage, problems)
+        else:  # only their form: what they match may depend on a file too
+            for text in plan.stage.selectors:
+                with problems.catching():
+                    Selector.parse(text)
     check_fitted(graph, stages, problems)
     problems.raise_errors()
     classes = loaded_classes(spec, graph, problems)
@@ -82,13 +84,6 @@ def _check_train(plan: StagePlan[TrainStage], variables: Variables, problems: Pr
     for turn in plan.turns or [plan]:
         with problems.catching():
             problems.add(*partition(turn, variables).warnings)
-
-
-def _check_load(stage: LoadStage, problems: Problems) -> None:
-    """Only the form of its selectors: what they match depends on the file too."""
-    for text in (*(stage.only or ()), *stage.exclude):
-        with problems.catching():
-            Selector.parse(text)
 
 
 def _check_bindings(spec: Spec, graph: Graph, problems: Problems) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tfpipe.errors import Problems, listing
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, MetricNode, PlaceholderNode
@@ -9,7 +11,7 @@ from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import AssignStage, ExportStage, Stage, TrainStage
 
 
-def check_reach(plan: StagePlan[Stage], graph: Graph, problems: Problems) -> None:
+def check_reach(plan: StagePlan[Any], graph: Graph, problems: Problems) -> None:
     stage = plan.stage
     if not (stage.sound and graph.is_sound(plan.roots)):
         return
@@ -19,9 +21,9 @@ def check_reach(plan: StagePlan[Stage], graph: Graph, problems: Problems) -> Non
             problems.warn(given.at, f"nothing in this stage reads {name!r}", "Remove it.")
     _check_data(plan, problems)
     if isinstance(stage, TrainStage):
-        _check_train(plan, stage, graph, problems)
+        _check_train(plan, graph, problems)
     elif isinstance(stage, ExportStage):
-        _check_export(plan, stage, graph, problems)
+        _check_export(plan, graph, problems)
 
 
 def _check_data(plan: StagePlan[Stage], problems: Problems) -> None:
@@ -37,17 +39,14 @@ def _check_data(plan: StagePlan[Stage], problems: Problems) -> None:
         problems.error(stage.at, f"{needs}, but has no data", "Add `data: SOURCE`.")
 
 
-def _check_train(
-    plan: StagePlan[Stage], stage: TrainStage, graph: Graph, problems: Problems
-) -> None:
+def _check_train(plan: StagePlan[TrainStage], graph: Graph, problems: Problems) -> None:
     if plan.outputs.get("loss", plan.loss) != plan.loss:
         problems.error(
-            stage.metrics["loss"].at,
+            plan.stage.metrics["loss"].at,
             "in a train stage, `loss` is the name under which its own loss is reported",
             "Give this metric another label: `metrics: {other_loss: loss}`.",
         )
     for turn in plan.turns or [plan]:
-        assert isinstance(turn.stage, TrainStage)
         for name in _metrics_among(graph.ancestors([turn.loss]), graph):
             problems.error(
                 turn.stage.loss.at,
@@ -56,11 +55,9 @@ def _check_train(
             )
 
 
-def _check_export(
-    plan: StagePlan[Stage], stage: ExportStage, graph: Graph, problems: Problems
-) -> None:
+def _check_export(plan: StagePlan[ExportStage], graph: Graph, problems: Problems) -> None:
     for label, node in plan.outputs.items():
-        at = stage.outputs[label].at
+        at = plan.stage.outputs[label].at
         if not all(segment.isascii() and segment.isidentifier() for segment in label.split(".")):
             problems.error(
                 at,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tfpipe.errors import Problems, suggest
 from tfpipe.graph.constants import check_constant
@@ -78,37 +78,19 @@ class StageBinder:
         self._names = Namespace(graph.nodes, problems, graph.sound)
         self._problems = problems
 
-    def bind(self, stage: spec.Stage) -> StagePlan[spec.Stage]:
-        match stage:
-            case spec.TrainStage():
-                return self._train(stage)
-            case spec.EvaluateStage():
-                pair = dict(zip(("labels", "predictions"), stage.confusion or (), strict=False))
-                outputs = self._labelled(f"{stage.name}/", stage.metrics)
-                return StagePlan(
-                    stage, outputs=outputs, extras=self._labelled(f"{stage.name}:", pair)
-                )
-            case spec.PredictStage() | spec.ExportStage():
-                return StagePlan(stage, outputs=self._labelled(f"{stage.name}/", stage.outputs))
-            case spec.AssignStage():
-                return StagePlan(stage, updates=self._updates(stage.name, stage.updates))
-        return StagePlan(stage)
-
-    def _train(self, stage: spec.TrainStage) -> StagePlan[spec.TrainStage]:
-        if turns := tuple(map(self._train, stage.turns)):
+    def bind(self, stage: spec.Stage) -> StagePlan[Any]:
+        name, stated = stage.name, stage.expressions
+        if turns := tuple(map(self.bind, stated.turns)):
             return StagePlan(stage, turns[0].loss, turns=turns)
-        labels = stage.class_weight.labels if stage.class_weight else None
-        weighing = {"sample_weight": stage.sample_weight, "labels": labels}
         return StagePlan(
             stage,
-            self._node(f"{stage.name}:loss", stage.loss),
-            self._labelled(f"{stage.name}/", stage.metrics),
-            self._updates(stage.name, stage.updates),
-            extras=self._labelled(f"{stage.name}:", {k: e for k, e in weighing.items() if e}),
+            self._node(f"{name}:loss", stated.loss) if stated.loss else "",
+            {label: self._node(f"{name}/{label}", e) for label, e in stated.outputs.items()},
+            self._updates(name, stated.updates),
+            extras={
+                role: self._node(f"{name}:{role}", e) for role, e in stated.extras.items() if e
+            },
         )
-
-    def _labelled(self, prefix: str, expressions: Mapping[str, Expression]) -> dict[str, str]:
-        return {label: self._node(prefix + label, each) for label, each in expressions.items()}
 
     def _node(self, name: str, expression: Expression) -> str:
         resolved = self._names.resolve(expression)

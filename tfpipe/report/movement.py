@@ -13,10 +13,11 @@ from tfpipe.report.markup import Html, card, note, section, table, tag
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.runs.folder import BUILD
 from tfpipe.runs.reader import StoredRun
+from tfpipe.spec.types import Stage
 
 MOST_ROWS = 40  # with more layers than this, they are gathered into their scopes
 HEAT = (0.001, 0.01, 0.1, 1)  # the relative distances at which a cell gets darker
-_LEAVE_WEIGHTS = ("evaluate", "predict", "export")
+_LEAVE_WEIGHTS = {kind.type for kind in Stage.__subclasses__() if not kind.changes_weights}
 
 
 def movement(run: StoredRun) -> Html | None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from tfpipe.errors import Diagnostic, InputError
 from tfpipe.files import files_under, is_plain_file, same_files
 from tfpipe.runs import recognition
-from tfpipe.runs.artifacts.tables import HISTORY
 from tfpipe.runs.folder import (
     BUILD,
     CHECKPOINTS,
@@ -28,14 +27,8 @@ from tfpipe.runs.folder import (
 from tfpipe.runs.lock import LOCK
 from tfpipe.runs.manifest import MANIFEST, read_manifest
 from tfpipe.runs.written_hashes import HASHES, WrittenHashes
-from tfpipe.spec.types import EvaluateStage, ExportStage, Stage
+from tfpipe.spec.types import Stage
 
-_EXPORTS = {
-    "saved_model": "saved_model",
-    "graph_def": "model.pb",
-    "tflite": "model.tflite",
-    "onnx": "model.onnx",
-}
 _MOVE_IT = "Move it away, or choose another folder with `--out`."
 
 
@@ -67,16 +60,9 @@ def own_drafts(run: Path) -> list[Path]:
 
 def outputs_of(stage: Stage | None) -> list[str]:
     """What a stage may put in its folder. None is the build."""
-    match stage:
-        case None:
-            return [WEIGHTS, GRAPH, NODES]
-        case ExportStage():
-            return [_EXPORTS[each.value] for each in stage.formats]
-        case EvaluateStage():
-            return ["confusion.csv", "classes.csv"] if stage.confusion else []
-        case Stage(type="predict"):
-            return ["predictions.npz", "predictions.csv"]
-    return [WEIGHTS, HISTORY] if stage.type == "train" else [WEIGHTS]
+    if stage is None:
+        return [WEIGHTS, GRAPH, NODES]
+    return [WEIGHTS, *stage.output_files] if stage.changes_weights else stage.output_files
 
 
 def check_free(

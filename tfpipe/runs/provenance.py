@@ -19,7 +19,6 @@ from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.cache.stage_keys import version_of
 from tfpipe.runs.folder import RECORD, RUNS, read_json
-from tfpipe.spec.types import LoadStage
 
 _PATIENCE = 10  # seconds
 # Looking must neither start a program that the repository names as a hook, nor write its index.
@@ -96,12 +95,11 @@ def input_hashes(
     plan: Plan, fingerprints: Mapping[str, str], hashes: InputHashes
 ) -> dict[str, dict[str, str]]:
     """An input goes by its name in the spec, so no folder is in them."""
-    loads = (stage for stage in plan.spec.stages if isinstance(stage, LoadStage))
     return {
         "data": dict(sorted(fingerprints.items())),
-        "plugins": dict(sorted(_plugins(plan, hashes))),
+        "plugins": _plugins(plan, hashes),
         "imports": dict(sorted(_imports(plan, hashes))),
-        "loaded": {stage.name: _hash(stage.file.value, hashes) for stage in loads},
+        "loaded": {s.name: _hash(s.input_files, hashes) for s in plan.spec.stages if s.input_files},
     }
 
 
@@ -117,14 +115,13 @@ def cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def _plugins(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
+def _plugins(plan: Plan, hashes: InputHashes) -> dict[str, str]:
     """Plugins with the same file name share an entry."""
     sources: dict[str, list[Path]] = {}
     for plugin in plan.spec.plugins:
         if plugin.path:
             sources.setdefault(plugin.installed_as or plugin.path.name, []).extend(plugin.sources)
-    for name, files in sources.items():
-        yield name, _hash(files[0], hashes) if len(files) == 1 else digest(files, hashes)
+    return {name: _hash(sources[name], hashes) for name in sorted(sources)}
 
 
 def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
@@ -132,9 +129,11 @@ def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
         if isinstance(node, ImportNode) and not node.copy_of:
             file = node.decl.path.value if node.decl.path else node.decl.arguments.get("weights")
             if isinstance(file, Path):
-                yield node.name, _hash(file, hashes)
+                yield node.name, _hash([file], hashes)
 
 
-def _hash(path: Path, hashes: InputHashes) -> str:
+def _hash(paths: list[Path], hashes: InputHashes) -> str:
     """That of a single file is what `sha256sum` prints."""
-    return hashes.of_file(path) if path.is_file() else digest(path, hashes)
+    if len(paths) != 1:
+        return digest(paths, hashes)
+    return hashes.of_file(paths[0]) if paths[0].is_file() else digest(paths[0], hashes)

@@ -23,7 +23,7 @@ from tfpipe.runs.artifacts.npz import read_arrays, write_arrays
 from tfpipe.runs.checkpoints import Checkpoints
 from tfpipe.runs.folder import GRAPH, NODES, WEIGHTS
 from tfpipe.runs.record import to_text
-from tfpipe.spec.types import ScipyFitStage, Stage
+from tfpipe.spec import types as spec
 from tfpipe.stages import assign, export, load, predict
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 from tfpipe.stages.describe import stage as descriptions
@@ -32,15 +32,16 @@ from tfpipe.stages.evaluate import stage as evaluate
 from tfpipe.stages.train import scipy_fit
 from tfpipe.stages.train import stage as train
 
-__all__ = ["Outcome", "Pipeline", "prepared"]
+__all__ = ["Outcome", "Pipeline", "prepare_stage", "prepared"]
 
-_PREPARE: Mapping[str, Callable[[Any, Context], Prepared]] = {
-    "train": train.prepare,
-    "evaluate": evaluate.prepare,
-    "predict": predict.prepare,
-    "assign": assign.prepare,
-    "load": load.prepare,
-    "export": export.prepare,
+_PREPARE: Mapping[type[spec.Stage], Callable[[Any, Context], Prepared]] = {
+    spec.TrainStage: train.prepare,
+    spec.ScipyFitStage: scipy_fit.prepare,
+    spec.EvaluateStage: evaluate.prepare,
+    spec.PredictStage: predict.prepare,
+    spec.AssignStage: assign.prepare,
+    spec.LoadStage: load.prepare,
+    spec.ExportStage: export.prepare,
 }
 
 
@@ -51,12 +52,12 @@ class Pipeline:
     context: Context
     stages: Mapping[str, Prepared]
 
-    def run(self, stage: Stage, folder: Path, checkpoints: Checkpoints) -> Outcome:
+    def run(self, stage: spec.Stage, folder: Path, checkpoints: Checkpoints) -> Outcome:
         plan = self.context.plan
         seed_globals(plan.spec.seed.value, stage.name)
         with running(plan.graph, stage.at):
             outcome = self.stages[stage.name].run(StageIO(folder, checkpoints))
-        if stage.type == "train" and stage.data:
+        if isinstance(stage, spec.TrainStage) and stage.data:
             bound = next(each for each in plan.stages if each.stage.name == stage.name)
             classes = self.context.data.source_classes.get(stage.data.source, {})
             record_class_orders(self.context.model, bound, classes)
@@ -86,11 +87,8 @@ class Pipeline:
         write_arrays(folder / WEIGHTS, model.snapshot(), model.class_orders)
 
 
-def _prepare(plan: StagePlan[Stage], context: Context) -> Prepared:
-    prepare: Any = (
-        scipy_fit.prepare if isinstance(plan.stage, ScipyFitStage) else _PREPARE[plan.stage.type]
-    )
-    stage = prepare(plan, context)
+def prepare_stage(plan: StagePlan[spec.Stage], context: Context) -> Prepared:
+    stage = _PREPARE[type(plan.stage)](plan, context)
     return replace(stage, description=descriptions.common(plan, context) | stage.description)
 
 
@@ -107,6 +105,6 @@ def prepared(plan: Plan, data: PlanData, tell: Listener) -> Iterator[Pipeline]:
             tell(Working(f"tracing {bound.stage.name}"))
             seed_globals(plan.spec.seed.value, bound.stage.name)
             with problems.catching(), running(plan.graph, bound.stage.at):
-                stages[bound.stage.name] = _prepare(bound, context)
+                stages[bound.stage.name] = prepare_stage(bound, context)
         problems.raise_errors()
         yield Pipeline(context, stages)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfpipe.engine import up_to
 from tfpipe.engine.inputs import HashedInputs
-from tfpipe.engine.replicas import with_local_replicas
+from tfpipe.engine.prepare import with_local_replicas
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.cache.digest import digest

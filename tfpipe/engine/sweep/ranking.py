@@ -11,7 +11,7 @@ from tfpipe.engine.sweep.grid import Trial
 from tfpipe.engine.sweep.schedule import Outcome
 from tfpipe.errors import input_error, suggest
 from tfpipe.runs.compare.spread import spread
-from tfpipe.spec.parser.directions import mode_of
+from tfpipe.spec.parser.common import mode_of
 from tfpipe.spec.types import CLASS_METRICS, EvaluateStage, Stage, TrainStage
 
 SEED = "seed.value"

@@ -21,18 +21,7 @@ from tfpipe.runs.cache.digest import digest, source_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
-from tfpipe.spec.types import (
-    ClassWeight,
-    DataSource,
-    EvaluateStage,
-    ExportStage,
-    LoadStage,
-    Located,
-    ObjectConfig,
-    ScipyFitStage,
-    Stage,
-    TrainStage,
-)
+from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Stage, TrainStage
 
 Key: TypeAlias = dict[str, str]
 
@@ -83,14 +72,13 @@ class StageKeys:
     def stage(self, bound: StagePlan[Stage], weights: str) -> Key:
         """`weights` is the hash of those that it starts from."""
         stage, nodes = bound.stage, self._nodes(bound)
-        names_classes = _holds([stage, nodes], Classes, ClassWeight) or (
-            isinstance(stage, EvaluateStage) and stage.confusion
-        )
+        has_labels = any("labels" in turn.extras for turn in (bound, *bound.turns))
+        names_classes = has_labels or _holds([stage, nodes], Classes)
         sources = self.fingerprints if names_classes else [ref.source for ref in stage.reads]
-        opens_a_model = isinstance(stage, LoadStage) or _holds(nodes, ImportNode)
+        opens_a_model = bool(stage.input_files) or _holds(nodes, ImportNode)
         key = self._key(nodes, stage, sources, opens_a_model)
-        if tools := _tools(stage):
-            key["versions"] = digest([key["versions"], [version_of(name) for name in tools]])
+        if stage.packages:
+            key["versions"] = digest([key["versions"], list(map(version_of, stage.packages))])
         return key | {"weights": weights}
 
     def _key(
@@ -146,7 +134,7 @@ class StageKeys:
 
     def _nodes(self, bound: StagePlan[Stage]) -> list[Node]:
         graph = self.plan.graph
-        if isinstance(bound.stage, LoadStage):
+        if bound.stage.input_files:
             return list(graph.named.values())
         roots = list(bound.roots)
         for turn in (bound, *bound.turns):
@@ -164,13 +152,6 @@ class StageKeys:
         return owns_names and selector.may_match_beneath(name)
 
 
-def _tools(stage: Stage) -> list[str]:
-    """The further packages that compute its result."""
-    if isinstance(stage, ExportStage) and any(each.value == "onnx" for each in stage.formats):
-        return ["tf2onnx"]
-    return ["scipy"] if isinstance(stage, ScipyFitStage) else []
-
-
 def _may_be_image(node: InputNode, source: DataSource) -> bool:
     binding = source.inputs.get(node.name)
     one_row = not source.window or (binding is not None and isinstance(binding.ahead, int))
@@ -183,13 +164,9 @@ def _needs(node: Node) -> list[str]:
 
 
 def _selectors(stage: Stage) -> Iterator[Selector]:
-    if not isinstance(stage, TrainStage):
-        return
-    rules = [rule.selector for rule in stage.per_scope]
-    for text in _parts([stage.exclusions, stage.no_decay, rules]):
-        if isinstance(text, Located):
-            with suppress(InputError):  # one that is wrong has been reported
-                yield Selector.parse(text)
+    for text in stage.selectors:
+        with suppress(InputError):  # one that is wrong has been reported
+            yield Selector.parse(text)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -203,8 +180,8 @@ def _parts(value: Any) -> Iterator[Any]:
             pending += part.values() if isinstance(part, Mapping) else part
 
 
-def _holds(value: Any, *kinds: type) -> bool:
-    return any(isinstance(part, kinds) for part in _parts(value))
+def _holds(value: Any, kind: type) -> bool:
+    return any(isinstance(part, kind) for part in _parts(value))
 
 
 def why(key: Key, earlier: Iterable[Mapping[str, str]]) -> str:

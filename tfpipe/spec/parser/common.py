@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from operator import itemgetter
 from typing import Any
 
@@ -9,6 +10,9 @@ from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.parser.values import Fields, entries, expression
 from tfpipe.spec.yaml.tree import Leaf
+
+_LOWER_IS_BETTER = re.compile(r"(?i)loss|error|entropy|(\b|_)(r?m[sa]p?e|nll|kl)(\b|_)")
+_HIGHER_IS_BETTER = re.compile(r"(?i)accuracy|precision|recall|(\b|_)(acc|auc|f1|r2|iou)(\b|_)")
 
 
 def data(fields: Fields, key: str = "data") -> spec.DataRef | None:
@@ -48,3 +52,9 @@ def updates(fields: Fields) -> tuple[tuple[spec.Update, ...], ...]:
         )
         for entry in fields.items("updates")
     )
+
+
+def mode_of(label: str) -> str | None:
+    """`min` or `max`, as far as the metric's name tells."""
+    lower, higher = bool(_LOWER_IS_BETTER.search(label)), bool(_HIGHER_IS_BETTER.search(label))
+    return None if lower == higher else "min" if lower else "max"

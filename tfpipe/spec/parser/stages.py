@@ -35,15 +35,15 @@ def parse_stages(top: Fields) -> tuple[spec.Stage, ...]:
             # Later checks tell stages apart by name, so one whose name is refused gets a stand-in.
             "name": _name(fields, taken) or f"{type} #{number}",
             "data": data(fields),
-            "feed": _feed(fields, "constants" if type == "export" else "feed"),
+            "feed": _feed(fields, "feed"),
             "skip": fields.get("skip", False),
             "sound": is_sound(item),
         }
-        found = parse_train(fields, common) if type == "train" else [_PARSERS[type](fields, common)]
-        for stage in found:
+        found = _PARSERS[type](fields, common)
+        for stage in found if isinstance(found, list) else [found]:
             if stage.name != common["name"]:  # `unfreeze` has numbered it
                 _claim(spec.Located(stage.name, at=item.at), taken, top.problems)
-        stages += found
+            stages.append(stage)
     return tuple(stages)
 
 
@@ -95,14 +95,15 @@ def _export(fields: Fields, common: dict[str, Any]) -> spec.Stage:
             message = "int8 is calibrated on the stage's `data`, and it has none"
             fields.problems.error(quantize.at, message, "Add `data`, or use `quantize: dynamic`.")
     return spec.ExportStage(
-        **common,
+        **common | {"feed": _feed(fields, "constants")},
         **fields.given("quantize", "tolerance"),
         outputs=labelled(fields, "outputs"),
         formats=formats,
     )
 
 
-_PARSERS: dict[str, Callable[[Fields, dict[str, Any]], spec.Stage]] = {
+_PARSERS: dict[str, Callable[[Fields, dict[str, Any]], spec.Stage | list[spec.Stage]]] = {
+    "train": parse_train,
     "evaluate": _evaluate,
     "predict": _predict,
     "assign": _assign,

@@ -9,7 +9,6 @@ from tfpipe.errors import Problems, suggest
 from tfpipe.spec import schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.parser import common
-from tfpipe.spec.parser.directions import mode_of
 from tfpipe.spec.parser.objects import parse_thing
 from tfpipe.spec.parser.optimizing import optimizing, scheduled
 from tfpipe.spec.parser.scipy_fit import fit_stage, method_of
@@ -149,7 +148,7 @@ def _watch(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:
     labels = stage.labels
     default = spec.Located("val_loss" if stage.validation else "loss", at=fields.tree.at)
     metric = fields.located("metric") or default
-    mode = fields.get("mode", mode_of(metric.value))
+    mode = fields.get("mode", common.mode_of(metric.value))
     if stage.sound and metric.value not in labels:
         hint = suggest(metric.value, labels, "metrics of this stage")
         if metric.value.removeprefix("val_") in labels:

@@ -24,22 +24,20 @@ from tfpipe.spec.types.spec import Runtime, Spec
 from tfpipe.spec.types.stages import (
     CLASS_METRICS,
     AssignStage,
+    ClassWeight,
     EvaluateStage,
     Exclusions,
     Expectation,
     ExportStage,
     LoadStage,
-    PredictStage,
-    Stage,
-    Update,
-)
-from tfpipe.spec.types.training import (
-    ClassWeight,
     Plateau,
+    PredictStage,
     Ramp,
     ScipyFitStage,
     ScopeRule,
+    Stage,
     TrainStage,
+    Update,
     Validation,
     Watch,
 )

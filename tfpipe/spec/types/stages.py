@@ -1,17 +1,18 @@
-"""The stages, but for train stages."""
+"""The `stages` section: a class for each type, which states what it reads, computes and writes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
-from tfpipe.spec.types.values import Constant, Located, Placed
+from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Placed
 
 CLASS_METRICS = ("macro_precision", "macro_recall", "macro_f1")  # which `confusion` adds
+_EXPORTED = {"saved_model": "saved_model", "graph_def": "model.pb"}  # any other is model.FORMAT
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,19 @@ class Exclusions:
     stop_gradient: tuple[Located[str], ...] = ()
 
 
+class Expressions(NamedTuple):
+    """What a stage computes. Each becomes a node, under the same field of its `StagePlan`."""
+
+    loss: Expression | None = None
+    outputs: Mapping[str, Expression] = {}  # metrics too, by label
+    updates: tuple[tuple[Update, ...], ...] = ()
+    extras: Mapping[str, Expression | None] = {}  # by role; `labels` are of the data's classes
+    turns: tuple[Stage, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage(Placed):
-    """`at` is the stage's first line."""
+    """Planning, reuse and the run folder go by these properties. `at` is the stage's first line."""
 
     type: ClassVar[str]
     changes_weights: ClassVar[bool] = False
@@ -51,6 +62,29 @@ class Stage(Placed):
     def reads(self) -> tuple[DataRef, ...]:
         return (self.data,) if self.data else ()
 
+    @property
+    def expressions(self) -> Expressions:
+        return Expressions()
+
+    @property
+    def selectors(self) -> tuple[Located[str], ...]:
+        return ()
+
+    @property
+    def input_files(self) -> list[Path]:
+        """Besides its data. Such a file may name any variable, and need any plugin."""
+        return []
+
+    @property
+    def output_files(self) -> list[str]:
+        """What it may write in its folder, besides the weights."""
+        return []
+
+    @property
+    def packages(self) -> list[str]:
+        """Besides TensorFlow and Keras, those whose version decides its result."""
+        return []
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateStage(Stage):
@@ -60,6 +94,15 @@ class EvaluateStage(Stage):
     confusion: tuple[Expression, Expression] | None = None  # the labels and the predictions
     batch_size: int | None = 256
 
+    @property
+    def expressions(self) -> Expressions:
+        pair = dict(zip(("labels", "predictions"), self.confusion or (), strict=False))
+        return Expressions(outputs=self.metrics, extras=pair)
+
+    @property
+    def output_files(self) -> list[str]:
+        return ["confusion.csv", "classes.csv"] if self.confusion else []
+
 
 @dataclass(frozen=True, kw_only=True)
 class PredictStage(Stage):
@@ -67,12 +110,24 @@ class PredictStage(Stage):
     outputs: Mapping[str, Expression]
     batch_size: int | None = 256
 
+    @property
+    def expressions(self) -> Expressions:
+        return Expressions(outputs=self.outputs)
+
+    @property
+    def output_files(self) -> list[str]:
+        return ["predictions.npz", "predictions.csv"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class AssignStage(Stage):
     type = "assign"
     changes_weights = True
     updates: tuple[tuple[Update, ...], ...]
+
+    @property
+    def expressions(self) -> Expressions:
+        return Expressions(updates=self.updates)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +139,14 @@ class LoadStage(Stage):
     exclude: tuple[Located[str], ...] = ()
     rename: Mapping[str, Located[str]] = field(default_factory=dict)  # `at` is the key
 
+    @property
+    def selectors(self) -> tuple[Located[str], ...]:
+        return (*(self.only or ()), *self.exclude)
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [self.file.value]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExportStage(Stage):
@@ -94,3 +157,133 @@ class ExportStage(Stage):
     formats: tuple[Located[str], ...]
     quantize: str | None = None
     tolerance: float | None = None
+
+    @property
+    def expressions(self) -> Expressions:
+        return Expressions(outputs=self.outputs)
+
+    @property
+    def output_files(self) -> list[str]:
+        return [_EXPORTED.get(each.value, f"model.{each.value}") for each in self.formats]
+
+    @property
+    def packages(self) -> list[str]:
+        return ["tf2onnx"] if "model.onnx" in self.output_files else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    data: DataRef
+    every: int | None = None  # in steps; None: each epoch
+    batch_size: int | None = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch(Placed):
+    """A metric that should keep improving. `at` is the metric's name."""
+
+    metric: str
+    patience: int
+    higher_is_better: bool
+    min_delta: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plateau(Watch):
+    factor: float = 0.1
+    min_scale: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScopeRule:
+    """Has one of `scale`, `learning_rate` and `optimizer`."""
+
+    selector: Located[str]
+    scale: float | None = None
+    learning_rate: float | ObjectConfig | None = None
+    optimizer: ObjectConfig | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassWeight(Placed):
+    labels: Expression
+    weights: tuple[float, ...] | Mapping[str, float] | None  # None: balanced
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ramp(Placed):
+    start: float
+    end: float
+    steps: int | None = None  # None: the stage's
+    curve: str = "linear"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainStage(Stage):
+    """With `turns`, the loss and the optimizer are those of the first turn."""
+
+    type = "train"
+    changes_weights = True
+    loss: Expression
+    optimizer: ObjectConfig
+    epochs: int | None = None
+    steps: int | None = None
+    batch_size: int | None = 32  # None: all rows
+    shuffle: bool = True
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    metrics: Mapping[str, Expression] = field(default_factory=dict)
+    updates: tuple[tuple[Update, ...], ...] = ()
+    # The entries of `feed` that change with the step.
+    scheduled: Mapping[str, Located[Ramp | ObjectConfig]] = field(default_factory=dict)
+    warmup: Located[float] | None = None
+    per_scope: tuple[ScopeRule, ...] = ()
+    no_decay: tuple[Located[str], ...] = ()
+    sample_weight: Expression | None = None
+    class_weight: ClassWeight | None = None
+    validation: Validation | None = None
+    early_stopping: Watch | None = None
+    plateau: Plateau | None = None
+    checkpoint_every: int | None = field(default=None, compare=False)  # it decides no result
+    turns: tuple[TrainStage, ...] = ()  # each named STAGE/TURN
+    every: int = 1  # of a turn
+
+    @property
+    def reads(self) -> tuple[DataRef, ...]:
+        return (*super().reads, *([self.validation.data] if self.validation else []))
+
+    @property
+    def expressions(self) -> Expressions:
+        if self.turns:
+            return Expressions(turns=self.turns)
+        labels = self.class_weight.labels if self.class_weight else None
+        extras = {"sample_weight": self.sample_weight, "labels": labels}
+        return Expressions(self.loss, self.metrics, self.updates, extras)
+
+    @property
+    def selectors(self) -> tuple[Located[str], ...]:
+        excluded = (text for texts in vars(self.exclusions).values() for text in texts or ())
+        return (*excluded, *(rule.selector for rule in self.per_scope), *self.no_decay)
+
+    @property
+    def output_files(self) -> list[str]:
+        return ["history.csv"]
+
+    @property
+    def labels(self) -> list[str]:
+        """Of all that it measures, on the validation rows first."""
+        own = [label for turn in self.turns or [self] for label in (turn.loss_label, *turn.metrics)]
+        return [f"val_{label}" for label in own if self.validation] + own
+
+    @property
+    def loss_label(self) -> str:
+        _, is_turn, turn = self.name.partition("/")
+        return f"{turn}_loss" if is_turn else "loss"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScipyFitStage(TrainStage):
+    """Runs a SciPy method to convergence. For LeastSquares, `loss` holds the residuals."""
+
+    @property
+    def packages(self) -> list[str]:
+        return ["scipy"]
