@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.xla.jit import Choice
 from tfpipe.data import storage
@@ -207,7 +207,7 @@ def test_no_gradient_is_taken_through_what_nothing_upstream_needs(lab, monkeypat
     def op_types(graph):
         for op in graph.get_operations():
             yield op.type
-            for inner in internals.inner_graphs(op):
+            for inner in tracing.inner_graphs(op):
                 yield from op_types(inner)
 
     steps = []

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tfpipe.backend.compat.kernel_swaps import onednn_is_idle
+from tfpipe.backend.compat.tf_kernels import onednn_is_idle
 from tfpipe.backend.kernels import onednn
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.kernels.strided import safe_strided_gradients

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from tests.backend.test_every_layer import COVERED, INPUTS, recipe, wired
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.lowering import functions, masks, rowwise
 from tfpipe.spec.keras import catalog
 
@@ -179,10 +179,10 @@ def claims_of(name, batches, constants):
     with tf.__internal__.FuncGraph("traced").as_default():
         given = {key: placeholder(array) for key, array in batches.items()}
         for x in (x for x in given.values() if x.shape.rank > 2):
-            internals.set_keras_mask(x, tf.compat.v1.placeholder(tf.bool, x.shape[:2]))
+            keras_layers.set_keras_mask(x, tf.compat.v1.placeholder(tf.bool, x.shape[:2]))
         bound, result = called(name, given, constants)
     masks.inherit_from_call(name, bound, result)
-    mask = internals.get_keras_mask(result) if tf.is_tensor(result) else None
+    mask = keras_layers.get_keras_mask(result) if tf.is_tensor(result) else None
     keeps_mask = mask is not None and mask.op.type == "Placeholder"  # `circle` makes its own
     return rowwise.function(name, bound, result), keeps_mask
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat.internals import on_each_op
+from tfpipe.backend.compat.tracing import on_each_op
 from tfpipe.backend.training.trainer import Diverged
 from tfpipe.check.results import Difference, Observed, StageCheck
 from tfpipe.check.rounding import first_difference, weights_restored

@@ -33,6 +33,6 @@ class _WithoutOptionalPackages:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in _OPTIONAL and any(
             frame.f_globals.get("__name__") in ("tensorflow", "keras")
-            for frame, _ in traceback.walk_stack(sys._getframe())
+            for frame, _ in traceback.walk_stack(None)
         ):
             raise ModuleNotFoundError(f"tfpipe starts TensorFlow without {name}", name=name)

@@ -10,8 +10,9 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from tfpipe.backend.compat import graph_defs
 from tfpipe.errors import listing
-from tfpipe.export import graphs, private
+from tfpipe.export import graphs
 from tfpipe.export.model import Model
 
 
@@ -33,7 +34,7 @@ def libraries_of(model: Model) -> list[OpLibrary]:
     used = {node.op for node in graphs.all_nodes(model.graph)}
     unknown = used - graphs.functions(model.graph).keys() - set(dir(tf.raw_ops))
     modules = {n: m for n, m in sorted(sys.modules.items()) if isinstance(m, ModuleType)}
-    generated = [module for module in modules.values() if private.is_op_wrapper(vars(module))]
+    generated = [module for module in modules.values() if graph_defs.is_op_wrapper(vars(module))]
     by_module = defaultdict(list)
     for op in sorted(unknown):
         function = op.replace(">", "_")  # as in TFText>FastWordpieceTokenizeWithOffsets

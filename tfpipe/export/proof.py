@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export import private, randomness, ties
+from tfpipe.backend.compat import random_state
+from tfpipe.export import randomness, ties
 from tfpipe.export.extremes import extreme_batch
 from tfpipe.export.graphs import all_nodes
 from tfpipe.export.model import Arrays, Model, Runner
@@ -163,7 +164,7 @@ def _results(run: Runner, batches: Sequence[Arrays], draws: bool) -> list[Arrays
     results = []
     for batch in batches:
         if draws:
-            private.restart_random_ops()
+            random_state.restart_random_ops()
         results.append(run(batch))
     return results
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.values import Value, as_tensor, tensors_in
 from tfpipe.backend.layers import statistics
 from tfpipe.backend.layers.variables import build_layer
@@ -43,7 +43,7 @@ class LayerAdapter:
         model = self.builder.model
         config = self._completed(node, tensors_in([arguments, keywords]))
         state = self._state(replace(node, config=config)) if learns(config) else {}
-        with internals.outside_the_trace():
+        with tracing.outside_the_trace():
             complete = replace(node, config=statistics.given(config, state))
             build_layer(model, complete, arguments, keywords)
             if hasattr(layer := model.layers[node.origin], "get_vocabulary"):
@@ -58,7 +58,7 @@ class LayerAdapter:
         if name.rpartition(".")[2] in statistics.ARGUMENTS:
             model.state[name] = value
         elif model.variables[name].shape == np.shape(value):  # or the load stage will refuse it
-            with internals.outside_the_trace():
+            with tracing.outside_the_trace():
                 model.variables[name].assign(value)
 
     def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> ObjectConfig:
@@ -95,7 +95,7 @@ class LayerAdapter:
         uses = [u for u in uses if all(graph.nodes[n].origin != u.origin for n in upstream[u.name])]
         self.builder.compute(name for use in uses for name in upstream[use.name])
         failure = f"{node.config.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
-        with internals.outside_the_trace(), blamed_on(node.at, failure):
+        with tracing.outside_the_trace(), blamed_on(node.at, failure):
             return statistics.LEARNERS[node.config.type](node.config, self._inputs(plan, uses))
 
     def _inputs(self, plan: StagePlan[Stage], uses: list[LayerNode]) -> Iterator[tf.Tensor]:
@@ -126,7 +126,7 @@ class LayerAdapter:
 def _count(layer: Any) -> int:
     """How many different indices the layer can give."""
     if hasattr(layer, "vocabulary_size"):
-        with internals.outside_the_trace():
+        with tracing.outside_the_trace():
             return int(layer.vocabulary_size())
     return len(layer.bin_boundaries) + 1 if hasattr(layer, "bin_boundaries") else layer.num_bins
 

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.build.adapt import LayerAdapter
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, fitted_to
 from tfpipe.backend.layers.objects import make
@@ -105,7 +105,7 @@ class _Builder(ForwardPass):
                 return value
             return tf.zeros([size or 1 for size in value.shape], value.dtype)
 
-        with internals.outside_the_trace():
+        with tracing.outside_the_trace():
             metric = self.model.metrics[node.name] = make(node.config, "metric")
             # Some make their variables on the first update.
             metric.update_state(
@@ -118,7 +118,7 @@ class _Builder(ForwardPass):
         decl = node.decl
         trainable = decl.trainable and tf.as_dtype(decl.dtype).is_floating
         with (
-            internals.outside_the_trace(),
+            tracing.outside_the_trace(),
             blamed_on(node.at, f"{node.name!r} cannot be initialised"),
         ):
             value = self.model.bounded(node.name, initial := self._initial_value(node))

@@ -14,7 +14,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Value, as_tensor
 
 NO_CLASS = -1  # TensorFlow's documented way to ask for a row of zeros, or for no segment
@@ -81,9 +81,7 @@ def check_arguments(name: str, given: dict[str, Value]) -> None:
 
 def check_layer(layer: Any) -> None:
     """Makes the layer, and those inside it, check the ids that they are called with."""
-    for inner in internals.all_layers(layer):
-        if "call" in vars(inner):
-            continue
+    for inner in keras_layers.all_layers(layer):
         if isinstance(inner, keras.layers.Embedding):
             _before_call(inner, _keep_negative)
         elif isinstance(inner, keras.layers.CategoryEncoding):
@@ -97,12 +95,13 @@ def _keep_negative(embedding: Any, value: tf.Tensor) -> tf.Tensor:
 
 
 def _before_call(layer: Any, check: Callable[[Any, tf.Tensor], tf.Tensor]) -> None:
-    call = layer.call
+    def wrap(call: Callable[..., Value]) -> Callable[..., Value]:
+        @functools.wraps(call)
+        def checking(inputs: Value, *args: Any, **kwargs: Any) -> Value:
+            # In reverse, a ReversibleEmbedding takes vectors.
+            are_ids = isinstance(inputs, tf.Tensor) and not kwargs.get("reverse")
+            return call(check(layer, inputs) if are_ids else inputs, *args, **kwargs)
 
-    @functools.wraps(call)
-    def checking(inputs: Value, *args: Any, **kwargs: Any) -> Value:
-        # In reverse, a ReversibleEmbedding takes vectors.
-        are_ids = isinstance(inputs, tf.Tensor) and not kwargs.get("reverse")
-        return call(check(layer, inputs) if are_ids else inputs, *args, **kwargs)
+        return checking
 
-    layer.call = checking
+    keras_layers.wrap_call(layer, wrap)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.distribute.strategy import BatchShard
 
@@ -102,8 +102,8 @@ def _in_graph(value: Value) -> list[tf.Tensor]:
 
 def _with_its_mask(change: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor) -> tf.Tensor:
     changed = change(tensor)
-    if (mask := internals.get_keras_mask(tensor)) is not None:
-        internals.set_keras_mask(changed, change(mask))
+    if (mask := keras_layers.get_keras_mask(tensor)) is not None:
+        keras_layers.set_keras_mask(changed, change(mask))
     return changed
 
 

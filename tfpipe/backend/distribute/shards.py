@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals, threads
+from tfpipe.backend.compat import keras_layers, random_state, tracing
 from tfpipe.backend.core.values import Gradients, Value
 from tfpipe.backend.distribute.exchange import Exchange
 from tfpipe.backend.distribute.replica_lowering import ReplicaLowering
@@ -123,7 +123,7 @@ class ReplicaShard(ForwardPass):
 
     def wait_for_the_others(self) -> None:
         """Within a layer's call: every replica is traced up to here before any goes on."""
-        with threads.call_kept(self._layer_in_call):
+        with random_state.call_kept(self._layer_in_call):
             tf.distribute.get_replica_context().merge_call(lambda strategy: None)
 
     def moments(self, inputs: tf.Tensor, mask: Any, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -135,7 +135,7 @@ class ReplicaShard(ForwardPass):
 
         def total(values: tf.Tensor) -> tf.Tensor:
             own = tf.reduce_sum(values * counted, axes, keepdims=True)
-            with threads.call_kept(self._layer_in_call):
+            with random_state.call_kept(self._layer_in_call):
                 return tf.ensure_shape(self._exchange.total(own), own.shape)
 
         count = tf.maximum(total(tf.ones_like(inputs)), 1)
@@ -157,26 +157,26 @@ def on_every_replica(
         lambda each: each.replica_id_in_sync_group
     )
     first = strategy.experimental_local_results(numbers)[0]
-    with internals.outside_the_trace():
-        generator = internals.global_seed_generator()
+    with tracing.outside_the_trace():
+        generator = random_state.global_seed_generator()
     context = contextvars.copy_context()  # a new thread would know no plugins
 
     def run(replica: int) -> T:
-        threads.adopt_seed_generator(generator)
+        random_state.adopt_seed_generator(generator)
         _thread.writes = replica == first
         _thread.share = share = ReplicaShard(whole, batch, rows, replica)
         return context.copy().run(work, share)
 
     with (
-        threads.overridden(_moments, lambda: getattr(_thread, "writes", True)),
+        keras_layers.overridden(_moments, lambda: getattr(_thread, "writes", True)),
         # Renormalization reads its statistics after the moments, and all must read the old ones.
-        threads.before_renorm_update(lambda: _thread.share.wait_for_the_others()),
+        keras_layers.before_renorm_update(lambda: _thread.share.wait_for_the_others()),
     ):
         return strategy.experimental_local_results(strategy.run(run, (numbers,)))[0]
 
 
 def _moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
-    return _thread.share.moments(inputs, mask, threads.reduction_axes(layer))
+    return _thread.share.moments(inputs, mask, keras_layers.reduction_axes(layer))
 
 
 def _sees_one_share(node: nodes.Node) -> Diagnostic:

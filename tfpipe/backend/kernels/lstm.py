@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from keras import activations
 
-from tfpipe.backend.compat import kernel_swaps
+from tfpipe.backend.compat import tf_kernels
 from tfpipe.backend.kernels import runs_on_cpu_kernels
 
 PARTS = 2  # the kernel keeps to one thread, so parts of the batch run side by side
@@ -18,7 +18,7 @@ MOST_WEIGHTS = 2**16  # above that the products are the work, and Keras's loop d
 
 def fused_lstms() -> AbstractContextManager[None]:
     """For the LSTMs called in the block. The kernel has no second derivative."""
-    return kernel_swaps.lstm_computed_by(_lstm) if runs_on_cpu_kernels() else nullcontext()
+    return tf_kernels.lstm_computed_by(_lstm) if runs_on_cpu_kernels() else nullcontext()
 
 
 def _lstm(

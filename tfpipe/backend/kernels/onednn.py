@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import kernel_swaps
+from tfpipe.backend.compat import tf_kernels
 from tfpipe.backend.kernels import runs_on_cpu_kernels
 
 FEWEST_VALUES = 2**11  # of one example; below that, calling oneDNN costs more than it saves
@@ -24,7 +24,7 @@ def use_onednn() -> None:
         return
     for op in tf.compat.v1.get_default_graph().get_operations():
         if op.type.startswith("Conv2D") and _convolution_gains(op):
-            kernel_swaps.replace_with_onednn(op)
+            tf_kernels.replace_with_onednn(op)
         elif op.type == "MaxPool" and _gains(op, op.inputs[0]) and op.get_attr("ksize")[3] == 1:
             _replace_pooling(op)
 
@@ -34,7 +34,7 @@ def is_wanted() -> bool:
         "TF_ENABLE_ONEDNN_OPTS" not in os.environ
         and platform.machine() == "x86_64"
         and runs_on_cpu_kernels()
-        and kernel_swaps.onednn_is_idle()
+        and tf_kernels.onednn_is_idle()
     )
 
 
@@ -46,9 +46,9 @@ def _replace_pooling(op: Any) -> None:
         if reader.type == "MaxPoolGrad" and reader.inputs[1] is op.outputs[0]
     ]
     if gradients:
-        _, places = kernel_swaps.replace_with_onednn(op, workspace_enabled=True).outputs
+        _, places = tf_kernels.replace_with_onednn(op, workspace_enabled=True).outputs
         for gradient in gradients:
-            kernel_swaps.replace_with_onednn(gradient, [places], workspace_enabled=True)
+            tf_kernels.replace_with_onednn(gradient, [places], workspace_enabled=True)
 
 
 def _convolution_gains(op: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import kernel_swaps
+from tfpipe.backend.compat import tf_kernels
 
 _TRANSPOSED = "BackpropInput"
 _ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilations")
@@ -22,10 +22,8 @@ _ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilati
 def safe_strided_gradients() -> Iterator[None]:
     with ExitStack() as undo:
         for op_type in ("Conv2D", "DepthwiseConv2dNative"):
-            undo.enter_context(kernel_swaps.gradient_replaced(op_type, _of_convolution))
-            undo.enter_context(
-                kernel_swaps.gradient_replaced(op_type + _TRANSPOSED, _of_transposed)
-            )
+            undo.enter_context(tf_kernels.gradient_replaced(op_type, _of_convolution))
+            undo.enter_context(tf_kernels.gradient_replaced(op_type + _TRANSPOSED, _of_transposed))
         yield
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.layers.objects import make
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import ObjectConfig
@@ -74,7 +75,7 @@ def vocabulary_of(layer: Any) -> Arrays:
     """The tokens by index, the special ones included."""
     tokens = layer.get_vocabulary()
     state = {"vocabulary": np.array(tokens)}
-    if (idf := getattr(getattr(layer, "_lookup_layer", layer), "idf_weights", None)) is not None:
+    if (idf := keras_layers.idf_weights(layer)) is not None:
         state["idf_weights"] = np.asarray(idf)[: len(tokens)]
     return state
 

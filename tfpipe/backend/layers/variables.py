@@ -11,12 +11,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core import indices
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value
 from tfpipe.backend.layers.objects import make
-from tfpipe.backend.lowering import masks
 from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import seeded
 from tfpipe.graph.nodes import LayerNode, Loaded, join
@@ -31,14 +30,14 @@ def build_layer(
     root = model.graph.seed_of(name, model.seed)
     # Keras seeds from Python's generator whatever `seeded` cannot reach, such as a closure.
     random.seed(derive(root, "layer", name))
-    with internals.fresh_automatic_names(), internals.recorded_initializers() as initializers:
+    with keras_layers.fresh_automatic_names(), keras_layers.recorded_initializers() as initializers:
         loaded = node.config if isinstance(node.config, Loaded) else None
         layer = loaded.layer if loaded else make(node.config, "layer")
         layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
         if loaded:
             initializers.update(loaded.initializers)
         else:
-            masks.let_through(layer)
+            keras_layers.pass_masks_on(layer)
             layer(*_symbolic(arguments), **_symbolic(keywords))
     indices.check_layer(layer)
     model.layers[name] = layer
@@ -67,9 +66,9 @@ def name_variables(layer: Any, scope: str) -> dict[str, Any]:
 
 
 def _paths(layer: Any, scope: str) -> Iterator[tuple[str, Any]]:
-    for variable in internals.own_weights(layer):
+    for variable in keras_layers.own_weights(layer):
         yield join(scope, variable.name), variable
-    inner = [sublayer for sublayer in internals.sublayers(layer) if sublayer.weights]
+    inner = [sublayer for sublayer in keras_layers.sublayers(layer) if sublayer.weights]
     for sublayer in inner:
         yield from _paths(sublayer, join(scope, sublayer.name) if len(inner) > 1 else scope)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfpipe.backend.compat.random_state import drawing_from
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, as_tensor, described, is_batched, tensors_in
 from tfpipe.backend.lowering import functions, masks, operators, rowwise
@@ -17,7 +18,7 @@ from tfpipe.backend.lowering.gradients import Stops
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import cause_of, in_plugin
 from tfpipe.backend.runtime.plugins import offered
-from tfpipe.backend.runtime.rng import Stream, drawing_from
+from tfpipe.backend.runtime.rng import Stream
 from tfpipe.errors import TfpipeError, input_error, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Weight, is_under

@@ -10,7 +10,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
+from tfpipe.backend.compat.random_state import drawing_from
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import (
     Value,
@@ -26,7 +27,7 @@ from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.lowering.gradients import Stops
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import blamed_on, op_scope
-from tfpipe.backend.runtime.rng import RngContext, drawing_from
+from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import ForwardMode
@@ -201,7 +202,7 @@ class ForwardPass:
                 _reread_statistics(layer)
                 call = partial(layer, *arguments, **keywords, training=training)
                 result = masks.isolated(call, [arguments, keywords])
-                self.activity_losses[node.name] = internals.activity_losses(layer)
+                self.activity_losses[node.name] = keras_layers.activity_losses(layer)
         lowering.rowwise &= self._is_rowwise(node, layer, [arguments, keywords], result)
         return result
 
@@ -246,7 +247,7 @@ def _scope(name: str) -> Any:
 
 def _reread_statistics(layer: Any) -> None:
     """Normalization computes with copies of its variables, which would miss an update or a load."""
-    for inner in internals.all_layers(layer):
+    for inner in keras_layers.all_layers(layer):
         if isinstance(inner, keras.layers.Normalization):
             inner.finalize_state()
 
@@ -254,7 +255,7 @@ def _reread_statistics(layer: Any) -> None:
 def _computes_in_floats(layer: Any) -> bool:
     """Keras casts between floats by itself, but hands integers to a convolution as they are."""
     looks_up = any(
-        isinstance(inner, keras.layers.Embedding) for inner in internals.all_layers(layer)
+        isinstance(inner, keras.layers.Embedding) for inner in keras_layers.all_layers(layer)
     )
     of_keras = type(layer).__module__.startswith("keras.")
     numeric = ("Pooling", "Dropout", "Gaussian", "Activation", "ReLU", "Softmax", "Average")

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, is_batched
 from tfpipe.backend.lowering import rowwise
@@ -208,4 +208,4 @@ def _can_be_joined(value: Value) -> bool:
 
 
 def _is_masked(value: tf.Tensor) -> bool:
-    return internals.get_keras_mask(value) is not None
+    return keras_layers.get_keras_mask(value) is not None

@@ -6,10 +6,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat.keras_layers import get_keras_mask, set_keras_mask
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.lowering import rowwise
 
@@ -20,7 +19,7 @@ def mapped(change: Callable[[Any], Any], value: Value) -> Value:
     def changed(leaf: Value) -> Value:
         if not tf.is_tensor(leaf):
             return leaf
-        internals.set_keras_mask(result := change(leaf), internals.get_keras_mask(leaf))
+        set_keras_mask(result := change(leaf), get_keras_mask(leaf))
         return result
 
     return tf.nest.map_structure(changed, value)
@@ -31,10 +30,10 @@ def isolated(call: Callable[[], Value], operands: Sequence[Value]) -> Value:
 
     MultiHeadAttention deletes the masks of its inputs, and Dropout may return its very input.
     """
-    before = [(tensor, internals.get_keras_mask(tensor)) for tensor in tensors_in(list(operands))]
+    before = [(tensor, get_keras_mask(tensor)) for tensor in tensors_in(list(operands))]
     result = apart_from(operands, call())
     for tensor, mask in before:
-        internals.set_keras_mask(tensor, mask)
+        set_keras_mask(tensor, mask)
     return result
 
 
@@ -52,11 +51,11 @@ def inherit(operands: Sequence[Value], result: Value) -> None:
     if not tf.is_tensor(result) or any(result is tensor for tensor in tensors):
         return
     for tensor in tensors:
-        mask = internals.get_keras_mask(tensor)
+        mask = get_keras_mask(tensor)
         if mask is None or tensor.shape.rank != result.shape.rank:
             continue
         if tensor.shape[: mask.shape.rank].is_compatible_with(result.shape[: mask.shape.rank]):
-            internals.set_keras_mask(result, mask)
+            set_keras_mask(result, mask)
             return
 
 
@@ -79,22 +78,7 @@ def inherit_from_call(name: str, bound: inspect.BoundArguments, result: Value) -
 
 def _has_features(value: Value, axes: Sequence[Any]) -> bool:
     """Whether the value has a mask, and these axes lie beyond it."""
-    mask = internals.get_keras_mask(value) if tf.is_tensor(value) else None
+    mask = get_keras_mask(value) if tf.is_tensor(value) else None
     return mask is not None and all(
         isinstance(axis, int) and axis % value.shape.rank >= mask.shape.rank for axis in axes
     )
-
-
-def let_through(layer: Any) -> None:
-    """Since Keras 3.16, these layers work out their output's mask, and then do not pass it on."""
-    for inner in internals.all_layers(layer):
-        both_ways = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
-        if both_ways or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
-            inner.supports_masking = True
-        if isinstance(inner, keras.layers.TimeDistributed):
-            inner.compute_mask = _mask_of_steps
-
-
-def _mask_of_steps(inputs: Any, mask: Any) -> Any:
-    """A mask of more axes, as of the words in each sentence, may not fit the result."""
-    return mask if mask is not None and len(mask.shape) == 2 else None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Gradients, Value
 
 FIRST_SCALE = 2.0**15
@@ -20,7 +20,7 @@ def widened(value: Value) -> Value:
         if not (tf.is_tensor(leaf) and leaf.dtype in (tf.float16, tf.bfloat16)):
             return leaf
         wide = tf.cast(leaf, tf.float32)
-        internals.set_keras_mask(wide, internals.get_keras_mask(leaf))
+        keras_layers.set_keras_mask(wide, keras_layers.get_keras_mask(leaf))
         return wide
 
     return tf.nest.map_structure(widen, value)

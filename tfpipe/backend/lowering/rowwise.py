@@ -14,7 +14,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.lowering import functions
 
@@ -59,7 +59,7 @@ def layer(layer: Any, operands: Sequence[Value], result: Value, *, training: boo
     if _free_axes(results) > _free_axes(given):  # a size that may follow from the other rows
         return False
     ranks = {each.shape.rank for each in results}
-    return not any(_combines(inner, ranks, training) for inner in internals.all_layers(layer))
+    return not any(_combines(inner, ranks, training) for inner in keras_layers.all_layers(layer))
 
 
 def _combines(layer: Any, ranks: set[int], training: bool) -> bool:
@@ -93,13 +93,13 @@ def has_modes(layer: Any) -> bool:
     return any(
         "training" in inspect.signature(inner.call).parameters
         and not isinstance(inner, _SAME_IN_BOTH_MODES)
-        for inner in internals.all_layers(layer)
+        for inner in keras_layers.all_layers(layer)
     )
 
 
 def penalizes_the_batch(layer: Any) -> bool:
     """Whether an activity regularizer in it may be more than a sum over the examples."""
-    penalties = (inner.activity_regularizer for inner in internals.all_layers(layer))
+    penalties = (inner.activity_regularizer for inner in keras_layers.all_layers(layer))
     return any(penalty is not None and type(penalty) not in _SUMS for penalty in penalties)
 
 
@@ -108,7 +108,7 @@ def is_unknown(layer: Any) -> bool:
     return any(
         type(inner).__module__.partition(".")[0] not in ("keras", "keras_hub", "tfpipe")
         or isinstance(inner, keras.layers.Lambda)
-        for inner in internals.all_layers(layer)
+        for inner in keras_layers.all_layers(layer)
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import optimizer_state
+from tfpipe.backend.compat import keras_optimizers
 
 
 def can_fuse(optimizer: Any, gradients: Sequence[Any]) -> bool:
@@ -38,12 +38,12 @@ def apply_fused(
     settings = {d: _adam_settings(optimizer, count, d) for d in rates} if is_adam else {}
     for gradient, variable in zip(gradients, variables, strict=True):
         own_rate, dense = rates[variable.dtype], tf.convert_to_tensor(gradient)
-        if optimizer.weight_decay and optimizer_state.decays(optimizer, variable):
+        if optimizer.weight_decay and keras_optimizers.decays(optimizer, variable):
             decay = tf.constant(optimizer.weight_decay, variable.dtype) * own_rate
             tf.raw_ops.ResourceApplyGradientDescent(
                 var=variable.handle, alpha=decay, delta=variable.value
             )
-        slots = [slot.handle for slot in optimizer_state.slots(optimizer, variable)]
+        slots = [slot.handle for slot in keras_optimizers.slots(optimizer, variable)]
         if is_adam:
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,

@@ -13,7 +13,7 @@ from typing import Any
 import h5py  # type: ignore[import-untyped]
 import keras
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.runtime.failures import cause_of, in_plugin
 
 _UNKNOWN = re.compile(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'")
@@ -30,7 +30,7 @@ class Unloadable(Exception):
 def load_model(path: Path, plugins: Mapping[str, Any] | None = None) -> Any:
     """`plugins` are the classes beyond Keras's; None where the user cannot give any."""
     try:
-        with internals.fresh_automatic_names(), warnings.catch_warnings(action="ignore"):
+        with keras_layers.fresh_automatic_names(), warnings.catch_warnings(action="ignore"):
             # An absolute path, which Keras cannot take for an address to download from.
             return keras.saving.load_model(
                 path.absolute(), custom_objects=dict(plugins or {}), compile=False, safe_mode=True

@@ -8,15 +8,13 @@ from __future__ import annotations
 import copy
 import itertools
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
 from tfpipe.seeds import derive
 
 Stream: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one stateless draw
@@ -48,21 +46,6 @@ class RngContext:
 
 
 BUILD = RngContext("build")
-
-
-@contextmanager
-def drawing_from(stream: Stream, layer: Any = None) -> Iterator[None]:
-    """While the block runs, the layer and any unseeded `keras.random` call draw from `stream`."""
-    with internals.outside_the_trace():
-        generators = [internals.global_seed_generator()]
-    generators += [] if layer is None else internals.seed_generators(layer)
-    for generator in generators:
-        generator.next = lambda ordered=True: stream()
-    try:
-        yield
-    finally:
-        for generator in generators:
-            vars(generator).pop("next", None)
 
 
 def seeded(initializer: Any, root: int, variable: str) -> Any | None:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import float64, generators, internals
+from tfpipe.backend.compat import float64, random_state
 from tfpipe.backend.kernels.strided import safe_strided_gradients
 from tfpipe.backend.runtime import rng
 from tfpipe.spec.types import Spec
@@ -22,7 +22,7 @@ def session(spec: Spec) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(keras.config.set_dtype_policy, keras.config.dtype_policy())
         undo.callback(keras.config.set_floatx, keras.config.floatx())
-        undo.callback(_set_determinism, internals.is_op_determinism_enabled())
+        undo.callback(_set_determinism, random_state.is_op_determinism_enabled())
         if keras.config.is_traceback_filtering_enabled():
             undo.callback(keras.config.enable_traceback_filtering)
         # Its wrapper buries the cause of an error in a dump of the call's arguments.
@@ -36,7 +36,7 @@ def session(spec: Spec) -> Iterator[None]:
         keras.config.set_dtype_policy(precision.value if precision else dtype)
         _set_determinism(policy.deterministic)
         undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-        undo.enter_context(generators.own_global_seeds())
+        undo.enter_context(random_state.own_global_seeds())
         rng.seed_globals(policy.value, "build")
         yield
 
@@ -45,4 +45,4 @@ def _set_determinism(on: bool) -> None:
     if on:
         tf.config.experimental.enable_op_determinism()
     else:
-        internals.disable_op_determinism()
+        random_state.disable_op_determinism()

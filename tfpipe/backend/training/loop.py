@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import active_team, own_portion
 from tfpipe.backend.training.batches import Batches, Block
 from tfpipe.backend.training.feeding import Tensors
@@ -135,4 +135,4 @@ def _logged(body: Callable[..., Any], count: tf.Tensor, block: tf.Tensor, width:
 
 def _call(function: Any, data: Tensors, block: Block, first: int, count: int) -> Numbers:
     numbers = (tf.constant(value) for value in (block, np.int32(first), np.int32(count)))
-    return internals.call_flat(function, [*tf.nest.flatten(data), *numbers]).numpy()
+    return tracing.call_flat(function, [*tf.nest.flatten(data), *numbers]).numpy()

@@ -9,7 +9,7 @@ from dataclasses import replace
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
 from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replica
@@ -195,7 +195,7 @@ class Step:
         for share in shares(stage, decided.trained, variables):
             optimizer = self._optimizers[0]
             if share.rule and share.rule.optimizer:
-                with internals.outside_the_trace():
+                with tracing.outside_the_trace():
                     optimizer = self._optimizer(share.rule.optimizer)
                 self._optimizers.append(optimizer)
             optimizer.add(share.variables, share.rule, exempt)

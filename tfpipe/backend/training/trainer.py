@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import own_portion, replicas_of
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.runtime.plugins import offered
@@ -111,7 +111,7 @@ class Trainer:
     @property
     def op_types(self) -> set[str]:
         """The types of the ops that a step runs without XLA."""
-        return {op.type for op in internals.all_ops(self._loop.traced.graph)}
+        return {op.type for op in tracing.all_ops(self._loop.traced.graph)}
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -129,7 +129,7 @@ class Trainer:
 
     def mark(self) -> TrainState:
         """Call it after changing a variable from outside. It copies nothing until a step writes."""
-        values, finite = internals.call_flat(self._inspect, [])
+        values, finite = tracing.call_flat(self._inspect, [])
         # A variable may well start at infinity, as a minimum does.
         self._was_finite = finite.numpy()
         self._good = TrainState(self.done, values, self._tallies)

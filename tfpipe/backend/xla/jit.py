@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import random_state, tracing
 from tfpipe.errors import input_error, listing
 from tfpipe.spec.types import Located
 
@@ -84,7 +84,7 @@ def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
     for op in graph.get_operations():
         if depth and not op.type.startswith("_"):  # oneDNN's ops stand beside the ordinary ones
             yield op, STEPS_OF_A_LOOP ** (depth - 1) * (op.type not in ("Const", "Placeholder"))
-        for inner in internals.inner_graphs(op):
+        for inner in tracing.inner_graphs(op):
             yield from _ops(inner, depth + op.type.endswith("While"))
 
 
@@ -93,7 +93,7 @@ def _is_impossible(op: Any) -> bool:
     pooling = (
         op.type.startswith("MaxPool")
         and "Grad" in op.type
-        and internals.is_op_determinism_enabled()
+        and random_state.is_op_determinism_enabled()
     )
     text = (
         op.type != "Const" and op.type != "Assert" and any(t.dtype == tf.string for t in op.inputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.xla import checks, random_ops
 
 _MATCHED = "_matches_tensorflow"  # an attribute of each op that has been dealt with
@@ -22,14 +22,14 @@ class Parity:
     def traced(self, step: Callable[[], tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """The step's result, and whether one of TensorFlow's kernels would have raised an error."""
         self._failures.assign(0)
-        with internals.on_each_op(self._match):
+        with tracing.on_each_op(self._match):
             result = step()
         return result, self._failures > 0
 
     @staticmethod
     def unmatched(graph: Any) -> list[str]:
         """The types of the ops that have no match, or lie in a function that was traced before."""
-        ops = internals.all_ops(graph)
+        ops = tracing.all_ops(graph)
         left = (op for op in ops if random_ops.is_random(op) or checks.can_fail(op))
         return sorted({op.type for op in left if _MATCHED not in op.node_def.attr})
 
@@ -39,19 +39,19 @@ class Parity:
             with exempt():
                 outputs = random_ops.redrawn(op)
             if outputs:
-                internals.set_flag(op, _MATCHED)
-        elif checks.can_fail(op) and internals.is_in_gradient_body(op):
+                tracing.set_flag(op, _MATCHED)
+        elif checks.can_fail(op) and tracing.is_in_gradient_body(op):
             # It cannot capture a new variable, and the forward pass has checked its indices.
-            internals.set_flag(op, _MATCHED)
+            tracing.set_flag(op, _MATCHED)
         elif checks.can_fail(op):
             with exempt():
                 failed = checks.fails(op)
             if failed is not None:
                 self._failures.assign_add(tf.cast(failed, tf.float32), read_value=False)
-                internals.set_flag(op, _MATCHED)
+                tracing.set_flag(op, _MATCHED)
         return outputs
 
 
 def exempt() -> AbstractContextManager[None]:
     """For tfpipe's own ops, which need no match: the loop's indices, say, are always in range."""
-    return internals.flagging_ops(_MATCHED)
+    return tracing.flagging_ops(_MATCHED)

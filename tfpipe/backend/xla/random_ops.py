@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import random_state
 
 _PHILOX = tf.random.Algorithm.PHILOX.value
 _SMALLEST_UNIFORM = 1e-7  # whose logarithm the Box-Muller transform takes
@@ -32,7 +32,7 @@ def redrawn(op: Any) -> list[tf.Tensor] | None:
     in the last bit could make it accept another number.
     """
     if op.type == "StatelessRandomGetKeyCounter":
-        return list(internals.philox_key_and_counter(op.inputs[0]))
+        return list(random_state.philox_key_and_counter(op.inputs[0]))
     if op.type not in _SAMPLERS:
         return None
     shape = op.inputs[0]

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.export import private
+from tfpipe.backend.compat import graph_defs
 from tfpipe.export.model import Model, Runner, to_arrays, to_tensors
 
 FILE_NAME = "saved_model"
@@ -20,7 +20,7 @@ _SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
 
 def write(model: Model, path: Path) -> None:
-    saved = private.SavedModel(saved_model_schema_version=1)
+    saved = graph_defs.SavedModel(saved_model_schema_version=1)
     meta_graph = saved.meta_graphs.add(graph_def=model.graph)
     meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
     meta_graph.meta_info_def.tensorflow_version = tf.__version__

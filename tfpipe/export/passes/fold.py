@@ -1,6 +1,6 @@
 """Computes what depends on no input, and clears away identities and repeated work."""
 
-from tfpipe.export import private
+from tfpipe.backend.compat import graph_defs
 from tfpipe.export.model import Model
 
 # Not "remap", "layout" or "arithmetic": they bring in ops that only this TensorFlow build has,
@@ -9,4 +9,4 @@ _OPTIMIZERS = ("dependency", "constfold", "loop", "common_subgraph_elimination",
 
 
 def fold_constants(model: Model) -> Model:
-    return model.with_graph(private.run_grappler(model.graph, model.ends, _OPTIMIZERS))
+    return model.with_graph(graph_defs.run_grappler(model.graph, model.ends, _OPTIMIZERS))

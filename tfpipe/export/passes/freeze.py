@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tfpipe.export import private
+from tfpipe.backend.compat import graph_defs
 from tfpipe.export.graphs import constant, node_name
 from tfpipe.export.model import Model
 
@@ -30,6 +30,6 @@ def freeze_variables(model: Model) -> Model:
         elif node.name in model.variables:
             resources[node.name] = model.variables[node.name]
     if resources:
-        graph = private.variables_to_constants(graph, resources)
+        graph = graph_defs.variables_to_constants(graph, resources)
         graph.versions.CopyFrom(model.graph.versions)
     return replace(model, graph=graph, variables={})

@@ -1,6 +1,6 @@
 """Replaces each function call with the function's body. Loops and conditionals stay whole."""
 
-from tfpipe.export import private
+from tfpipe.backend.compat import graph_defs
 from tfpipe.export.graphs import all_nodes, functions
 from tfpipe.export.model import Model
 
@@ -11,7 +11,7 @@ def inline_calls(model: Model) -> Model:
         return model
     present = {node.name for node in model.graph.node}
     keep = [name for name in (*model.ends, *model.variables, *model.tables) if name in present]
-    inlined = model.with_graph(private.run_grappler(model.graph, keep, ["function"]))
+    inlined = model.with_graph(graph_defs.run_grappler(model.graph, keep, ["function"]))
     return model if _calls(inlined) == calls else inlined
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message, text_format
 
+from tfpipe.backend.compat import graph_defs
 from tfpipe.errors import input_error, listing
-from tfpipe.export import private
 from tfpipe.export.graphs import GraphDef
 from tfpipe.spec.paths import latest_prefix
 
@@ -41,7 +41,7 @@ def open_graph(path: Path) -> OpenedGraph:
         raise input_error(None, f"{file} cannot be read: {error.strerror}", _HINT) from error
     if (graph := _parsed(content, GraphDef)) and _has_ops(graph):
         return OpenedGraph("GraphDef", graph, file=file)
-    if model := _parsed(content, private.SavedModel):
+    if model := _parsed(content, graph_defs.SavedModel):
         for meta in sorted(model.meta_graphs, key=_distance_from_serving):
             if _has_ops(meta.graph_def):
                 return _opened("SavedModel", meta, file, file.parent / "variables" / "variables")

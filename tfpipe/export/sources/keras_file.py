@@ -9,10 +9,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
-from tfpipe.export import private
 from tfpipe.export.graphs import node_name
 from tfpipe.export.passes.inject import inject_constants
 from tfpipe.export.sources import function as function_source
@@ -81,14 +81,14 @@ def _input_specs(model: Any) -> dict[str, tf.TensorSpec]:
 
 def _outputs(model: Any) -> dict[str, Any]:
     """By their keys if the model returns a dict, or else by their layers."""
-    structure = private.functional(model).output
+    structure = keras_layers.functional(model).output
     if isinstance(structure, dict) and not any(map(keras.tree.is_nested, structure.values())):
         return dict(structure)
     return {_name_of(tensor): tensor for tensor in model.outputs}
 
 
 def _name_of(tensor: Any) -> str:
-    layer, index, _ = private.keras_origin(tensor)
+    layer, index, _ = keras_layers.keras_origin(tensor)
     return f"{layer}_{index}" if index else layer
 
 
@@ -143,5 +143,5 @@ def _upstream(tensors: Any) -> dict[int, Any]:
     while waiting:
         if id(tensor := waiting.pop()) not in seen:
             seen[id(tensor)] = tensor
-            waiting.extend(private.keras_origin(tensor)[2])
+            waiting.extend(keras_layers.keras_origin(tensor)[2])
     return seen

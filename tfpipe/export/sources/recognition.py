@@ -7,7 +7,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from tfpipe.export import private
+from tfpipe.backend.compat import graph_defs
 from tfpipe.export.graphs import GraphDef
 from tfpipe.files import is_plain_file
 
@@ -35,7 +35,7 @@ def is_export(file: Path) -> bool:
 
 def _is_saved_model(content: bytes) -> bool:
     """TensorFlow's own writers add a list of ops, and most a saver or an object graph."""
-    saved = private.SavedModel.FromString(content)
+    saved = graph_defs.SavedModel.FromString(content)
     if len(saved.meta_graphs) != 1 or saved.SerializeToString(deterministic=True) != content:
         return False
     parts = (saved.meta_graphs[0], saved.meta_graphs[0].meta_info_def)

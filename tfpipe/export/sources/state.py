@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat.object_graph import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.compat import graph_defs
+from tfpipe.backend.compat.graph_defs import OBJECT_GRAPH_KEY, TrackableObjectGraph
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import InputError, input_error, listing, suggest
-from tfpipe.export import private
 from tfpipe.export.graphs import TABLE_FILLERS, GraphDef, NodeDef, node_name
 from tfpipe.export.model import Arrays
 from tfpipe.export.sources import subgraph
@@ -133,7 +133,7 @@ def _assets(opened: OpenedGraph) -> dict[str, str]:
     assets = list(opened.meta.asset_file_def)
     if not assets and "saved_model_assets" in opened.meta.collection_def:
         packed = opened.meta.collection_def["saved_model_assets"].any_list.value
-        assets = [private.AssetFileDef.FromString(each.value) for each in packed]
+        assets = [graph_defs.AssetFileDef.FromString(each.value) for each in packed]
     folder = opened.file.parent / "assets"
     return {asset.tensor_info.name: str(folder / asset.filename) for asset in assets}
 

@@ -15,8 +15,7 @@ from typing import Any
 import h5py  # type: ignore[import-untyped]
 import keras
 
-from tfpipe.backend.compat import internals
-from tfpipe.backend.lowering import masks
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.backend.runtime.plugins import offered
@@ -36,7 +35,7 @@ def load_file(path: Located[Path]) -> Any:
         message = f"{path.value.name} was saved before it was built, so it has no weights"
         raise input_error(path.at, message, "Call the model once, and save it again.")
     if _saved_by(path.value) < (3, 16):  # so that it computes what it computed then
-        masks.let_through(model)
+        keras_layers.pass_masks_on(model)
     return _thawed(model)
 
 
@@ -64,8 +63,8 @@ def load_application(
     given = {k: str(value) if isinstance(value, Path) else value for k, value in arguments.items()}
     try:
         with (
-            internals.fresh_automatic_names(),
-            internals.recorded_initializers() as initializers,
+            keras_layers.fresh_automatic_names(),
+            keras_layers.recorded_initializers() as initializers,
             redirect_stdout(io.StringIO()),  # a download's progress bar
         ):
             model = make(**given)
@@ -83,6 +82,6 @@ def load_application(
 
 def _thawed(model: Any) -> Any:
     """Stages say what is frozen, whatever the model was when it was saved."""
-    for layer in internals.all_layers(model):
+    for layer in keras_layers.all_layers(model):
         layer.trainable = True
     return model

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import functional
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.imports.wrappers import Adapter
 from tfpipe.backend.runtime.failures import blamed_on, op_scope
 from tfpipe.errors import input_error, suggest
@@ -50,5 +50,5 @@ def load_signature(path: Located[Path], wanted: Located[str] | None) -> Signatur
     for variable in function.variables:
         own_name = op_scope(variable.name.partition(":")[0]).replace("/", "_")
         shared = keras.Variable(variable, variable.shape, variable.dtype.name, False, name=own_name)
-        functional.hold(layer, shared)
+        keras_layers.hold(layer, shared)
     return Signature(layer, inputs, outputs)

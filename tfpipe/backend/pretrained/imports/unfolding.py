@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import functional
-from tfpipe.backend.compat.internals import get_keras_mask
+from tfpipe.backend.compat import keras_layers
+from tfpipe.backend.compat.keras_layers import get_keras_mask
 from tfpipe.backend.pretrained.imports.saved_models import Signature
 from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter, receiving, replaying
 from tfpipe.errors import Position
@@ -68,7 +68,7 @@ class Unfolder:
         self._owners: dict[int, str] = {}  # the node of each layer's first call, by `id`
 
     def keras_model(self, model: Any, scope: str) -> Contents:
-        if graph := functional.graph_of(model):
+        if graph := keras_layers.graph_of(model):
             entry, output = self._graph(graph, scope)
         else:
             whole = Adapter(lambda given, training: model(given, training=training), model)
@@ -85,7 +85,7 @@ class Unfolder:
         return Contents(entry, tuple(self._nodes), Ref(node.name, at=self._at))
 
     def _graph(self, graph: Any, scope: str) -> tuple[LayerNode, Expression]:
-        calls = functional.calls_in(graph)
+        calls = keras_layers.calls_in(graph)
         names = Names(scope, (call.operation.name for call in calls))
         labels = _keys(graph.input) or [tensor.name for tensor in graph.inputs]
         specs = {label: _spec(tensor) for label, tensor in zip(labels, graph.inputs, strict=True)}
@@ -117,7 +117,7 @@ class Unfolder:
         given = _by_name(call)
         # Keras records `training=False` by itself too, so only `True` can be taken as a wish.
         pin = True if given.pop("training", None) is True else None
-        if isinstance(operation, keras.Model) and (graph := functional.graph_of(operation)):
+        if isinstance(operation, keras.Model) and (graph := keras_layers.graph_of(operation)):
             self._nested(name, graph, given, values, pin)
             return
         if _is_ordinary(call, given):
@@ -205,8 +205,10 @@ def _unmasked_by(call: Any) -> list[Any]:
     given = _by_name(call)
     if isinstance(call.operation, keras.layers.MultiHeadAttention):
         return [given[key] for key in ("query", "value", "key") if given.get(key) is not None]
-    if isinstance(call.operation, keras.Model) and (graph := functional.graph_of(call.operation)):
-        inner = {id(tensor) for each in functional.calls_in(graph) for tensor in _unmasked_by(each)}
+    if isinstance(call.operation, keras.Model) and (graph := keras_layers.graph_of(call.operation)):
+        inner = {
+            id(tensor) for each in keras_layers.calls_in(graph) for tensor in _unmasked_by(each)
+        }
         pairs = zip(keras.tree.flatten(given["inputs"]), graph.inputs, strict=False)
         return [outer for outer, tensor in pairs if id(tensor) in inner]
     return []

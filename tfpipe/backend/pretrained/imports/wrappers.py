@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import as_dtype
 from tfpipe.errors import listing
 
@@ -29,7 +29,7 @@ class Adapter(keras.layers.Layer):
         masks = named.pop(MASKS, [])
         for tensor, mask in zip(tf.nest.flatten(given), masks, strict=False):
             if mask is not None:
-                internals.set_keras_mask(tensor, mask)
+                keras_layers.set_keras_mask(tensor, mask)
         with tf.name_scope(self.name):
             return self.call(given[0] if given else named, training)
 

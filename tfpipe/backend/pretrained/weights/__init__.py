@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.backend.compat.internals import outside_the_trace
+from tfpipe.backend.compat.tracing import outside_the_trace
 from tfpipe.backend.pretrained.weights import checkpoint, hdf5, keras_model
 from tfpipe.files import sha256_of
 from tfpipe.runs.artifacts.npz import Arrays, storable

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat.object_graph import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.compat.graph_defs import OBJECT_GRAPH_KEY, TrackableObjectGraph
 
 _SLOT = re.compile(r"(Adam|AdamW|Adadelta|Adagrad|Ftrl|Momentum|RMSProp)(_\d+)?")
 _POWER = re.compile(r"beta[12]_power(_\d+)?")

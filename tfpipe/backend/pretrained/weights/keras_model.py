@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.layers.statistics import vocabulary_of
 from tfpipe.backend.layers.variables import name_variables
 from tfpipe.backend.pretrained.keras_files import load_model
@@ -21,7 +21,7 @@ def entries(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _of_model(model: Any, scope: str) -> Iterator[tuple[str, Any]]:
-    for variable in internals.own_weights(model):
+    for variable in keras_layers.own_weights(model):
         yield join(scope, variable.name), variable.numpy()
     for layer in model.layers:
         of = _of_model if isinstance(layer, keras.Model) else _of_layer

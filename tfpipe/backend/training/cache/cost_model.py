@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import is_batched
 from tfpipe.graph.nodes import InputNode, LayerNode
@@ -26,8 +26,8 @@ def work_of(model: BuiltModel, name: str) -> int:
     node = model.graph.nodes[name]
     if not isinstance(node, LayerNode):
         return 0
-    layers = [x for x in internals.all_layers(model.layers[node.origin]) if not _is_light(x)]
-    weights = sum(math.prod(w.shape) for layer in layers for w in internals.own_weights(layer))
+    layers = [x for x in keras_layers.all_layers(model.layers[node.origin]) if not _is_light(x)]
+    weights = sum(math.prod(w.shape) for layer in layers for w in keras_layers.own_weights(layer))
     positions = max((_size(spec.shape[1:-1]) for spec in _results(model, name)), default=1)
     preprocesses = any(".preprocessing." in type(layer).__module__ for layer in layers)
     return weights * positions + preprocesses * values_of(model, name)
@@ -54,7 +54,7 @@ def can_be_stored(value: Any) -> bool:
         and is_batched(value)
         and value.shape[1:].is_fully_defined()
         and value.dtype != tf.string
-        and internals.get_keras_mask(value) is None
+        and keras_layers.get_keras_mask(value) is None
     )
 
 

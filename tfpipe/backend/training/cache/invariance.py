@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import internals
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.lowering import rowwise
 from tfpipe.backend.lowering.forward_pass import ForwardPass
@@ -126,7 +126,7 @@ def _layers_of(model: BuiltModel, node: nodes.Node) -> list[Any]:
 
 def _has_state(ops: Iterable[Any]) -> bool:
     for op in ops:
-        if bodies := internals.inner_graphs(op):
+        if bodies := tracing.inner_graphs(op):
             if any(_has_state(body.get_operations()) for body in bodies):
                 return True
         elif op.op_def.is_stateful and not op.type.startswith(_ONLY_READ):

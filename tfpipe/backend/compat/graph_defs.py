@@ -1,4 +1,4 @@
-"""Every use that the export makes of TensorFlow's and Keras's private parts."""
+"""Stored graphs and checkpoints: their protobufs, Grappler, and the freezing of variables."""
 
 from __future__ import annotations
 
@@ -7,31 +7,24 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.eager import context
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
 
-from tfpipe.export.graphs import GraphDef, all_nodes
+__all__ = ["AssetFileDef", "SavedModel", "TrackableObjectGraph"]
 
-__all__ = [
-    "AssetFileDef",
-    "SavedModel",
-    "functional",
-    "is_op_wrapper",
-    "keras_origin",
-    "restart_random_ops",
-    "run_grappler",
-    "variables_to_constants",
-]
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def run_grappler(graph: GraphDef, keep: Iterable[str], optimizers: Sequence[str]) -> GraphDef:
     """Runs these optimizers and no others. The nodes in `keep` survive under their names."""
     meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph)
     meta_graph.collection_def["train_op"].node_list.value.extend(keep)
-    for node in all_nodes(meta_graph.graph_def):
+    copy = meta_graph.graph_def
+    for node in [*copy.node, *(n for each in copy.library.function for n in each.node_def)]:
         # Left in place, this turns While and If into Switch and Merge, which few runtimes read.
         node.attr.pop("_lower_using_switch_merge", None)
     config = tf.compat.v1.ConfigProto()
@@ -51,22 +44,6 @@ def variables_to_constants(graph: GraphDef, values: Mapping[str, np.ndarray]) ->
     return convert_to_constants._replace_variables_by_constants(data)[0]
 
 
-def restart_random_ops() -> None:
-    """A seeded random op keeps its place in its sequence in its kernel, so drop the kernels."""
-    context.context().clear_kernel_cache()
-
-
 def is_op_wrapper(namespace: Mapping[str, Any]) -> bool:
     """Whether TensorFlow generated the module, as `tf.load_op_library` and its build do."""
     return "_op_def_library" in namespace
-
-
-def functional(model: Any) -> Any:
-    """A Sequential model keeps its graph of layers in a Functional one."""
-    return getattr(model, "_functional", None) or model
-
-
-def keras_origin(tensor: Any) -> tuple[str, int, list[Any]]:
-    """The name of the layer that made a Keras tensor, which of its results it is, and from what."""
-    layer, call, index = tensor._keras_history
-    return layer.name, index, layer._inbound_nodes[call].input_tensors

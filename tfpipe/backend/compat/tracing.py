@@ -1,51 +1,15 @@
-"""Every use that the backend makes of Keras's and TensorFlow's private parts."""
+"""The graphs that `tf.function` traces: their ops, their inner graphs and their calls."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import keras
 import tensorflow as tf
-from keras.src.backend.common import global_state
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
-from keras.src.random.seed_generator import global_seed_generator
 from tensorflow.python.framework import op_callbacks
-from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
-from tensorflow.python.ops import random_ops_util
-
-__all__ = [
-    "disable_op_determinism",
-    "get_keras_mask",
-    "global_seed_generator",
-    "is_op_determinism_enabled",
-    "set_keras_mask",
-]
-
-
-def sublayers(layer: Any) -> list[Any]:
-    return layer._flatten_layers(include_self=False, recursive=False)
-
-
-def all_layers(layer: Any) -> list[Any]:
-    return layer._flatten_layers()
-
-
-def own_weights(layer: Any) -> list[Any]:
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
-
-
-def seed_generators(layer: Any) -> list[Any]:
-    return [generator for inner in all_layers(layer) for generator in inner._seed_generators]
-
-
-def activity_losses(layer: Any) -> list[Any]:
-    """What the layer's last call added to the loss; `layer.losses` has its regularizers too."""
-    return [loss for inner in all_layers(layer) for loss in inner._get_own_losses()]
 
 
 @contextmanager
@@ -61,47 +25,6 @@ def outside_the_trace() -> Iterator[None]:
             yield
     finally:
         graph._variable_creator_stack = creators
-
-
-@contextmanager
-def fresh_automatic_names() -> Iterator[None]:
-    """Keras numbers unnamed layers across the process; within this block it starts anew."""
-    before = global_state.get_global_attribute("object_name_uids")
-    global_state.set_global_attribute("object_name_uids", defaultdict(int))
-    try:
-        yield
-    finally:
-        global_state.set_global_attribute("object_name_uids", before)
-
-
-@contextmanager
-def recorded_initializers() -> Iterator[dict[int, Any]]:
-    """The initializer of each variable made in the block, by `id`. Keras does not keep it."""
-    recorded: dict[int, Any] = {}
-    initialize = keras.Variable._initialize_with_initializer
-
-    def record(variable: Any, initializer: Any) -> None:
-        recorded[id(variable)] = initializer
-        initialize(variable, initializer)
-
-    keras.Variable._initialize_with_initializer = record
-    try:
-        yield recorded
-    finally:
-        keras.Variable._initialize_with_initializer = initialize
-
-
-def decays(optimizer: Any, variable: Any) -> bool:
-    return optimizer._use_weight_decay(variable)
-
-
-def slots(optimizer: Any, variable: Any) -> list[Any]:
-    """Adam's two averages for a variable, or SGD's momentum if it has any."""
-    if isinstance(optimizer, keras.optimizers.Adam):
-        kinds = [optimizer._momentums, optimizer._velocities]
-    else:
-        kinds = [optimizer.momentums] if optimizer.momentum else []
-    return [kind[optimizer._get_variable_index(variable)] for kind in kinds]
 
 
 def inner_graphs(op: Any) -> list[Any]:
@@ -162,11 +85,6 @@ def set_flag(op: Any, name: str) -> None:
 def flagging_ops(name: str) -> AbstractContextManager[None]:
     """Gives that attribute to each op made in the block."""
     return tf.compat.v1.get_default_graph()._attr_scope({name: tf.compat.v1.AttrValue(b=True)})
-
-
-def philox_key_and_counter(seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """As TensorFlow's kernels derive them from a stateless op's seed."""
-    return random_ops_util._philox_scramble_seed(seed)
 
 
 def call_flat(function: Any, tensors: list[tf.Tensor]) -> Any:

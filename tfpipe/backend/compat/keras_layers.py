@@ -1,0 +1,150 @@
+"""The insides of Keras's layers: variables, masks, graphs, and their use by several replicas."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.models.functional import Functional
+
+__all__ = ["get_keras_mask", "set_keras_mask"]
+
+
+def sublayers(layer: Any) -> list[Any]:
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
+def all_layers(layer: Any) -> list[Any]:
+    return layer._flatten_layers()
+
+
+def own_weights(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def hold(layer: Any, variable: Any) -> None:
+    layer._track_variable(variable)
+
+
+def activity_losses(layer: Any) -> list[Any]:
+    """What the layer's last call added to the loss; `layer.losses` has its regularizers too."""
+    return [loss for inner in all_layers(layer) for loss in inner._get_own_losses()]
+
+
+def idf_weights(layer: Any) -> Any | None:
+    """TextVectorization leaves them to a lookup layer of its own."""
+    return getattr(getattr(layer, "_lookup_layer", layer), "idf_weights", None)
+
+
+def wrap_call(layer: Any, wrap: Callable[[Any], Any]) -> None:
+    """Once, and for this layer alone, which the run has made or loaded."""
+    if "call" not in vars(layer):
+        layer.call = wrap(layer.call)
+
+
+def pass_masks_on(layer: Any) -> None:
+    """Since Keras 3.16, these layers work out their output's mask, and then do not pass it on."""
+    for inner in all_layers(layer):
+        both_ways = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
+        if both_ways or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
+            inner.supports_masking = True
+        if isinstance(inner, keras.layers.TimeDistributed):
+            inner.compute_mask = _mask_of_steps
+
+
+def _mask_of_steps(inputs: Any, mask: Any) -> Any:
+    """A mask of more axes, as of the words in each sentence, may not fit the result."""
+    return mask if mask is not None and len(mask.shape) == 2 else None
+
+
+def functional(model: Any) -> Any:
+    """A Sequential model keeps its graph of layers in a Functional one."""
+    return getattr(model, "_functional", None) or model
+
+
+def graph_of(model: Any) -> Any | None:
+    """The functional model behind a layer; None if its `call` is code of its own."""
+    if type(model).call is keras.Sequential.call:
+        return model._functional
+    return model if type(model).call is Functional.call else None
+
+
+def calls_in(graph: Any) -> list[Any]:
+    """Keras's nodes, each one call of a layer or an operation, in the order that they run."""
+    depths = sorted(graph._nodes_by_depth, reverse=True)
+    return [call for depth in depths for call in graph._nodes_by_depth[depth] if not call.is_input]
+
+
+def keras_origin(tensor: Any) -> tuple[str, int, list[Any]]:
+    """The name of the layer that made a Keras tensor, which of its results it is, and from what."""
+    layer, call, index = tensor._keras_history
+    return layer.name, index, layer._inbound_nodes[call].input_tensors
+
+
+@contextmanager
+def fresh_automatic_names() -> Iterator[None]:
+    """Keras numbers unnamed layers across the process; within this block it starts anew."""
+    before = global_state.get_global_attribute("object_name_uids")
+    global_state.set_global_attribute("object_name_uids", defaultdict(int))
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("object_name_uids", before)
+
+
+@contextmanager
+def recorded_initializers() -> Iterator[dict[int, Any]]:
+    """The initializer of each variable made in the block, by `id`. Keras does not keep it."""
+    recorded: dict[int, Any] = {}
+    initialize = keras.Variable._initialize_with_initializer
+
+    def record(variable: Any, initializer: Any) -> None:
+        recorded[id(variable)] = initializer
+        initialize(variable, initializer)
+
+    keras.Variable._initialize_with_initializer = record
+    try:
+        yield recorded
+    finally:
+        keras.Variable._initialize_with_initializer = initialize
+
+
+@contextmanager
+def overridden(
+    moments: Callable[[Any, Any, Any], Any], may_write: Callable[[], bool]
+) -> Iterator[None]:
+    """BatchNormalization asks `moments`, and a variable ignores a write unless `may_write`."""
+    normalization, variable = keras.layers.BatchNormalization, keras.src.backend.Variable
+    own_moments, own_assign = normalization._moments, variable._direct_assign
+    normalization._moments = moments
+    variable._direct_assign = lambda self, value: own_assign(self, value) if may_write() else None
+    try:
+        yield
+    finally:
+        normalization._moments, variable._direct_assign = own_moments, own_assign
+
+
+@contextmanager
+def before_renorm_update(hook: Callable[[], None]) -> Iterator[None]:
+    """BatchNormalization with `renorm` calls `hook` between reading and writing its statistics."""
+    normalization = keras.layers.BatchNormalization
+    update = normalization._update_renorm_statistics
+
+    def hooked(*arguments: Any) -> None:
+        hook()
+        update(*arguments)
+
+    normalization._update_renorm_statistics = hooked
+    try:
+        yield
+    finally:
+        normalization._update_renorm_statistics = update
+
+
+def reduction_axes(normalization: Any) -> list[int]:
+    return list(normalization._reduction_axes)
