@@ -5,7 +5,7 @@ import pytest
 
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.training.trainer import Trainer
-from tfpipe.backend.xla.jit import Choice
+from tfpipe.backend.xla.jit import JitChoice
 from tfpipe.data import storage
 from tfpipe.errors import RunError
 from tfpipe.stages.train import stage as train
@@ -213,7 +213,7 @@ def test_no_gradient_is_taken_through_what_nothing_upstream_needs(lab, monkeypat
     steps = []
     monkeypatch.setattr(
         "tfpipe.backend.training.trainer.choose",
-        lambda jit, loop, *_: steps.append(set(op_types(loop.graph))) or Choice(False, ""),
+        lambda jit, loop, *_: steps.append(set(op_types(loop.graph))) or JitChoice(False, ""),
     )
     lab.run(spec())
     lab.run(spec(), PLAIN)

@@ -131,8 +131,8 @@ import os, signal, sys
 from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.cli import main
 import_tensorflow()
-from tfpipe.backend import feeding
-from tfpipe.stages import resuming, train
+from tfpipe.backend.training import feeding
+from tfpipe.stages.train import resume as resuming, stage as train
 
 def note_progress(self, original=resuming.Resumer.note_progress):
     original(self)

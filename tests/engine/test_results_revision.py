@@ -23,7 +23,7 @@ SPEC = """
 
 
 def upgrade(monkeypatch):
-    for module in ("runs.record", "runs.keys", "engine.execution"):
+    for module in ("runs.record", "runs.cache.stage_keys", "engine.execution"):
         monkeypatch.setattr(f"tfpipe.{module}.RESULTS_REVISION", RESULTS_REVISION + 1)
 
 
