@@ -54,7 +54,6 @@ GIVEN = {
         Path("given/serve").rename("serve")
         rows = np.zeros((2, 64), "float32")
     """,
-    "models.md": "import numpy; images = numpy.zeros((20, 2))",
 }
 
 
@@ -130,10 +129,14 @@ def parse_command(words):
     name, *rest = itertools.takewhile(lambda word: word not in (">", "|", "&&"), words)
     if name not in ("--help", "--version"):
         assert name in COMMANDS
-        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        import_module(f"tfpipe.cli.{name}").add_arguments(parser)
         if rest != ["--help"]:
-            parser.parse_intermixed_args(rest)
+            parser_of(name).parse_intermixed_args(rest)
+
+
+def parser_of(command):
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    import_module(f"tfpipe.cli.{command}").add_arguments(parser)
+    return parser
 
 
 def broken_links(page):
@@ -156,9 +159,30 @@ def test_the_examples_work(lab, page):
     try_examples(page.name, page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(CHECKOUT.glob("pipelines/*/README.md"))],
+    ids=lambda page: page.relative_to(CHECKOUT).as_posix(),
+)
 def test_the_links_lead_somewhere(page):
     assert list(broken_links(page)) == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text("utf-8")))
+    assert listed == {page.name for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_commands_page_has_one_row_for_each_flag(command):
+    shared, *sections = (CHECKOUT / "docs/commands.md").read_text("utf-8").split("\n## ")
+    [own] = [section for section in sections if section.startswith(f"tfpipe {command}\n")]
+    flags = re.findall(r"(?m)^  (--[\w-]+)", parser_of(command).format_help())
+    assert sorted(tabled_flags(own)) == sorted(set(flags) - set(tabled_flags(shared)))
+
+
+def tabled_flags(text):
+    return re.findall(r"`(--[\w-]+)", " ".join(re.findall(r"(?m)^\| (.*?) \|", text)))
 
 
 def test_the_reference_is_up_to_date():

@@ -16,7 +16,7 @@ _INTRODUCTION = """\
 # Spec reference
 
 Every key of a spec, written by `make docs` from [the schema](../schemas/pipeline.schema.json).
-Any value may be a [`$param`](specs.md). Keys in **bold** are required."""
+Any value may be a [`$param`](specs.md#params). Keys in **bold** are required."""
 
 _WORDS = {"object": "mapping", "array": "list", "string": "text", "integer": "whole number"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
@@ -27,11 +27,17 @@ def reference() -> str:
     document = schema.document()
     titled = [rule for rule in (document, *document["$defs"].values()) if "title" in rule]
     said_above = {form["title"]: _shared_rows(rule) for rule in titled for form in _forms(rule)}
-    parts = (part for rule in titled for part in _section(rule, said_above.get(rule["title"], [])))
+    tabled: dict[str, str] = {}
+    parts = (
+        part
+        for rule in titled
+        for part in _section(rule, said_above.get(rule["title"], []), tabled)
+    )
     return "\n\n".join([_INTRODUCTION, *parts]) + "\n"
 
 
-def _section(rule: Schema, said_above: list[str]) -> Iterator[str]:
+def _section(rule: Schema, said_above: list[str], tabled: dict[str, str]) -> Iterator[str]:
+    """`tabled` links each row to its first section. Groups of rows are not repeated."""
     yield f"## {_heading(rule)}"
     if forms := ", ".join(map(_link, _forms(rule))):
         yield f"One of: {forms}. The keys below apply to each."
@@ -40,8 +46,15 @@ def _section(rule: Schema, said_above: list[str]) -> Iterator[str]:
             keys = ", ".join(f"`{option['required'][0]}`" for option in rule[keyword])
             yield f"Takes {amount} of {keys}."
     rows = [row for row in dict.fromkeys(_rows(rule) + _shared_rows(rule)) if row not in said_above]
-    if rows:
-        yield "\n".join(["| Key | Value | Meaning |", "| --- | --- | --- |", *rows])
+    by_section: dict[str, list[str]] = {}
+    for row in rows:
+        by_section.setdefault(tabled.setdefault(row, _link(rule)), []).append(row)
+    by_section.pop(_link(rule), None)
+    borrowed = {link: group for link, group in by_section.items() if len(group) > 2}
+    if own := [row for row in rows if tabled[row] not in borrowed]:
+        yield "\n".join(["| Key | Value | Meaning |", "| --- | --- | --- |", *own])
+    for link, group in borrowed.items():
+        yield f"As in {link}: {', '.join(row.split()[1] for row in group)}."
 
 
 def _shared_rows(rule: Schema) -> list[str]:
