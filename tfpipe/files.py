@@ -1,15 +1,17 @@
-"""Lists, hashes and names files, and writes them so that no reader finds half of one."""
+"""Lists, hashes, decodes and names files, and writes them so that no reader finds half of one."""
 
 from __future__ import annotations
 
 import ctypes
 import hashlib
+import json
 import os
 import secrets
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,14 +42,35 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def exchange(first: Path, second: Path) -> None:
-    """Swaps two folders: in one step on Linux, elsewhere with `second` briefly absent."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename and not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder, whose entries move into `folder` once the block has ended well."""
+    with tempfile.TemporaryDirectory(prefix=".unproven-", dir=folder) as draft, ExitStack() as undo:
+        yield Path(draft)
+        for path in sorted(Path(draft).iterdir()):
+            is_new = not os.path.lexists(target := folder / path.name)
+            put_in_place(path, target)
+            if is_new:
+                undo.callback(target.replace, path)
+        undo.pop_all()
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """Two folders are swapped: in one step on Linux, elsewhere with `target` briefly absent."""
+    if not (draft.is_dir() and target.is_dir()):
+        draft.replace(target)
         return
-    aside = second.rename(second.with_name(f".{second.name}.{secrets.token_hex(4)}.old"))
-    first.rename(second)
-    aside.rename(first)
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename and not rename(_AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
+        return
+    aside = target.rename(target.with_name(f".{target.name}.{secrets.token_hex(4)}.old"))
+    draft.rename(target)
+    aside.rename(draft)
+
+
+def decode(content: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, told apart by the rule that JSON and YAML share."""
+    return content.decode(json.detect_encoding(content), errors)
 
 
 def is_plain_file(path: Path) -> bool:

@@ -6,7 +6,6 @@ import argparse
 import sys
 from contextlib import redirect_stdout
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from tfpipe.backend.runtime.startup import import_tensorflow, start
@@ -16,6 +15,7 @@ from tfpipe.cli.display.ops import op_lines
 from tfpipe.cli.terminal import Terminal
 from tfpipe.errors import Diagnostic, input_error, listing, nearest
 from tfpipe.graph import load_plan
+from tfpipe.spec.paths import find_checkpoints
 
 _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -54,7 +54,7 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     if target.suffix.lower() in _SPEC_SUFFIXES and not target.is_dir():
         plan = load_plan(target, options.overrides(arguments))
         start(plan.spec.seed)
-    elif not (target.exists() or _is_checkpoint(target)):
+    elif not (target.exists() or find_checkpoints(target)):
         raise input_error(None, f"{target} does not exist", "Name a spec or a model.")
     elif arguments.set:
         raise input_error(None, f"--set changes a spec, and {target} is not one", "Leave it out.")
@@ -65,10 +65,6 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     from tfpipe.stages.describe.forward_graph import forward_graph
 
     return list_ops(OpenedGraph("spec", forward_graph(plan)) if plan else open_graph(target))
-
-
-def _is_checkpoint(prefix: Path) -> bool:
-    return any(Path(f"{prefix}{part}").exists() for part in (".meta", ".index"))
 
 
 def _filtered(ops: list[dict[str, Any]], pattern: str) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ from tfpipe.export.report import ExportReport, Size, Written
 from tfpipe.export.samples import in_batches
 from tfpipe.export.sources import function as function_source
 from tfpipe.extras import require_extra
+from tfpipe.files import drafting
 
 # From the name of an op to the name and the place of what the user wrote.
 Locate: TypeAlias = Callable[[str], tuple[str, Position] | None]
@@ -140,15 +141,9 @@ def _quantization(
 
 @contextmanager
 def _all_or_none(folder: Path, at: Position | None) -> Iterator[Path]:
-    """A scratch folder, whose files move to `folder` if the block ends well."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".unproven-", dir=folder) as scratch:
-            yield Path(scratch)
-            with ExitStack() as undo:
-                for path in sorted(Path(scratch).iterdir()):
-                    moved = path.replace(folder / path.name)
-                    undo.callback(moved.replace, path)
-                undo.pop_all()
+        with drafting(folder) as scratch:
+            yield scratch
     except OSError as error:
         raise run_error(
             at, f"cannot write the model: {error.strerror}", f"Check access and space in {folder}."

@@ -17,9 +17,9 @@ from typing import Any
 from tfpipe.errors import Diagnostic, input_error
 from tfpipe.files import (
     TEMPORARY,
-    exchange,
     files_under,
     is_plain_file,
+    put_in_place,
     sha256_of,
     write_atomically,
 )
@@ -107,13 +107,10 @@ class RunFolder:
         written = tuple(target / entry.name for entry in sorted(draft.iterdir()))
         hashes = {name: sha256_of(draft / name) for name in files_under(draft)}
         write_atomically(draft / MANIFEST, manifest_text(facts, hashes))
-        if target.exists():
-            moved = _carry_over(target, draft, hashes)
-            exchange(draft, target)
-            for old, new in moved.items():
-                self._tell_moved(target / old, target / new)
-        else:
-            draft.rename(target)
+        moved = _carry_over(target, draft, hashes) if target.exists() else {}
+        put_in_place(draft, target)
+        for old, new in moved.items():
+            self._tell_moved(target / old, target / new)
         return written
 
     def _tell_moved(self, old: Path, new: Path) -> None:

@@ -1,10 +1,15 @@
-"""Finds what a data path names."""
+"""Finds what a path names: data files, or a TensorFlow checkpoint."""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
 from pathlib import Path
+
+from tfpipe.files import decode
+
+_CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
+_LATEST = re.compile(r'^model_checkpoint_path: "(?:.*[/\\])?(.+)"', re.MULTILINE)
 
 
 def is_glob(text: str) -> bool:
@@ -34,12 +39,26 @@ def _is_hidden(relative: Path) -> bool:
     return any(part.startswith(".") for part in relative.parts)
 
 
-_LATEST = re.compile(r'^model_checkpoint_path: "(?:.*[/\\])?(.+)"', re.MULTILINE)
+def find_checkpoints(path: Path, search: bool = True) -> list[Path]:
+    """The prefix behind a prefix, one of its files, or a folder whose `checkpoint` file names it.
 
-
-def latest_prefix(folder: Path) -> Path | None:
-    """What its `checkpoint` file names. By the name alone, as the folder may have moved."""
+    With `search`, any other folder gives all its prefixes. One may have a graph and no variables.
+    """
+    if not path.is_dir():
+        prefix = checkpoint_prefix(path)
+        return [prefix] if has_variables(prefix) or Path(f"{prefix}.meta").exists() else []
     with suppress(OSError, UnicodeError):
-        if found := _LATEST.search((folder / "checkpoint").read_text("utf-8-sig")):
-            return folder / found[1]
-    return None
+        latest = _LATEST.search(decode((path / "checkpoint").read_bytes()))
+        if latest and has_variables(path / latest[1]):  # by name, as the folder may have moved
+            return [path / latest[1]]
+    parts = (*path.glob("*.index"), *path.glob("*.meta")) if search else ()
+    return sorted(set(map(checkpoint_prefix, parts)))
+
+
+def checkpoint_prefix(path: Path) -> Path:
+    return Path(_CHECKPOINT_PART.sub("", str(path)))
+
+
+def has_variables(prefix: Path) -> bool:
+    """Before TensorFlow 0.12, a checkpoint was one file under the prefix itself."""
+    return Path(f"{prefix}.index").is_file() or prefix.is_file()

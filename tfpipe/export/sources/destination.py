@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tfpipe import files
 from tfpipe.errors import input_error, listing
 from tfpipe.export.sources.recognition import is_export
-from tfpipe.files import exchange, files_under, is_plain_file, sha256_of
+from tfpipe.files import files_under, is_plain_file, sha256_of
 from tfpipe.runs.manifest import read_manifest
 from tfpipe.runs.written_hashes import HASHES, WrittenHashes
 
@@ -39,9 +39,9 @@ def drafting(out: Path) -> Iterator[Path]:
     new = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".unproven-", dir=out) as draft:
-            yield Path(draft)
-            _publish(Path(draft), out)
+        with files.drafting(out) as draft:
+            yield draft
+            _prepare_to_replace(draft, out)
     except BaseException:
         with suppress(OSError):
             for folder in new:
@@ -49,24 +49,17 @@ def drafting(out: Path) -> Iterator[Path]:
         raise
 
 
-def _publish(draft: Path, out: Path) -> None:
-    entries = sorted(draft.iterdir())
-    for path in entries:  # again, since a file may have been saved during the proof
+def _prepare_to_replace(draft: Path, out: Path) -> None:
+    for path in sorted(draft.iterdir()):  # again: a file may have been saved during the proof
         _check_replaceable(out / path.name)
     for name in files_under(draft):
         stored, old = WrittenHashes(out), out / name
         if old.exists():  # so that it is still known if the process is killed before the move
             stored.add(name, old.read_bytes())
         stored.add(name, (draft / name).read_bytes())
-    for path in entries:
-        target = out / path.name
-        for new in (*path.rglob("*"), path):
-            with suppress(FileNotFoundError):
-                shutil.copymode(out / new.relative_to(draft), new)
-        if target.is_dir():
-            exchange(path, target)
-        else:
-            path.replace(target)
+    for new in draft.rglob("*"):
+        with suppress(FileNotFoundError):
+            shutil.copymode(out / new.relative_to(draft), new)
 
 
 def _check_replaceable(target: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,10 +14,10 @@ from google.protobuf import message, text_format
 from tfpipe.backend.compat import graph_defs
 from tfpipe.errors import input_error, listing
 from tfpipe.export.graphs import GraphDef
-from tfpipe.spec.paths import latest_prefix
+from tfpipe.files import decode
+from tfpipe.spec.paths import checkpoint_prefix, find_checkpoints, has_variables
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d{5}-of-\d{5})$")
 _HINT = "Name a SavedModel, a GraphDef, a checkpoint with its .meta, or a .keras or .h5 file."
 
 
@@ -46,14 +45,14 @@ def open_graph(path: Path) -> OpenedGraph:
             if _has_ops(meta.graph_def):
                 return _opened("SavedModel", meta, file, file.parent / "variables" / "variables")
     if (meta := _parsed(content, tf.compat.v1.MetaGraphDef)) and _has_ops(meta.graph_def):
-        return _opened("MetaGraph", meta, file, _prefix(file))
+        return _opened("MetaGraph", meta, file, checkpoint_prefix(file))
     raise input_error(None, f"{file} is not a GraphDef or another model, or it is damaged", _HINT)
 
 
 def find_checkpoint(path: Path) -> Path:
     """The prefix behind a prefix, one of its files, or its folder."""
-    prefix = _checkpoint_in(path) if path.is_dir() else _prefix(path)
-    if prefix is None or not _has_variables(prefix):
+    prefix = _sole_checkpoint(path)
+    if prefix is None or not has_variables(prefix):
         raise input_error(
             None,
             f"there is no checkpoint at {path}",
@@ -62,15 +61,10 @@ def find_checkpoint(path: Path) -> Path:
     return prefix
 
 
-def _exists(path: Path) -> bool:
-    """A checkpoint's prefix names no file of its own."""
-    return path.exists() or _beside(path, ".meta").exists() or _has_variables(path)
-
-
 def _opened(kind: str, meta: Any, file: Path, prefix: Path) -> OpenedGraph:
     # TensorFlow's own entries, such as __saved_model_init_op, cannot be called.
     public = {k: v for k, v in meta.signature_def.items() if not k.startswith("__")}
-    checkpoint = prefix if _has_variables(prefix) else None
+    checkpoint = prefix if has_variables(prefix) else None
     return OpenedGraph(kind, meta.graph_def, public, meta, file, checkpoint)
 
 
@@ -83,18 +77,18 @@ def _graph_file(path: Path) -> Path:
         for name in _SAVED_MODEL_FILES:
             if (path / name).is_file():
                 return path / name
-        prefix = _checkpoint_in(path)
+        prefix = _sole_checkpoint(path)
         if prefix is None:
             message = f"the folder {path} holds no saved_model.pb and no checkpoint"
             raise input_error(None, message, _HINT)
-    elif not _exists(path):
+    elif not (path.exists() or find_checkpoints(path)):
         raise input_error(None, f"{path} does not exist", _HINT)
     else:
-        prefix = _prefix(path)
+        prefix = checkpoint_prefix(path)
         is_part = prefix != path and path.suffix != ".meta"
-        if path.is_file() and not is_part and not _beside(path, ".meta").is_file():
+        if path.is_file() and not is_part and not Path(f"{path}.meta").is_file():
             return path
-    if not (meta := _beside(prefix, ".meta")).is_file():
+    if not (meta := Path(f"{prefix}.meta")).is_file():
         raise input_error(
             None,
             f"the checkpoint {prefix} holds weights, but has no graph in {meta.name}",
@@ -103,36 +97,20 @@ def _graph_file(path: Path) -> Path:
     return meta
 
 
-def _checkpoint_in(folder: Path) -> Path | None:
-    if (latest := latest_prefix(folder)) and _has_variables(latest):
-        return latest
-    prefixes = sorted({_prefix(file) for e in ("*.index", "*.meta") for file in folder.glob(e)})
+def _sole_checkpoint(path: Path) -> Path | None:
+    prefixes = find_checkpoints(path)
     if len(prefixes) > 1:
         raise input_error(
             None,
-            f"the folder {folder} holds several checkpoints",
+            f"the folder {path} holds several checkpoints",
             f"Name one of {listing(map(str, prefixes), 5)}.",
         )
     return prefixes[0] if prefixes else None
 
 
-def _prefix(path: Path) -> Path:
-    return Path(_CHECKPOINT_PART.sub("", str(path)))
-
-
-def _beside(prefix: Path, suffix: str) -> Path:
-    return Path(f"{prefix}{suffix}")
-
-
-def _has_variables(prefix: Path) -> bool:
-    """Before TensorFlow 0.12, a checkpoint was one file under the prefix itself."""
-    return _beside(prefix, ".index").is_file() or prefix.is_file()
-
-
 def _parsed(content: bytes, kind: Any) -> Any:
     with suppress(text_format.ParseError, UnicodeError, RecursionError):
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return text_format.Parse(content.decode(encoding), kind())
+        return text_format.Parse(decode(content), kind())
     with suppress(message.DecodeError):
         return kind.FromString(content)
     return None

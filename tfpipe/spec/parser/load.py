@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 from tfpipe.errors import Problems
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, texts
-from tfpipe.spec.paths import latest_prefix
+from tfpipe.spec.paths import find_checkpoints
 from tfpipe.spec.types import LoadStage, Located
 
 _SUFFIXES = (".npz", ".keras", ".h5", ".hdf5", ".index")
 _KINDS = "Name a stage's weights.npz, a .keras or .h5 file, or a TensorFlow checkpoint."
-_SHARD = re.compile(r"\.(data-\d+-of-\d+|meta)$")
 
 
 def parse_load(fields: Fields, common: dict[str, Any]) -> LoadStage:
@@ -48,11 +46,9 @@ def _find(written: Located[str], problems: Problems) -> Path:
 
 
 def _candidates(path: Path) -> list[Path]:
-    found = [path, Path(_SHARD.sub("", str(path)) + ".index")]
-    if latest := latest_prefix(path):
-        found.append(Path(f"{latest}.index"))
-    found += [path / "weights.npz", path / "variables" / "variables.index"]
-    indexes = list(path.glob("*.index"))
+    named = [Path(f"{prefix}.index") for prefix in (path, *find_checkpoints(path, search=False))]
+    found = [path, *named, path / "weights.npz", path / "variables" / "variables.index"]
+    indexes = [i for prefix in find_checkpoints(path) if (i := Path(f"{prefix}.index")).exists()]
     return found + indexes if len(indexes) == 1 else found
 
 

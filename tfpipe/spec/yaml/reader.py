@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import yaml
 
 from tfpipe.errors import InputError, Position, Problems, Source, cannot_read, input_error, suggest
+from tfpipe.files import decode
 from tfpipe.spec.yaml import syntax_errors
 from tfpipe.spec.yaml.limits import (
     MAX_BYTES,
@@ -50,12 +50,10 @@ def read_source(path: Path) -> Source:
         at = Position(Source(str(path), ""), 0, 0)
         message = f"the spec is larger than {MAX_BYTES:,} bytes"
         raise input_error(at, message, "Keep data in a data file.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if wide else "utf-8-sig"
     try:
-        return Source(str(path), _unix_lines(raw.decode(encoding)), path.parent.resolve())
+        return Source(str(path), _unix_lines(decode(raw)), path.parent.resolve())
     except UnicodeDecodeError as error:
-        text = _unix_lines(raw.decode(encoding, "replace"))
+        text = _unix_lines(decode(raw, "replace"))
         start = text.index("\ufffd")
         at = Position(Source(str(path), text), start, start + 1)
         message = f"this is not {error.encoding.upper()} text"
