@@ -2,6 +2,7 @@
 
 import csv
 import math
+import shutil
 
 import pytest
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
@@ -12,7 +13,7 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_g
 
 from tfpipe import events
 from tfpipe.engine import execute
-from tfpipe.runs.tensorboard import TensorBoardLog
+from tfpipe.runs.tensorboard import TensorBoardLog, event_files
 
 SPEC = """
     params: {rate: 0.05, wide: true}
@@ -82,6 +83,15 @@ def test_curves_graph_and_hyperparameters_outlast_a_resume_and_a_reuse(lab):
     assert session.hparams["stages.train.optimizer.type"].string_value == "SGD"
     assert session.hparams["stages.train.epochs"].number_value == 4
     assert {m.name.tag: m.value for m in session.metric_values}["evaluate/loss"] == final.value
+
+
+def test_a_run_with_nothing_to_do_keeps_its_events_and_restores_lost_ones(lab):
+    out = lab.run(SPEC).path
+    files = event_files(out)
+    assert event_files(lab.run(SPEC, out=out).path) == files != []
+    shutil.rmtree(out / "tensorboard")
+    lab.run(SPEC, out=out)
+    assert curve(out) == history(out)
 
 
 def test_numbers_beyond_float32_are_kept_as_such(lab):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def _reordered(table: Table, names: list[str], first: str, shard: Shard) -> Tabl
     """A glob over columns has to find them in one order in every file."""
     if sorted(table.names) == sorted(set(names)) and len(table.names) == len(names):
         by_name = dict(zip(table.names, table.columns, strict=True))
-        return Table(table.origin, [by_name[name] for name in names], table.rows)
+        return replace(table, columns=[by_name[name] for name in names])
     lacks = [repr(name) for name in names if name not in table.names]
     adds = [repr(name) for name in table.names if name not in names]
     causes = [f"{verb} {listing(c, 4)}" for verb, c in (("lacks", lacks), ("adds", adds)) if c]

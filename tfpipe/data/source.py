@@ -60,6 +60,7 @@ def open_source(
             loaded = (loaded_classes or {}).get(name, ())
             fillers.append(Filler(name, decl, source, may_miss=name in may_miss, loaded=loaded))
     layout = _read(source, shards, fillers, problems)
+    notes += (layout.warning,) if layout.warning else ()
     stored, parts = {}, {}
     for filler in fillers:
         with problems.catching():
@@ -83,6 +84,7 @@ class _Layout:
     shards: Array
     strata: Array | None
     groups: Array | None
+    warning: Diagnostic | None  # the first of a reader
 
 
 def _read(
@@ -92,10 +94,11 @@ def _read(
     keys = [
         SplitKey(column, source) if column else None for column in (source.stratify, source.group)
     ]
-    flags, counts = [], np.zeros(len(shards), int)
+    flags, counts, warning = [], np.zeros(len(shards), int), None
     for index, table in read_pieces(shards, source):
         flags.append(kept := kept_rows(table, source))
         counts[index] += table.count
+        warning = warning or table.warning
         for key in filter(None, keys):
             key.add(table, kept)
         sound = []
@@ -113,7 +116,7 @@ def _read(
         raise input_error(source.where.at, message, "Look at how the file spells the values.")
     strata, groups = (key.codes() if key else None for key in keys)
     owners = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
-    return _Layout(np.concatenate(flags), owners, strata, groups)
+    return _Layout(np.concatenate(flags), owners, strata, groups, warning)
 
 
 def _make_room(source: DataSource, fillers: Sequence[Filler]) -> None:

@@ -25,7 +25,7 @@ from tfpipe.runs.folder import BUILD, RECORD, RUNS, WEIGHTS, RunFolder, read_jso
 from tfpipe.runs.ownership import adopt, check_free
 from tfpipe.runs.provenance import provenance
 from tfpipe.runs.record import RESULTS_REVISION, RunRecord, StageRecord, StageStatus, revision_of
-from tfpipe.runs.tensorboard import TensorBoardLog
+from tfpipe.runs.tensorboard import TensorBoardLog, is_logged
 from tfpipe.spec.types import Stage
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Execution:
             raise input_error(how.at, "this command cannot run on several workers", hint)
         self.plan = plan = with_local_replicas(plan)
         self._out, self._fresh, self._group = out, fresh, group
-        self._listeners: list[events.Listener] = [TensorBoardLog(plan), listener]
+        self._listeners: list[events.Listener] = [listener]
         self._open = ExitStack()
         self._pipeline: Pipeline | None = None
         self._weights = ""  # the hash of those in force
@@ -141,6 +141,8 @@ class Execution:
             self._open.enter_context(self.folder.claimed())
             with self._writing():
                 adopt(self.folder.path)
+            if has_work or not is_logged(self.folder.path, self.inputs.run_id, names):
+                self._listeners.insert(0, TensorBoardLog(self.plan))
             try:
                 self.tell(events.RunStarted(self.record.name, self.folder.path, names))
                 self._take_all(stages, has_work)

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfpipe.errors import input_error
+from filelock import lock_descriptor
+
+from tfpipe.errors import input_error, run_error
 
 LOCK = ".lock"
-
-if sys.platform == "win32":
-    import msvcrt
-
-    def _take(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-
-else:
-    import fcntl
-
-    def _take(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 @contextmanager
@@ -30,11 +19,12 @@ def locked(run: Path) -> Iterator[None]:
         raise input_error(None, f"{run / LOCK} is in the way of the run's lock", "Move it away.")
     with (run / LOCK).open("ab") as file:
         try:
-            _take(file.fileno())
-        except (BlockingIOError, PermissionError):
-            raise input_error(
-                None,
-                f"another process is running in {run}",
-                "Wait for it or stop it, or choose another folder with `--out`.",
-            ) from None
+            is_ours = lock_descriptor(file.fileno(), blocking=False)
+        except OSError as error:
+            message = f"the file system cannot lock {run / LOCK}: {error.strerror}"
+            hint = "Mount it with locks (`-o flock`), or choose a local folder with `--out`."
+            raise run_error(None, message, hint) from None
+        if not is_ours:
+            hint = "Wait for it or stop it, or choose another folder with `--out`."
+            raise input_error(None, f"another process is running in {run}", hint)
         yield

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy.typing as npt
 
-from tfpipe.errors import InputError, Problems, cannot_read, input_error
+from tfpipe.errors import InputError, Problems, TfpipeError, cannot_read, input_error
 from tfpipe.runs.artifacts.npz import read_arrays
 from tfpipe.runs.artifacts.tables import HISTORY, read_history
 from tfpipe.runs.folder import BUILD, NODES, RECORD, RUNS, SPEC, WEIGHTS, read_json
@@ -164,6 +164,6 @@ def status_of(run: StoredRun) -> str:
     try:
         with locked(run.path) if (run.path / LOCK).exists() else nullcontext():
             latest: str = read_json(run.path / RECORD).get("status", status)
-    except (InputError, OSError):
+    except (TfpipeError, OSError):
         return status
     return "killed" if latest == "running" else latest

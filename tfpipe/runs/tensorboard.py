@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
+
 from tfpipe import events
 from tfpipe.files import is_plain_file
 from tfpipe.graph import Plan
-from tfpipe.runs import summaries
 from tfpipe.runs.artifacts.tables import read_history
-from tfpipe.runs.folder import BUILD, GRAPH, TENSORBOARD
+from tfpipe.runs.folder import BUILD, GRAPH, RECORD, TENSORBOARD, read_json
+from tfpipe.spec.types import Scalar
 from tfpipe.spec.yaml.tree import plain
 
 _FILE = "events.out.tfevents.{}.tfpipe"
+_FILE_VERSION = "brain.Event:2"
+# At START, a running TensorBoard drops what it read before.
+_OPENING = ({"file_version": _FILE_VERSION}, {"session_log": {"status": "START"}})
 _NOT_SETTINGS = {"name", "type", "from", "expect", "checkpoint_every", "skip", "before", "after"}
 
 
 class TensorBoardLog:
-    """A listener. Every run writes all events anew, so none is ever there twice.
+    """A listener. It writes all events anew, so none is ever there twice.
 
     Each stage's curves are in a folder of their own, as each counts its steps from 0.
     """
@@ -39,7 +45,7 @@ class TensorBoardLog:
                 self._begin(event.path)
             case events.StageStarted():
                 if not self._stage:  # the build is in place by now
-                    self._add("", [summaries.graph((self._run / BUILD / GRAPH).read_bytes())])
+                    self._add("", [{"graph_def": (self._run / BUILD / GRAPH).read_bytes()}])
                 self._stage, self._has_rows = event.name, False
             case events.Measured():
                 self._add_rows([event.row])
@@ -55,7 +61,7 @@ class TensorBoardLog:
             if earlier.parent.name not in in_use:
                 with suppress(OSError):  # it holds other files too
                     earlier.parent.rmdir()
-        self._add("", [summaries.hyperparameters(settings_of(self._plan))])
+        self._add("", [_hyperparameters(settings_of(self._plan))])
 
     def _finish_stage(self, record: Mapping[str, Any]) -> None:
         # Reused stages and fits tell no rows. With no weights, a history is an earlier run's.
@@ -63,19 +69,39 @@ class TensorBoardLog:
             self._add_rows(read_history(self._run / self._stage))
         metrics = record["metrics"].items()
         if final := {f"{self._stage}/{k}": value for k, value in metrics if value is not None}:
-            self._add("", [summaries.scalars(final, record.get("steps", 0))])
+            self._add("", [_scalars({**final, "step": record.get("steps", 0)})])
 
     def _add_rows(self, rows: Sequence[Mapping[str, float]]) -> None:
         if rows:
             self._has_rows = True
             self._add(self._stage, list(map(_scalars, rows)))
 
-    def _add(self, folder: str, messages: Sequence[bytes]) -> None:
+    def _add(self, folder: str, messages: Sequence[Mapping[str, Any]]) -> None:
         """Appends, since TensorBoard follows a growing file, and passes over a torn last record."""
+        from tensorboardX.proto.event_pb2 import Event  # slow to import
+
         path = self._run / TENSORBOARD / folder / self._name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
-            file.write(summaries.framed([*([] if file.tell() else summaries.opening()), *messages]))
+            for fields in (*(() if file.tell() else _OPENING), *messages):
+                event = Event(wall_time=time.time(), **fields).SerializeToString()
+                for part in (struct.pack("<Q", len(event)), event):
+                    file.write(part + masked_crc32c(part))
+
+
+def masked_crc32c(content: bytes) -> bytes:
+    """The checksum of a TFRecord, which frames events and data files alike."""
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def is_logged(run: Path, run_id: str, stages: Sequence[str]) -> bool:
+    """Whether the folder's last run finished these stages, and left its events."""
+    record = read_json(run / RECORD)
+    if (record.get("id"), record.get("status")) != (run_id, "succeeded"):
+        return False
+    done = {stage["name"] for stage in record["stages"] if stage["status"] in ("ran", "reused")}
+    return done.issuperset(stages) and bool(event_files(run))
 
 
 def event_files(run: Path) -> list[Path]:
@@ -89,14 +115,36 @@ def event_files(run: Path) -> list[Path]:
 def _holds_events(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(64)
-    return not head or summaries.FILE_VERSION.encode() in head
+    return not head or _FILE_VERSION.encode() in head
 
 
-def _scalars(row: Mapping[str, float]) -> bytes:
-    return summaries.scalars({k: v for k, v in row.items() if k != "step"}, int(row["step"]))
+def _scalars(row: Mapping[str, float]) -> dict[str, Any]:
+    values = [{"tag": tag, "simple_value": value} for tag, value in row.items() if tag != "step"]
+    return {"step": int(row["step"]), "summary": {"value": values}}
 
 
-def settings_of(plan: Plan) -> dict[str, summaries.ForwardMode]:
+def _hyperparameters(settings: Mapping[str, Scalar]) -> dict[str, Any]:
+    from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData  # slow to import
+
+    hparams = {name: _setting(value) for name, value in settings.items()}
+    session = {"hparams": hparams, "start_time_secs": time.time()}
+    content = HParamsPluginData(session_start_info=session).SerializeToString()
+    summary = {
+        "tag": "_hparams_/session_start_info",
+        "tensor": {"dtype": "DT_FLOAT", "tensor_shape": {}, "tensor_content": bytes(4)},
+        "metadata": {"plugin_data": {"plugin_name": "hparams", "content": content}},
+    }
+    return {"summary": {"value": [summary]}}
+
+
+def _setting(value: Scalar) -> dict[str, Scalar]:
+    # A seed may have more digits than a double holds.
+    if isinstance(value, str) or (isinstance(value, int) and abs(value) > 2**53):
+        return {"string_value": str(value).encode(errors="replace").decode()}
+    return {"bool_value" if isinstance(value, bool) else "number_value": value}
+
+
+def settings_of(plan: Plan) -> dict[str, Scalar]:
     """The params, the seed and the stages' single values, by the path that `--set` takes."""
     written = plain(plan.loaded.tree)
     stages = {entry.get("name", entry.get("type")): entry for entry in written.get("stages", ())}
@@ -107,7 +155,7 @@ def settings_of(plan: Plan) -> dict[str, summaries.ForwardMode]:
     return dict(sorted(pair for path, value in found.items() for pair in _leaves(path, value)))
 
 
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, summaries.ForwardMode]]:
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Scalar]]:
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _leaves(f"{path}.{key}", inner)

@@ -129,8 +129,8 @@ def test_spellings_of_one_table(saved, name, content, keys):
         ("x,y\n1,2,3\n4,5,6\n", {}, "row 2: the number of cells is 3"),
         ("Title\nx,y\n1,2\n \n3,4\n5\n", {}, "row 6: the number of cells is 1"),
         ('x,y\n1,"a\n2,b\n', {}, "line 2: a cell starts with a quote"),
-        ("x,y\n1,привет\n".encode("cp1251"), {}, "line 2: the text is not UTF-8"),
-        ("x,y\n1,é\n".encode() + b"2,\xe9\n", {}, "line 3: the text is not UTF-8"),
+        (("x,y\n" + "1,привет всем\n" * 9).encode("cp1251"), {}, "line 2: the text is not UTF-8"),
+        ("x,y\n1,Á\n".encode() + b"2,\xe9\n", {}, "line 3: the text is not UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged or cut short"),
         (CLEAN, {"encoding": "rot13"}, "unknown encoding"),
         (CLEAN, {"sheet": 1}, "'sheet' does not apply"),
@@ -150,6 +150,23 @@ def test_refusals(saved, content, keys, expected):
     with pytest.raises(InputError) as caught:
         join_pieces(pieces(saved(content), **keys)).columns[0].numbers()
     assert expected in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("cells", [["ÀÉ", "Çà", "été"], ["€", "±°"], ["日本語😀"] * 20_000])
+def test_unicode_is_never_taken_for_another_encoding(saved, encoding, cells):
+    path = saved("\n".join(["n", *cells, ""]).encode(encoding))
+    assert contents(path) == {"n": cells}
+    assert pieces(path)[0].warning is None
+
+
+def test_a_guessed_encoding_is_shown_until_one_is_named(saved):
+    path = saved(("x,y\n" + "1,a\n" * 50_000 + "2,Łódź\n").encode("cp1250"))
+    warning = pieces(path)[0].warning
+    assert "'£ódŸ'" in warning.message
+    assert "encoding: cp1252" in warning.hint
+    assert pieces(path, encoding="cp1252")[0].warning is None
+    assert contents(path, encoding="cp1250")["y"][-1] == "Łódź"
 
 
 @pytest.mark.parametrize(("mark", "expected"), [(".", [1.234, 5678]), (",", [1234, 5.678])])

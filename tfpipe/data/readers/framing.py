@@ -10,13 +10,11 @@ from functools import lru_cache
 from io import BufferedIOBase
 from pathlib import Path
 
-import numpy as np
-
 from tfpipe.data.readers import typed
 from tfpipe.errors import InputError, Position, input_error
-from tfpipe.runs.checksums import checksums
+from tfpipe.runs.tensorboard import masked_crc32c
 
-_HEADER = struct.Struct("<QI")
+_HEADER = struct.Struct("<Q4s")
 
 
 def read_records(
@@ -31,21 +29,26 @@ def read_records(
     with _open(path) as file:
         while True:
             records: list[bytes] = []
-            sums = bytearray()
             try:
-                _read_run(file, records, sums)
+                _read_run(file, records, verify)
             except EOFError:
                 raise damaged(len(records), "the file is cut short here") from None
+            except _BadContent:
+                raise damaged(
+                    len(records), "it is corrupt (its content fails the checksum)"
+                ) from None
             except (_BadLength, zlib.error, gzip.BadGzipFile) as error:
                 other_kind = "Is it a TFRecord file, plain or in gzip?"
                 hint = typed.WRITE_AGAIN if done or records else other_kind
                 raise damaged(len(records), f"it is corrupt ({error})", hint) from None
             if not records:
                 return
-            if verify and (wrong := checksums(records) != np.frombuffer(sums, "<u4")).any():
-                raise damaged(int(wrong.argmax()), "it is corrupt (its content fails the checksum)")
             yield records
             done += len(records)
+
+
+class _BadContent(Exception):
+    pass
 
 
 class _BadLength(Exception):
@@ -60,7 +63,7 @@ def _open(path: Path) -> BufferedIOBase:
     return gzip.open(path) if zipped else path.open("rb")
 
 
-def _read_run(file: BufferedIOBase, records: list[bytes], sums: bytearray) -> None:
+def _read_run(file: BufferedIOBase, records: list[bytes], verify: bool) -> None:
     size = 0
     while size < typed.PIECE_BYTES and len(records) < typed.PIECE_ROWS:
         if not (header := file.read(_HEADER.size)):
@@ -72,12 +75,13 @@ def _read_run(file: BufferedIOBase, records: list[bytes], sums: bytearray) -> No
         content, checksum = file.read(length), file.read(4)
         if len(checksum) < 4:
             raise EOFError
+        if verify and masked_crc32c(content) != checksum:
+            raise _BadContent
         records.append(content)
-        sums += checksum
         size += length
 
 
 @lru_cache(maxsize=4096)
 def _length(header: bytes) -> int | None:
     length, checksum = _HEADER.unpack(header)
-    return length if checksums([header[:8]])[0] == checksum and length < 2**31 else None
+    return length if masked_crc32c(header[:8]) == checksum and length < 2**31 else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from tfpipe.data.table.columns import Array, Column, UnusableColumn
-from tfpipe.errors import Position, input_error, suggest
+from tfpipe.errors import Diagnostic, Position, input_error, suggest
 from tfpipe.spec.paths import is_glob
 
 
@@ -17,6 +17,7 @@ class Table:
     origin: str
     columns: Sequence[Column]  # in the file's order; a name may repeat
     rows: Array | None = None  # those in use, or None for all
+    warning: Diagnostic | None = None  # of a guess that its reader made
 
     @property
     def count(self) -> int:

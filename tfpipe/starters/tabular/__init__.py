@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,12 @@ def from_table(
     name = name_line(path)
     try:
         pieces = read_table(table, str(table), NOWHERE, _checked(reading))
-        chosen = design(survey(pieces, target, NOWHERE), target, task)
+        first = next(pieces)
+        chosen = design(survey(chain([first], pieces), target, NOWHERE), target, task)
     except InputError as error:
         raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
-    chosen = replace(chosen, notes=(*chosen.notes, *renamings(chosen)))
+    guess = [f"{first.warning.message}. {first.warning.hint}"] if first.warning else []
+    chosen = replace(chosen, notes=(*guess, *chosen.notes, *renamings(chosen)))
     source = {"path": relative_path(table, path.parent), **reading}
     return Starter(path, spec_text(name, source, chosen), notes=chosen.notes)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from gzip import BadGzipFile
 from pathlib import Path
 from zipfile import BadZipFile
@@ -34,9 +35,10 @@ def read_table(path: Path, origin: str, at: Position, reading: Reading) -> Itera
     file = TableFile(path, origin, at, reading)
     try:
         read, last = _reader(file), None
+        warning = file.warning() if read in (read_delimited, read_jsonl) else None
         for piece in read(file):
             if piece.count:
-                yield (last := piece)
+                yield (last := replace(piece, warning=warning))
         if last is None:
             yield piece
         elif ends_in_totals(last, read(file)):

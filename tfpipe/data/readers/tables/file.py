@@ -5,24 +5,25 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import json
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
+from charset_normalizer import from_bytes
+
 from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
-from tfpipe.errors import InputError, Position, input_error
+from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.spec.types import Reading
 
 PIECE_BYTES = 1 << 22
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16",
-}  # fmt: skip
-# Western text has its accents one or two at a time, and no character of UTF-8.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2-\xc5][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
+_SAMPLE_BYTES = 1 << 16
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_GARBLED = 1.5  # as cp1252, Western text has a chaos of about 0 to 1, and Russian of about 2
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,31 @@ class TableFile:
                 hint = "Common ones are utf-8, utf-16, cp1252, cp1251 and shift_jis."
                 raise input_error(given.at, f"unknown encoding {given.value!r}", hint) from None
             return codecs.lookup(given.value).name
+        with self.open() as file:  # charset_normalizer would take some UTF-8 for UTF-16
+            if (wide := json.detect_encoding(file.read(4))) in _WIDE:
+                return wide
+        # With no threshold, since valid UTF-8 is UTF-8, however little it looks like a language.
+        matches = from_bytes(self._sample, threshold=math.inf, cp_isolation=["utf_8", "cp1252"])
+        is_western = [m.encoding == "cp1252" and m.chaos < _GARBLED for m in matches] == [True]
+        return "cp1252" if is_western else "utf-8"
+
+    @cached_property
+    def _sample(self) -> bytes:
+        """The first chunk that is not ASCII, up to the end of a character."""
         with self.open() as file:
-            head = file.read(256)
-        for mark, name in _MARKS.items():
-            if head.startswith(mark):
-                return name
-        for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-            if high_bytes.count(0) > len(head) / 4:
-                return name
-        return "utf-8" if self.undecodable_line("utf-8") is None or self._foreign() else "cp1252"
+            chunks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+            chunk = next((chunk for chunk in chunks if not chunk.isascii()), b"")
+            return chunk + re.split(rb"[^\x80-\xbf]", file.read(3))[0]
+
+    def warning(self) -> Diagnostic | None:
+        """No bytes tell one 8-bit encoding from another, so the user is shown the guess."""
+        if self.reading.encoding or self.encoding != "cp1252":
+            return None
+        words = re.split(r"[\s,;|]", self._sample.decode(self.encoding), flags=re.ASCII)
+        shown = next(word for word in words if not word.isascii())[:40]
+        message = f"{self.origin} is not UTF-8, and was read as cp1252, which gives {shown!r}"
+        hint = "If that is right, set encoding: cp1252. If not, name another, such as cp1250."
+        return Diagnostic(self.at, message, hint, "warning")
 
     def undecodable_line(self, encoding: str) -> int | None:
         decoder, line = codecs.getincrementaldecoder(encoding)(), 1
@@ -100,7 +117,3 @@ class TableFile:
             except UnicodeError:
                 return line
         return None
-
-    def _foreign(self) -> bool:
-        with self.open() as file:
-            return any(map(_NOT_WESTERN.search, iter(lambda: file.read(PIECE_BYTES), b"")))
