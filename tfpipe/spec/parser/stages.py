@@ -94,8 +94,9 @@ def _export(fields: Fields, common: dict[str, Any]) -> spec.Stage:
         if quantize.value == "int8" and "data" not in fields:
             message = "int8 is calibrated on the stage's `data`, and it has none"
             fields.problems.error(quantize.at, message, "Add `data`, or use `quantize: dynamic`.")
+    common = common | {"feed": _feed(fields, "constants")}
     return spec.ExportStage(
-        **common | {"feed": _feed(fields, "constants")},
+        **common,
         **fields.given("quantize", "tolerance"),
         outputs=labelled(fields, "outputs"),
         formats=formats,
