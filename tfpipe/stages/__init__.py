@@ -28,16 +28,16 @@ from tfpipe.stages import assign, export, load, predict
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 from tfpipe.stages.describe import stage as descriptions
 from tfpipe.stages.describe.overview import overview
-from tfpipe.stages.evaluate import stage as evaluate
+from tfpipe.stages.evaluate import stage as evaluate_stage
 from tfpipe.stages.train import scipy_fit
-from tfpipe.stages.train import stage as train
+from tfpipe.stages.train import stage as train_stage
 
 __all__ = ["Outcome", "Pipeline", "prepare_stage", "prepared"]
 
 _PREPARE: Mapping[type[spec.Stage], Callable[[Any, Context], Prepared]] = {
-    spec.TrainStage: train.prepare,
+    spec.TrainStage: train_stage.prepare,
     spec.ScipyFitStage: scipy_fit.prepare,
-    spec.EvaluateStage: evaluate.prepare,
+    spec.EvaluateStage: evaluate_stage.prepare,
     spec.PredictStage: predict.prepare,
     spec.AssignStage: assign.prepare,
     spec.LoadStage: load.prepare,

@@ -12,7 +12,7 @@ from tfpipe.engine.sweep.schedule import Outcome
 from tfpipe.errors import input_error, suggest
 from tfpipe.runs.compare.spread import spread
 from tfpipe.spec.parser.common import mode_of
-from tfpipe.spec.types import CLASS_METRICS, EvaluateStage, Stage, TrainStage
+from tfpipe.spec.types import EvaluateStage, Stage, TrainStage
 
 SEED = "seed.value"
 _MODES = {"<": "min", "<=": "min", ">": "max", ">=": "max"}
@@ -56,6 +56,7 @@ def goal_of(trials: Sequence[Trial], wanted: str | None, mode: str | None) -> Go
 
 def _goals(stage: Stage) -> Iterator[Goal]:
     """The likeliest first."""
+    stated = {}
     if isinstance(stage, EvaluateStage):
         bounds = [bound for bound in stage.expect if bound.comparison in _MODES]
         for label in (bound.metric for bound in bounds):
@@ -63,13 +64,11 @@ def _goals(stage: Stage) -> Iterator[Goal]:
             sides = {_MODES[bound.comparison] for bound in bounds if bound.metric == label}
             mode = mode_of(label) or (sides.pop() if len(sides) == 1 else None)
             yield Goal(stage.name, label, mode, bounded=True)
-        for label in [*stage.metrics, *(CLASS_METRICS if stage.confusion else ())]:
-            yield Goal(stage.name, label, mode_of(label))
     elif isinstance(stage, TrainStage):
         watches = filter(None, [stage.plateau, stage.early_stopping])
         stated = {watch.metric: "max" if watch.higher_is_better else "min" for watch in watches}
-        for label in stage.labels:
-            yield Goal(stage.name, label, stated.get(label) or mode_of(label))
+    for label in stage.labels:
+        yield Goal(stage.name, label, stated.get(label) or mode_of(label))
 
 
 def summary(

@@ -85,6 +85,11 @@ class Stage(Placed):
         """Besides TensorFlow and Keras, those whose version decides its result."""
         return []
 
+    @property
+    def labels(self) -> list[str]:
+        """Of the metrics that it reports."""
+        return []
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateStage(Stage):
@@ -102,6 +107,10 @@ class EvaluateStage(Stage):
     @property
     def output_files(self) -> list[str]:
         return ["confusion.csv", "classes.csv"] if self.confusion else []
+
+    @property
+    def labels(self) -> list[str]:
+        return [*self.metrics, *(CLASS_METRICS if self.confusion else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
