@@ -61,7 +61,7 @@ def test_the_text_and_the_drawing_say_why(lab, capsys):
     assert "scale (1 parameter): ancestor of T1" in out
     texts = list(ElementTree.parse("new/hold.svg").getroot().itertext())
     assert texts.count("hold: T1") == texts.count("ancestor of T1") == 1
-    assert "not trained in stage fit" in texts
+    assert "frozen in stage fit" in texts
 
 
 def test_data_update_and_ordering_edges_differ(lab, capsys):

@@ -34,10 +34,10 @@ def test_plan_shows_validation_turns_and_each_unreached_variable(lab, capsys):
     assert (
         "  turn            first\n"
         "    trained       a (3 parameters)\n"
-        "    not trained   b.bias, b.kernel (2 parameters): the loss does not reach it\n"
+        "    frozen        b.bias, b.kernel (2 parameters): the loss does not reach it\n"
         "  turn            second, every 2 steps\n"
         "    trained       b (2 parameters)\n"
-        "    not trained   a (3 parameters): freeze: a\n"
+        "    frozen        a (3 parameters): freeze: a\n"
     ) in out
 
 

@@ -177,7 +177,7 @@ def test_the_proof_fails_the_run_when_an_excluded_variable_is_made_to_move(lab, 
         variable.assign(np.nextafter(keras.ops.convert_to_numpy(variable), 3))
 
     monkeypatch.setattr(Step, "finish", nudge)
-    with pytest.raises(tfpipe.TfpipeError, match=r"changed T1\.a, which it excludes") as raised:
+    with pytest.raises(tfpipe.TfpipeError, match=r"changed T1\.a, which it freezes") as raised:
         lab.run(FOUNDING, {"stages.train.hold": ["T1"]}, out="out")
 
     record = json.loads((lab.folder / "out/run.json").read_text())
@@ -193,7 +193,7 @@ def test_the_proof_fails_the_run_when_an_excluded_variable_is_made_to_move(lab, 
         ({"freeze": ["stem.kernal"]}, "'stem.kernal' matches nothing"),
         ({"freeze": ["**"]}, "nothing to train"),
         ({"hold": ["loss"]}, "nothing to train"),
-        ({"freeze": ["stem"], "updates": [{"stem.bias": 0}]}, "is updated, but it is excluded"),
+        ({"freeze": ["stem"], "updates": [{"stem.bias": 0}]}, "is updated, but it is frozen"),
     ],
 )
 def test_an_impossible_exclusion_is_refused(lab, net, keys, message):

@@ -109,7 +109,7 @@ def test_a_stage_with_turns_freezes_what_all_of_them_do(lab):
 )
 def test_the_proof_catches_a_part_that_moved(lab, monkeypatch, keys):
     monkeypatch.setattr(FrozenSlices, "kept", nullcontext)
-    with pytest.raises(RunError, match=r"changed w\[:1\], which it excludes"):
+    with pytest.raises(RunError, match=r"changed w\[:1\], which it freezes"):
         lab.run(spec(**keys))
 
 
@@ -124,7 +124,7 @@ NORM = {"type": "BatchNormalization"}
         ({"freeze": ["out[0]"]}, "out[0]", "is not a variable"),
         ({"hold": ["w[0]"]}, "w[0]", "`freeze` and `only`"),
         ({"stop_gradient": ["w[0]"]}, "w[0]", "`freeze` and `only`"),
-        ({"freeze": ["w[0]"], "updates": [{"w": "w * 2"}]}, "w", "part of it is excluded"),
+        ({"freeze": ["w[0]"], "updates": [{"w": "w * 2"}]}, "w", "part of it is frozen"),
         ({"layer": NORM, "freeze": ["out.gamma[0]"]}, "out.gamma[0]", "writes its own"),
         ({"layer": NORM, "freeze": ["out.moving_mean[0]"]}, "moving_mean[0]", "writes its own"),
     ],
@@ -144,6 +144,6 @@ def test_plan_shows_parts_and_counts_each_parameter_once(lab, capsys):
     main(["plan", str(lab.write(spec(freeze=["w[:1]", "w[:, 0]"]))), "--graph", "plan.dot"])
     out = capsys.readouterr().out
     assert "trained         b, w (5 parameters)" in out
-    assert "not trained     w[:1] (3 parameters): freeze: w[:1]" in out
-    assert "not trained     w[:, 0] (2 parameters): freeze: w[:, 0]" in out
-    assert "w[:1] is not trained" in Path("plan.dot").read_text()
+    assert "frozen          w[:1] (3 parameters): freeze: w[:1]" in out
+    assert "frozen          w[:, 0] (2 parameters): freeze: w[:, 0]" in out
+    assert "w[:1] is frozen" in Path("plan.dot").read_text()

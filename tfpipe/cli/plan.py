@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stage",
         metavar="NAME",
-        help="shade what this train stage excludes (default: the first that excludes anything)",
+        help="shade what this train stage freezes (default: the first that freezes anything)",
     )
     options.add_json(parser, "the nodes, variables and stages")
 

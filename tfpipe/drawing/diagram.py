@@ -75,7 +75,7 @@ class Diagram:
 
 
 def diagram_of(overview: Json, stage: str | None = None) -> Diagram:
-    """Shades what the train stage `stage` excludes; by default, the first that excludes any."""
+    """Shades what the train stage `stage` freezes; by default, the first that freezes any."""
     stages = overview["stages"]
     shown = next((s for s in stages if (s["name"] == stage if stage else s.get("frozen"))), None)
     groups = shown["frozen"] if shown else []
@@ -93,7 +93,7 @@ def diagram_of(overview: Json, stage: str | None = None) -> Diagram:
 
 def _shading(stage: Json) -> str:
     if stage["frozen"]:
-        return f"not trained in stage {stage['name']}"
+        return f"frozen in stage {stage['name']}"
     return f"nothing, as stage {stage['name']} trains everything"
 
 
@@ -156,7 +156,7 @@ class _Drawer:
         if whole:
             return list(dict.fromkeys(self.frozen[name] for name in frozen))
         frozen += [text for text, name in self.slices.items() if name in node["variables"]]
-        return [f"{name.rpartition('.')[2]} is not trained" for name in frozen]
+        return [f"{name.rpartition('.')[2]} is frozen" for name in frozen]
 
     def updates(self, stage: Json) -> None:
         group = f":{stage['name']}"

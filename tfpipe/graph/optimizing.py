@@ -36,7 +36,7 @@ def updates_made(stage: TrainStage, optimizer: ObjectConfig, done: int, steps: i
     return -(-taken // span) if taken == in_all else taken // span
 
 
-def shares(
+def optimizer_groups(
     stage: TrainStage, trained: Collection[str], variables: Variables
 ) -> list[OptimizerGroup]:
     rules = stage.per_scope
@@ -72,7 +72,7 @@ def idle_selectors(
     for text in _selectors(stage):
         if _picked(text, variables).isdisjoint(trained):
             message = f"{text.value!r} selects nothing that the stage {stage.name!r} trains"
-            yield Diagnostic(text.at, message, "Remove it, or exclude less.", "warning")
+            yield Diagnostic(text.at, message, "Remove it, or freeze less.", "warning")
 
 
 def _selectors(stage: TrainStage) -> list[Located[str]]:

@@ -11,19 +11,19 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfpipe.backend.core.built_model import BuiltModel
-from tfpipe.graph.partition import Pinned
+from tfpipe.graph.partition import SlicesByVariable
 from tfpipe.graph.variables import Slice
 
 
 class FrozenSlices:
-    """Adds no op for a variable that has no pinned part."""
+    """Adds no op for a variable that has no frozen part."""
 
-    def __init__(self, model: BuiltModel, pinned: Pinned) -> None:
-        self._parts = [(model.variables[n].value, p.index) for n in pinned for p in pinned[n]]
-        self._masks = {name: _mask(parts) for name, parts in pinned.items()}
+    def __init__(self, model: BuiltModel, slices: SlicesByVariable) -> None:
+        self._parts = [(model.variables[n].value, p.index) for n in slices for p in slices[n]]
+        self._masks = {name: _mask(parts) for name, parts in slices.items()}
 
     def mask(self, name: str, gradient: Any) -> Any:
-        """The gradient, with zeros on the pinned part. A sparse one stays sparse."""
+        """The gradient, with zeros on the frozen part. A sparse one stays sparse."""
         if name not in self._masks or not isinstance(gradient, tf.IndexedSlices):
             return self.free_part(name, gradient)
         mask = self._masks[name]
@@ -32,14 +32,14 @@ class FrozenSlices:
         return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
 
     def free_part(self, name: str, value: Any) -> Any:
-        """The value, with zeros on the pinned part."""
+        """The value, with zeros on the frozen part."""
         if name not in self._masks:
             return value
         return _zeroed(self._masks[name], tf.convert_to_tensor(value))
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """Writes the pinned parts back after the block: a zero gradient does not stop weight
+        """Writes the frozen parts back after the block: a zero gradient does not stop weight
         decay, a constraint or an average."""
         before = [variable[index] for variable, index in self._parts]
         yield
@@ -52,7 +52,7 @@ def _zeroed(mask: Any, value: tf.Tensor) -> tf.Tensor:
 
 
 def _mask(parts: Collection[Slice]) -> npt.NDArray[np.bool_]:
-    """True where pinned. An axis that no slice cuts has length 1, and broadcasts."""
+    """True where frozen. An axis that no slice cuts has length 1, and broadcasts."""
     shape = next(iter(parts)).shape
     cut = [any(len(part.box[axis]) < size for part in parts) for axis, size in enumerate(shape)]
     mask = np.zeros(np.where(cut, shape, 1), bool)

@@ -66,13 +66,13 @@ class Optimizer:
         self,
         config: ObjectConfig,
         model: BuiltModel,
-        pins: FrozenSlices,
+        slices: FrozenSlices,
         batches: int,
         warmup: float | None,
     ) -> None:
         self._config = config
         self._model = model
-        self._pins = pins
+        self._slices = slices
         self._batches = batches
         self._warmup = warmup
         self._options = self._keras()  # never built: it checks the arguments, and has the defaults
@@ -93,7 +93,7 @@ class Optimizer:
     def add(self, names: Collection[str], rule: ScopeRule | None, exempt: Collection[str]) -> None:
         """Takes on these variables, at the rule's rate. Those in `exempt` do not decay.
 
-        It never learns of an excluded variable, so no decay, momentum or average can reach one.
+        It never learns of a frozen variable, so no decay, momentum or average can reach one.
         """
         variables = {name: self._model.variables[name] for name in names}
         for name in [n for n, variable in variables.items() if variable.overwrite_with_gradient]:
@@ -173,7 +173,7 @@ class Optimizer:
 
     def _update(self, gradients: Gradients, scale: tf.Tensor) -> None:
         count = self._updates.read_value()
-        with self._blamed(), self._pins.kept():
+        with self._blamed(), self._slices.kept():
             for name, variable in self._overwritten.items():
                 variable.assign(tf.convert_to_tensor(gradients[name]))
             gradients = _clipped({name: gradients[name] for name in self._variables}, self._options)

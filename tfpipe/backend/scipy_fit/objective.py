@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ from tfpipe.backend.training.loss import Loss
 from tfpipe.backend.training.metric_means import Numbers
 from tfpipe.data.rows import Rows
 from tfpipe.errors import input_error
-from tfpipe.graph.partition import Partition, nothing_to_train
+from tfpipe.graph.partition import Partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
 
@@ -27,28 +27,28 @@ _VECTOR = tf.TensorSpec([None], tf.float64)
 
 
 class Objective:
-    """Making it takes the variables that have no gradient out of `partition`.
+    """Every call first writes its vector to the variables."""
 
-    Every call first writes its vector to the variables.
-    """
-
-    def __init__(self, model: BuiltModel, plan: StagePlan[TrainStage], decided: Partition) -> None:
+    def __init__(self, model: BuiltModel, plan: StagePlan[TrainStage], declared: Partition) -> None:
         self.model = model
         self.plan = plan
-        self.partition = decided
+        self._mode = declared.mode
         self.squares = plan.stage.optimizer.type == "LeastSquares"
         self.data: Tensors = {}
         self.draws = False  # whether anything in it is random
         self.penalised = False  # whether any regularizer applies
-        self.dtype = tf.float64  # the coarsest float among its values and variables
-        self._loss = Loss(model, plan, decided, None)
+        self._loss = Loss(model, plan, declared, None)
         self._signature = model.signature(plan.inputs)
         with blamed_on(plan.stage.loss.at, "the loss cannot be differentiated"):
-            tf.function(self._survey, autograph=False).get_concrete_function(self._signature)
+            survey = tf.function(lambda data: self._survey(data, declared), autograph=False)
+            terms, gradients = survey.get_concrete_function(self._signature).structured_outputs
+        self.partition: Final = declared.settled(plan, gradients)
+        floats = [*terms, *(model.variables[name].value for name in self.partition.trained)]
+        self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)  # coarsest
         self.parameters = Parameters(model, self.partition)
         if not self.parameters.count:
             message = f"the stage {plan.stage.name!r} has nothing to train"
-            raise input_error(plan.stage.at, message, "Widen the `bounds`, or exclude less.")
+            raise input_error(plan.stage.at, message, "Widen the `bounds`, or freeze less.")
         self._report = self.compiled(self._reported)
         self._evaluate = self.compiled(self.values if self.squares else self._loss_and_gradient)
 
@@ -91,7 +91,7 @@ class Objective:
     def _forward(self, data: Tensors) -> ForwardPass:
         # The step never advances, so each draw is the same at every evaluation.
         rng_context = RngContext(self.plan.stage.name, tf.constant(0))
-        return ForwardPass(self.model, self.partition.mode, rng_context, data)
+        return ForwardPass(self.model, self._mode, rng_context, data)
 
     def _terms(self, forward: ForwardPass) -> list[tf.Tensor]:
         if not self.squares:
@@ -101,19 +101,14 @@ class Objective:
             return [to_float(as_tensor(v, forward.floatx), forward.floatx) for v in value]
         return [forward.number(self.plan.loss)]
 
-    def _survey(self, data: Tensors) -> None:
+    def _survey(self, data: Tensors, declared: Partition) -> tuple[list[tf.Tensor], Tensors]:
+        """The terms, and the gradients that exist."""
         forward = self._forward(data)
         terms = self._terms(forward)
-        variables = {name: self.model.variables[name].value for name in self.partition.trained}
-        gradients = tf.gradients(terms, list(variables.values()))
-        missing = [name for name, g in zip(variables, gradients, strict=True) if g is None]
-        self.partition = self.partition.without_gradient(missing, ())
-        if not self.partition.trained:
-            raise nothing_to_train(self.plan, self.partition)
+        found = tf.gradients(terms, [self.model.variables[name].value for name in declared.trained])
         self.penalised = bool(self._loss.penalties(forward))
         self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
-        floats = [*terms, *(variables[name] for name in self.partition.trained)]
-        self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)
+        return terms, {n: g for n, g in zip(declared.trained, found, strict=True) if g is not None}
 
     def _loss_and_gradient(self, data: Tensors) -> tf.Tensor:
         loss = self.values(data)

@@ -78,6 +78,6 @@ def _joined(arrays: Iterable[Any]) -> npt.NDArray[Any]:
 
 def _free(name: str, model: BuiltModel, decided: Partition) -> npt.NDArray[np.bool_]:
     free = np.ones(model.variables[name].shape, bool)
-    for part in decided.pinned.get(name, {}):
+    for part in decided.frozen_slices.get(name, {}):
         free[part.index] = False
     return free

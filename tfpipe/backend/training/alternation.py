@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from tfpipe.backend.training.step import Batch, Step
-from tfpipe.graph.partition import Partition, pinned_throughout
 
 
 class Alternation:
@@ -26,24 +24,6 @@ class Alternation:
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         taken = zip(self.turns, self._latest, strict=True)
         return tf.concat([_take(turn, latest, batch, step, rows) for turn, latest in taken], 0)
-
-    @property
-    def partition(self) -> Partition:
-        """A variable, or a part of one, is frozen in the stage only if it is in every turn."""
-        parts = [turn.partition for turn in self.turns]
-        trained = {name for part in parts for name in part.trained}
-        updated = {name for part in parts for name in part.updated} - trained
-        training = frozenset(name for part in parts for name in part.mode.training)
-        frozen = {k: v for k, v in parts[0].frozen.items() if all(k in p.frozen for p in parts)}
-        return replace(
-            parts[0],
-            trained=tuple(sorted(trained)),
-            updated=tuple(sorted(updated)),
-            frozen=frozen,
-            pinned=pinned_throughout(parts),
-            mode=replace(parts[0].mode, training=training),
-            warnings=tuple(dict.fromkeys(w for part in parts for w in part.warnings)),
-        )
 
     @property
     def state(self) -> list[Any]:

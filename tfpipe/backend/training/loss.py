@@ -132,7 +132,7 @@ def _table(
 
 
 class Loss:
-    """The mean of the weighted examples, plus the penalties of whatever is not excluded."""
+    """The mean of the weighted examples, plus the penalties of whatever is not frozen."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Loss:
         self._model = model
         self._node = plan.loss
         self._partition = partition
-        self._pins = FrozenSlices(model, partition.pinned)
+        self._slices = FrozenSlices(model, partition.frozen_slices)
         self._weighting = Weighting(model, plan, rows)
 
     def __call__(self, forward: ForwardPass) -> tf.Tensor:
@@ -163,16 +163,16 @@ class Loss:
             variable = self._model.variables[name]
             if variable.regularizer is not None:
                 value = tf.convert_to_tensor(variable.value)
-                penalties.append(variable.regularizer(self._pins.free_part(name, value)))
+                penalties.append(variable.regularizer(self._slices.free_part(name, value)))
         return [tf.reduce_sum(penalty) for penalty in penalties]
 
     def activity_losses(self, forward: ForwardPass) -> list[tf.Tensor]:
         """Of `activity_regularizer` and `add_loss`, in the layers that the loss depends on."""
-        graph, resting = self._model.graph, self._partition.resting
+        graph, frozen = self._model.graph, self._partition.frozen_nodes
         forward.value(self._node)
         return [
             loss
             for name in graph.ancestors([self._node], forward.mode)
-            if graph.nodes[name].origin not in resting
+            if graph.nodes[name].origin not in frozen
             for loss in forward.activity_losses.get(name, ())
         ]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from typing import Final
 
 import keras
 import tensorflow as tf
@@ -25,9 +25,10 @@ from tfpipe.backend.runtime.failures import blamed_on
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
 from tfpipe.data.rows import Rows
+from tfpipe.errors import Diagnostic
 from tfpipe.graph.nodes import MetricNode
-from tfpipe.graph.optimizing import idle_selectors, shares, undecayed
-from tfpipe.graph.partition import Partition, nothing_to_train
+from tfpipe.graph.optimizing import optimizer_groups, undecayed
+from tfpipe.graph.partition import Partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.types import ObjectConfig, TrainStage
@@ -36,30 +37,36 @@ Batch = Mapping[str, tf.Tensor]
 
 
 class Step:
-    """Tracing it shows which variables have no gradient, and takes them out of `partition`."""
+    """The forward and backward pass follow `declared`, and the optimizers follow `partition`."""
 
     def __init__(
         self,
         model: BuiltModel,
         plan: StagePlan[TrainStage],
-        partition: Partition,
+        declared: Partition,
         steps: int,
         rows: Rows | None,
     ) -> None:
         self.steps = steps
         self.model = model
         self.plan = plan
-        self.partition = partition
-        self._variables = Variables(model.graph, model.info)
-        self._pins = FrozenSlices(model, partition.pinned)
-        self.loss = Loss(model, plan, partition, rows)
+        self.declared: Final = declared
+        self.warnings: list[Diagnostic] = []  # those that only the trace shows
+        self._final: Partition | None = None
+        self._slices = FrozenSlices(model, declared.frozen_slices)
+        self.loss = Loss(model, plan, declared, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
         self._optimizers = [self._optimizer(plan.stage.optimizer)]  # the stage's own comes first
-        self._allotted = False  # whether the optimizers have their variables
         self._strategy = strategy_of(model.runtime)
         precision = model.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
+
+    @property
+    def partition(self) -> Partition:
+        """`declared`, with each variable frozen that the backward pass gives no gradient."""
+        assert self._final, "the step has not been traced"
+        return self._final
 
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Returns the batch's mean of each reported value, from before the step.
@@ -70,14 +77,15 @@ class Step:
         forward = self.forward(batch, step, learning=True)
         given = dict(forward.values)
         if self._strategy and batch:
-            work = self._pass_of_share
+            work = self._pass_of_shard
             means, found, whole = on_every_replica(self._strategy, forward, batch, rows, work)
             given |= whole
         else:
             means, found = self._pass(forward)
-        gradients = {name: self._pins.mask(name, gradient) for name, gradient in found.items()}
-        if not self._allotted:
-            self._allot(gradients.keys())
+        gradients = {name: self._slices.mask(name, gradient) for name, gradient in found.items()}
+        if self._final is None:
+            self._final = self.declared.settled(self.plan, gradients)
+            self._build_optimizers()
 
         def descend(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
@@ -95,7 +103,7 @@ class Step:
 
     def _pass(self, forward: ForwardPass, weight: tf.Tensor | None = None) -> Pass:
         """Forward and backward. `weight` is the trace's part of the batch, if it has not all."""
-        watched = {name: self.model.variables[name].value for name in self.partition.trained}
+        watched = {name: self.model.variables[name].value for name in self.declared.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
             loss = self.loss(forward)
@@ -121,16 +129,15 @@ class Step:
                 forward.compute([name])
         return [tf.reduce_mean(forward.number(name)) for name in metrics]
 
-    def _pass_of_share(self, share: ReplicaShard) -> tuple[tf.Tensor, Gradients, Batch]:
+    def _pass_of_shard(self, shard: ReplicaShard) -> tuple[tf.Tensor, Gradients, Batch]:
         """Summed over the replicas, and with all rows of what the `updates` read of the batch."""
         if self.plan.extras:
-            share.pair_by_row([self.plan.loss, *self.plan.extras.values()])
-        means, gradients = share.summed(*self._pass(share, share.weight))
-        warnings = dict.fromkeys([*self.partition.warnings, *share.warnings])
-        self.partition = replace(self.partition, warnings=tuple(warnings))
+            shard.pair_by_row([self.plan.loss, *self.plan.extras.values()])
+        means, gradients = shard.summed(*self._pass(shard, shard.weight))
+        self.warnings += shard.warnings
         updating = (update.node for entry in self.plan.updates for update in entry)
-        read = self.model.graph.ancestors(updating, share.mode, cut=share.batch)
-        whole = {name: share.of_all_rows(share.batch[name]) for name in read if name in share.batch}
+        read = self.model.graph.ancestors(updating, shard.mode, cut=shard.batch)
+        whole = {name: shard.of_all_rows(shard.batch[name]) for name in read if name in shard.batch}
         return means, gradients, whole
 
     def forward(self, batch: Batch, step: tf.Tensor, *, learning: bool) -> ForwardPass:
@@ -138,7 +145,7 @@ class Step:
         fed = {name: tf.cast(at(step), types[name].dtype) for name, at in self._scheduled.items()}
         rng_context = RngContext(self.plan.stage.name, step)
         given = {**batch, **fed}
-        return ForwardPass(self.model, self.partition.mode, rng_context, given, learning=learning)
+        return ForwardPass(self.model, self.declared.mode, rng_context, given, learning=learning)
 
     @property
     def state(self) -> list[tf.Variable]:
@@ -151,7 +158,7 @@ class Step:
         return float(self._optimizers[0].rate() * self._rate_scale)
 
     def scale_rates(self, scale: float) -> None:
-        """From now on, every rate is this share of the declared one."""
+        """From now on, every rate is this fraction of the declared one."""
         self._rate_scale.assign(scale)
 
     @contextmanager
@@ -173,7 +180,7 @@ class Step:
         return {n: v for optimizer in self._optimizers for n, v in optimizer.averages().items()}
 
     def _write(self, values: Mapping[str, tf.Tensor]) -> None:
-        with self._pins.kept():
+        with self._slices.kept():
             for name, value in values.items():
                 self.model.variables[name].value.assign(value)
 
@@ -181,24 +188,16 @@ class Step:
         stage = self.plan.stage
         batches = -(-self.steps // stage.every)
         warmup = stage.warmup.value if stage.warmup else None
-        return Optimizer(config, self.model, self._pins, batches, warmup)
+        return Optimizer(config, self.model, self._slices, batches, warmup)
 
-    def _allot(self, with_gradient: Collection[str]) -> None:
-        """Gives each variable to its optimizer, now that it is known which have a gradient."""
-        stage, variables = self.plan.stage, self._variables
-        missing = set(self.partition.trained).difference(with_gradient)
-        decided = self.partition.without_gradient(missing, self.plan.targets)
-        if not decided.trained:
-            raise nothing_to_train(self.plan, decided)
-        idle = idle_selectors(stage, decided.trained, variables)
+    def _build_optimizers(self) -> None:
+        stage, variables = self.plan.stage, Variables(self.model.graph, self.model.info)
         exempt = undecayed(stage, variables)
-        for share in shares(stage, decided.trained, variables):
+        for group in optimizer_groups(stage, self.partition.trained, variables):
             optimizer = self._optimizers[0]
-            if share.rule and share.rule.optimizer:
+            if group.rule and group.rule.optimizer:
                 with tracing.outside_the_trace():
-                    optimizer = self._optimizer(share.rule.optimizer)
+                    optimizer = self._optimizer(group.rule.optimizer)
                 self._optimizers.append(optimizer)
-            optimizer.add(share.variables, share.rule, exempt)
-        unmatched = (warning for each in self._optimizers for warning in each.warnings())
-        self.partition = replace(decided, warnings=(*decided.warnings, *idle, *unmatched))
-        self._allotted = True
+            optimizer.add(group.variables, group.rule, exempt)
+        self.warnings += (warning for each in self._optimizers for warning in each.warnings())

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from tfpipe.backend.xla.jit import JitChoice, choose
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import MetricNode
+from tfpipe.graph.partition import across_turns
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
 
@@ -92,11 +93,12 @@ class Trainer:
         self.jit = choose(
             model.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
         )
+        self.warnings = list(dict.fromkeys(w for turn in turns for w in turn.warnings))
         if self.jit.xla and (unmatched := self._loop.compile()):
             self._give_up_xla(unmatched)
 
-        decided = self.step.partition
-        self.moving = [*decided.trained, *decided.updated]
+        self.partition = across_turns([turn.partition for turn in turns])
+        self.moving = [*self.partition.trained, *self.partition.updated]
         self.variables = [
             *(model.variables[name].value for name in self.moving),
             *self.step.state,
@@ -179,8 +181,7 @@ class Trainer:
             turn = self.turns[0]
             message = f"the stage {turn.plan.stage.name!r} runs without XLA, as {self.jit.why}"
             hint = "Write `jit: auto`, which passes over such a stage without a warning."
-            warnings = (*turn.partition.warnings, Diagnostic(asked.at, message, hint, "warning"))
-            turn.partition = replace(turn.partition, warnings=warnings)
+            self.warnings.append(Diagnostic(asked.at, message, hint, "warning"))
 
     def _traced_step(self, batch: Tensors, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         with fused_lstms() if self._fuses_lstms else nullcontext():

@@ -25,7 +25,7 @@ def overview_lines(overview: Json) -> Iterator[Line]:
         yield [Span(stage["name"], "bold"), Span(f" ({stage['type']})", "dim")]
         for label, text in _facts(stage, overview):
             if text:
-                style: Style = "yellow" if label.strip() == "not trained" else "dim"
+                style: Style = "yellow" if label.strip() == "frozen" else "dim"
                 yield [Span(f"  {label:<16}", style), Span(text)]
 
 
@@ -102,9 +102,9 @@ def _fates(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
         yield "also updated", f"running statistics in {listing(scopes)}"
     yield "also updated", listing(name for name in updated if name not in state)
     for group in stage["frozen"]:
-        # The spec does not say that these are left out, so none is hidden behind its scope.
+        # The spec does not say that these are frozen, so none is hidden behind its scope.
         in_full = group["reason"] == UNREACHED.text
-        yield "not trained", f"{_group(group, in_full)}: {group['reason']}"
+        yield "frozen", f"{_group(group, in_full)}: {group['reason']}"
 
 
 def _group(group: Json, in_full: bool = False) -> str:

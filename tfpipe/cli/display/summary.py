@@ -73,7 +73,7 @@ def stage_summary(
 
 def variable_lines(training: TrainingStarted) -> Iterator[Line]:
     yield from _labelled("trains", [_group(training.trained)])
-    yield from _labelled("holds", map(_group, training.frozen))
+    yield from _labelled("frozen", map(_group, training.frozen))
 
 
 def replicas_text(count: int | None) -> str:

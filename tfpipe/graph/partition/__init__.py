@@ -6,10 +6,10 @@ from tfpipe.graph.partition.result import (
     NOT_TRAINABLE,
     UNREACHED,
     Partition,
-    Pinned,
     Reason,
+    SlicesByVariable,
+    across_turns,
     nothing_to_train,
-    pinned_throughout,
 )
 
 __all__ = [
@@ -17,9 +17,9 @@ __all__ = [
     "NO_GRADIENT",
     "UNREACHED",
     "Partition",
-    "Pinned",
     "Reason",
+    "SlicesByVariable",
+    "across_turns",
     "nothing_to_train",
     "partition",
-    "pinned_throughout",
 ]

@@ -24,9 +24,14 @@ from tfpipe.spec.expressions import Call
 from tfpipe.spec.types import Located, TrainStage
 
 
-def partition(plan: StagePlan[TrainStage], variables: Variables) -> Partition:
-    """Raises `InputError` for all that is certainly wrong, so it also serves before the build."""
-    return _Partitioner(plan, variables).decide()
+def partition(
+    plan: StagePlan[TrainStage], variables: Variables, *, moves_state: bool = True
+) -> Partition:
+    """Raises `InputError` for all that is certainly wrong, so it also serves before the build.
+
+    Without `moves_state` no running statistic moves, even in a layer that is in training mode.
+    """
+    return _Partitioner(plan, variables).decide(moves_state)
 
 
 class _Partitioner:
@@ -35,31 +40,31 @@ class _Partitioner:
         self.variables = variables
         self.graph = variables.graph
         self.problems = Problems()
-        self.excluded: dict[str, Reason] = {}
-        self.pinned: dict[str, dict[Slice, Reason]] = {}
-        self.resting: set[str] = set()  # declared nodes whose every use runs in inference mode
+        self.frozen: dict[str, Reason] = {}
+        self.slices: dict[str, dict[Slice, Reason]] = {}
+        self.frozen_nodes: set[str] = set()
         self.certain = plan.stage.sound and self.graph.is_sound(plan.roots)
 
-    def decide(self) -> Partition:
+    def decide(self, moves_state: bool) -> Partition:
         keys = self.plan.stage.exclusions
         for selector, selection in self._select(keys.hold, beneath=False):
             self._hold(selector, selection)
         for selector, selection in self._select(t for t in keys.freeze if not _has_index(t)):
-            self._exclude(selection.variables, Reason(f"freeze: {selector}", selector.at))
-            self.resting.update(self.graph.nodes[name].origin for name in selection.nodes)
+            self._freeze(selection.variables, Reason(f"freeze: {selector}", selector.at))
+            self.frozen_nodes.update(self.graph.nodes[name].origin for name in selection.nodes)
         for indexed, _, slices in self._select_slices(keys.freeze):
-            self._pin(slices, Reason(f"freeze: {indexed}", indexed.selector.at))
+            self._freeze_slices(slices, Reason(f"freeze: {indexed}", indexed.selector.at))
         if keys.only is not None:
             self._only(keys.only)
-        self._rest_excluded_layers()
+        self._freeze_layers()
 
         stopped = self._stop_gradients(keys.stop_gradient)
         self._check_updates()
         reached = self._reached()
-        self._exclude(self.variables.info.keys() - reached, UNREACHED)
-        self._rest_excluded_layers()
+        self._freeze(self.variables.info.keys() - reached, UNREACHED)
+        self._freeze_layers()
 
-        result = self._account(replace(self._mode(), stopped=stopped))
+        result = self._account(replace(self._mode(), stopped=stopped), moves_state)
         self._check_self_writing(result)
         if self.certain and not result.trained and not self.problems.failed:
             self.problems.add(nothing_to_train(self.plan, result).diagnostics[0])
@@ -86,21 +91,23 @@ class _Partitioner:
                 selections.append((indexed, *self.variables.select_slices(indexed)))
         return selections
 
-    def _pin(self, slices: Iterable[Slice], reason: Reason) -> None:
+    def _freeze_slices(self, slices: Iterable[Slice], reason: Reason) -> None:
         for part in slices:
-            parts = self.pinned.setdefault(part.variable, {})
+            parts = self.slices.setdefault(part.variable, {})
             parts.setdefault(part, reason)
             if not Slice.whole(part.variable, part.shape).without(parts):
-                self._exclude([part.variable], reason)
+                self._freeze([part.variable], reason)
 
-    def _exclude(self, names: Iterable[str], reason: Reason) -> None:
+    def _freeze(self, names: Iterable[str], reason: Reason) -> None:
         for name in names:
-            self.excluded.setdefault(name, reason)
+            self.frozen.setdefault(name, reason)
 
     def _mode(self) -> ForwardMode:
         training = self.plan.mode.training
-        awake = frozenset(n for n in training if self.graph.nodes[n].origin not in self.resting)
-        return replace(self.plan.mode, training=awake)
+        unfrozen = frozenset(
+            n for n in training if self.graph.nodes[n].origin not in self.frozen_nodes
+        )
+        return replace(self.plan.mode, training=unfrozen)
 
     def _reached(self, cut: Collection[str] = ()) -> set[str]:
         mode = self._mode()
@@ -121,9 +128,9 @@ class _Partitioner:
         ancestors = self.graph.ancestors(tensors)
         held = self.variables.read_by(ancestors)
         own = selection.variables.union(filter(selector.covers, held))
-        self._exclude(own, Reason(f"hold: {selector}", selector.at))
-        self._exclude(held, Reason(f"ancestor of {selector}", selector.at))
-        self.resting.update(self.graph.nodes[name].origin for name in ancestors)
+        self._freeze(own, Reason(f"hold: {selector}", selector.at))
+        self._freeze(held, Reason(f"ancestor of {selector}", selector.at))
+        self.frozen_nodes.update(self.graph.nodes[name].origin for name in ancestors)
 
         inference = replace(self.plan.mode, training=frozenset())
         for name in self.graph.ancestors(tensors, inference):
@@ -149,42 +156,42 @@ class _Partitioner:
             f"outside only: {listing(text.value for text in texts)}",
             texts[0].at if texts else self.plan.stage.at,
         )
-        self._exclude(self.variables.info.keys() - kept, reason)
+        self._freeze(self.variables.info.keys() - kept, reason)
         free = [part for _, _, slices in indexed for part in slices]
         for variable, shape in {part.variable: part.shape for part in free}.items():
             if not any(variable in selection.variables for selection in whole):
-                self._pin(Slice.whole(variable, shape).without(free), reason)
-        self._rest_weightless_nodes()
+                self._freeze_slices(Slice.whole(variable, shape).without(free), reason)
+        self._freeze_weightless_nodes()
 
-    def _rest_weightless_nodes(self) -> None:
-        """One rests if its own scope has variables and none of them trains."""
+    def _freeze_weightless_nodes(self) -> None:
+        """One is frozen if its own scope has variables and none of them trains."""
         training: dict[str, bool] = defaultdict(bool)  # by scope that has variables
         for name, node in self.graph.named.items():
             for variable in self.variables.owned[node.origin]:
-                trains = self._is_trainable(variable) and variable not in self.excluded
+                trains = self._is_trainable(variable) and variable not in self.frozen
                 for scope in lineage(name):
                     training[scope] |= trains
         for name, node in self.graph.named.items():
             weightless = not self.variables.owned[node.origin]
             if weightless and not node.copy_of and training.get(node.scope) is False:
-                self.resting.add(name)
+                self.frozen_nodes.add(name)
 
     def _is_trainable(self, variable: str) -> bool:
         return self.variables.info[variable].kind == "trainable"
 
-    def _rest_excluded_layers(self) -> None:
-        """A layer rests if none of it trains, or if it has running state and any of it is out.
+    def _freeze_layers(self) -> None:
+        """A layer is frozen if none of it trains, or if it has running state and a frozen variable.
 
         In training mode such a layer writes its variables itself, whatever the optimizer does.
         """
         for name, owned in list(self.variables.owned.items()):
-            reasons = [self.excluded[variable] for variable in owned if variable in self.excluded]
+            reasons = [self.frozen[variable] for variable in owned if variable in self.frozen]
             if not reasons or not isinstance(self.graph.nodes[name], LayerNode):
                 continue
             state = [v for v in owned if self.variables.info[v].kind == "state"]
-            if state or all(v in self.excluded for v in owned if self._is_trainable(v)):
-                self.resting.add(name)
-                self._exclude(state, reasons[0])
+            if state or all(v in self.frozen for v in owned if self._is_trainable(v)):
+                self.frozen_nodes.add(name)
+                self._freeze(state, reasons[0])
 
     def _stop_gradients(self, texts: Iterable[Located[str]]) -> frozenset[str]:
         selections = self._select(texts, beneath=False)
@@ -198,9 +205,9 @@ class _Partitioner:
             tensors = [name for name in self._tensors(selection) if name in feeding_loss]
             behind = self.variables.read_by(self.graph.ancestors(tensors, mode), mode)
             reason = Reason(f"behind stop_gradient: {selector}", selector.at)
-            self._exclude(selection.variables, Reason(f"stop_gradient: {selector}", selector.at))
-            self._exclude(behind - flowing, reason)
-            shared = [n for n in behind - self.excluded.keys() if self._is_trainable(n)]
+            self._freeze(selection.variables, Reason(f"stop_gradient: {selector}", selector.at))
+            self._freeze(behind - flowing, reason)
+            shared = [n for n in behind - self.frozen.keys() if self._is_trainable(n)]
             if shared and self.variables.built:
                 self.problems.warn(
                     selector.at,
@@ -220,17 +227,17 @@ class _Partitioner:
     def _check_updates(self) -> None:
         for entry in self.plan.updates:
             for update in entry:
-                if reason := self.excluded.get(update.variable):
+                if reason := self.frozen.get(update.variable):
                     self.problems.error(
                         update.at,
-                        f"{update.variable!r} is updated, but it is excluded ({reason.text})",
+                        f"{update.variable!r} is updated, but it is frozen ({reason.text})",
                         "Remove the update or the exclusion. A variable that only `updates` should "
                         "move has `trainable: false`, and is listed in `only` if there is one.",
                     )
-                elif parts := self.pinned.get(update.variable):
+                elif parts := self.slices.get(update.variable):
                     self.problems.error(
                         update.at,
-                        f"{update.variable!r} is updated, but part of it is excluded "
+                        f"{update.variable!r} is updated, but part of it is frozen "
                         f"({next(iter(parts.values())).text})",
                         "An update writes the whole variable. Remove it, or the exclusion.",
                     )
@@ -239,7 +246,7 @@ class _Partitioner:
         """In training mode, a layer with running state may write any variable of its own."""
         info = self.variables.info
         writing = {info[name].node for name in result.updated if info[name].kind == "state"}
-        for name, parts in self.pinned.items():
+        for name, parts in self.slices.items():
             if (layer := info[name].node) in writing and name not in result.frozen:
                 self.problems.error(
                     next(iter(parts.values())).at or self.plan.stage.at,
@@ -248,11 +255,11 @@ class _Partitioner:
                     f"Freeze the whole variable, or give {layer!r} `training: false`.",
                 )
 
-    def _account(self, mode: ForwardMode) -> Partition:
+    def _account(self, mode: ForwardMode, moves_state: bool) -> Partition:
         trained, updated, frozen = [], [], {}
-        running = {self.graph.nodes[name].origin for name in mode.training}
+        running = {self.graph.nodes[name].origin for name in mode.training if moves_state}
         for name, info in sorted(self.variables.info.items()):
-            reason = self.excluded.get(name)
+            reason = self.frozen.get(name)
             if reason is None and info.kind == "trainable":
                 trained.append(name)
             elif name in self.plan.targets or (
@@ -262,9 +269,9 @@ class _Partitioner:
             else:
                 frozen[name] = reason or NOT_TRAINABLE
         warnings = tuple(self.problems.diagnostics)
-        pinned = {name: self.pinned[name] for name in trained if name in self.pinned}
-        resting = frozenset(self.resting)
-        return Partition(tuple(trained), tuple(updated), frozen, mode, warnings, pinned, resting)
+        slices = {name: self.slices[name] for name in trained if name in self.slices}
+        nodes = frozenset(self.frozen_nodes)
+        return Partition(tuple(trained), tuple(updated), frozen, mode, warnings, slices, nodes)
 
 
 def _has_index(text: Located[str]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.graph.graph import ForwardMode
@@ -26,7 +26,7 @@ UNREACHED = Reason("the loss does not reach it")
 NOT_TRAINABLE = Reason("not trainable")
 NO_GRADIENT = Reason("the loss has no gradient for it")
 
-Pinned = Mapping[str, Mapping[Slice, Reason]]  # by variable; its slices may overlap
+SlicesByVariable = Mapping[str, Mapping[Slice, Reason]]  # a variable's slices may overlap
 
 
 @dataclass(frozen=True)
@@ -38,34 +38,53 @@ class Partition:
     frozen: Mapping[str, Reason]  # proved unchanged after the stage
     mode: ForwardMode
     warnings: tuple[Diagnostic, ...]
-    pinned: Pinned = field(default_factory=dict)  # parts of `trained`, also proved unchanged
-    resting: frozenset[str] = frozenset()  # declared nodes that an exclusion puts in inference mode
+    frozen_slices: SlicesByVariable  # parts of `trained`, also proved unchanged
+    frozen_nodes: frozenset[str]  # declared nodes whose every use runs in inference mode
 
     @property
     def slices(self) -> dict[Slice, Reason]:
-        return {part: why for parts in self.pinned.values() for part, why in parts.items()}
+        return {part: why for parts in self.frozen_slices.values() for part, why in parts.items()}
 
     @property
     def frozen_names(self) -> list[str]:
         """All that is proved unchanged: whole variables, and parts such as `fc.bias[:2]`."""
         return sorted([*self.frozen, *map(str, self.slices)])
 
-    def without_gradient(self, names: Collection[str], targets: Collection[str]) -> Partition:
-        """Only a traced graph shows that a gradient is missing, as it is through `argmax`."""
-        return replace(
+    def settled(self, plan: StagePlan[TrainStage], with_gradient: Collection[str]) -> Partition:
+        """The final answer. Only a backward pass shows a missing gradient, as through `argmax`."""
+        missing = [name for name in self.trained if name not in with_gradient]
+        final = replace(
             self,
-            trained=tuple(name for name in self.trained if name not in names),
-            updated=tuple(sorted({*self.updated, *(n for n in names if n in targets)})),
-            frozen={**self.frozen, **{n: NO_GRADIENT for n in names if n not in targets}},
-            pinned={name: parts for name, parts in self.pinned.items() if name not in names},
+            trained=tuple(name for name in self.trained if name in with_gradient),
+            updated=tuple(sorted({*self.updated, *(n for n in missing if n in plan.targets)})),
+            frozen={**self.frozen, **{n: NO_GRADIENT for n in missing if n not in plan.targets}},
+            frozen_slices={n: s for n, s in self.frozen_slices.items() if n in with_gradient},
         )
+        if not final.trained:
+            raise nothing_to_train(plan, final)
+        return final
 
 
-def pinned_throughout(turns: Sequence[Partition]) -> Pinned:
+def across_turns(turns: Sequence[Partition]) -> Partition:
+    """A variable, or a part of one, is frozen in the stage only if it is in every turn."""
+    first, trained = turns[0], {name for turn in turns for name in turn.trained}
+    return replace(
+        first,
+        trained=tuple(sorted(trained)),
+        updated=tuple(sorted({name for turn in turns for name in turn.updated} - trained)),
+        frozen={n: why for n, why in first.frozen.items() if all(n in t.frozen for t in turns)},
+        frozen_slices=_common_slices(turns),
+        mode=replace(first.mode, training=frozenset(n for t in turns for n in t.mode.training)),
+    )
+
+
+def _common_slices(turns: Sequence[Partition]) -> SlicesByVariable:
     """The parts that every turn leaves alone, by an index or by freezing the whole variable."""
-    pinned = {}
-    for name in sorted({name for turn in turns for name in turn.pinned}):
-        common, *others = (turn.pinned.get(name, {}) for turn in turns if name not in turn.frozen)
+    found = {}
+    for name in sorted({name for turn in turns for name in turn.frozen_slices}):
+        common, *others = (
+            turn.frozen_slices.get(name, {}) for turn in turns if name not in turn.frozen
+        )
         for parts in others:
             common = {
                 both: reason
@@ -74,8 +93,8 @@ def pinned_throughout(turns: Sequence[Partition]) -> Pinned:
                 if (both := part.overlap(other))
             }
         if common:
-            pinned[name] = common
-    return pinned
+            found[name] = common
+    return found
 
 
 def nothing_to_train(plan: StagePlan[TrainStage], result: Partition) -> InputError:
@@ -84,7 +103,7 @@ def nothing_to_train(plan: StagePlan[TrainStage], result: Partition) -> InputErr
     why = "; ".join(reason.text for reason in reasons)
     hint = "The loss depends on no trainable variable."
     if declared:
-        hint = f"Every variable is left out ({why}). Exclude less, or use another loss."
+        hint = f"Every variable is frozen ({why}). Freeze less, or use another loss."
     elif NO_GRADIENT in reasons:
         hint = "The loss has no gradient. Look for an argmax, a comparison or a cast in it."
     return input_error(

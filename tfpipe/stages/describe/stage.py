@@ -16,7 +16,7 @@ from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types import Stage
 from tfpipe.stages.context import Context, Description
 
-Excluded = TypeVar("Excluded", str, Slice)
+Frozen = TypeVar("Frozen", str, Slice)
 
 
 def common(plan: StagePlan[Stage], context: Context) -> Description:
@@ -78,7 +78,7 @@ def partitioned(decided: Partition, context: Context) -> Description:
     }
 
 
-def _by_reason(reasons: Mapping[Excluded, Reason]) -> dict[str, list[Excluded]]:
+def _by_reason(reasons: Mapping[Frozen, Reason]) -> dict[str, list[Frozen]]:
     grouped = defaultdict(list)
     for what, reason in reasons.items():
         grouped[reason.text].append(what)

@@ -1,4 +1,4 @@
-"""The proof, after a stage, that all that it excludes has the bytes that it had before."""
+"""The proof, after a stage, that all that is frozen has the bytes that it had before."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ class FrozenCheck:
     def __init__(self, model: BuiltModel, decided: Partition) -> None:
         self._model = model
         self._decided = decided
-        self._excluded: dict[str | Slice, Reason] = dict(
+        self._frozen: dict[str | Slice, Reason] = dict(
             [*decided.frozen.items(), *decided.slices.items()]
         )
-        self._before = {what: self._digest(what) for what in self._excluded}
+        self._before = {what: self._digest(what) for what in self._frozen}
 
     def _digest(self, what: str | Slice) -> bytes:
         name, index = (what.variable, what.index) if isinstance(what, Slice) else (what, ...)
@@ -36,18 +36,18 @@ class FrozenCheck:
         moved = [what for what, before in self._before.items() if self._digest(what) != before]
         if not moved:
             return None
-        reason = self._excluded[moved[0]]
+        reason = self._frozen[moved[0]]
         names = listing(map(str, moved))
         return run_error(
             reason.at or stage.at,
-            f"the stage {stage.name!r} changed {names}, which it excludes ({reason.text})",
+            f"the stage {stage.name!r} changed {names}, which it freezes ({reason.text})",
             "Its weights were not kept. Look for a layer that writes its own variables.",
         )
 
     @property
     def proofs(self) -> tuple[str, ...]:
         count = len(self._decided.frozen)
-        subject = "1 excluded variable has" if count == 1 else f"{count} excluded variables have"
+        subject = "1 frozen variable has" if count == 1 else f"{count} frozen variables have"
         subjects = [subject] if count else []
         if parts := [str(part) for part in self._decided.slices]:
             subjects.append(f"{listing(parts)} {'has' if len(parts) == 1 else 'have'}")
@@ -68,13 +68,12 @@ def late_warnings(
 ) -> list[Diagnostic]:
     """Those that only the built graph shows. The plan has told the others."""
     found = [warning for warning in decided.warnings if warning not in context.plan.warnings]
-    if _unfreezes_more_later(plan.stage, context):
-        idle = list(idle_selectors(plan.stage, decided.trained, context.variables))
-        found = [warning for warning in found if warning not in idle]
+    if not _unfreezes_more_later(plan.stage, context):
+        found += idle_selectors(plan.stage, decided.trained, context.variables)
     if stuck := [name for name, reason in decided.frozen.items() if reason == NO_GRADIENT]:
         names = listing(covering_scopes(stuck, context.model.variables))
         message = f"the loss depends on {names}, but has no gradient for it, so it will not train"
-        hint = "Look for an argmax, a comparison or a cast on the way, or exclude it with `freeze`."
+        hint = "Look for an argmax, a comparison or a cast on the way, or list it in `freeze`."
         found.append(Diagnostic(plan.stage.loss.at, message, hint, "warning"))
     return found
 

@@ -12,7 +12,7 @@ from tfpipe.backend.training.cache.feature_cache import InputSource
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.training.validation import Validation
 from tfpipe.errors import Diagnostic
-from tfpipe.graph.optimizing import shares, updates_made
+from tfpipe.graph.optimizing import optimizer_groups, updates_made
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import TrainStage, Watch
@@ -43,20 +43,20 @@ class Pace:
         node, variables = self._turns[self._reporter].reported[label], context.variables
         read = set(variables.read_by(context.model.graph.ancestors([node])))
         every = [
-            (index, share)
+            (index, group)
             for index, turn in enumerate(trainer.turns)
-            for share in shares(turn.plan.stage, turn.partition.trained, variables)
+            for group in optimizer_groups(turn.plan.stage, turn.partition.trained, variables)
         ]
-        self._shares = [(i, share) for i, share in every if read & set(share.variables)] or every
+        self._groups = [(i, group) for i, group in every if read & set(group.variables)] or every
 
     def updates_seen(self, done: int) -> int:
         """By the measurement after so many steps."""
         every, total = self._turns[self._reporter].stage.every, 0
-        for index, share in self._shares:
+        for index, group in self._groups:
             # A training metric dates from its turn's last batch, before that turn's update.
             before = (done - 1) // every * every + (index < self._reporter)
             stage, until = self._turns[index].stage, done if self._validated else before
-            total += updates_made(stage, share.optimizer(stage), until, self._steps)
+            total += updates_made(stage, group.optimizer(stage), until, self._steps)
         return total
 
 

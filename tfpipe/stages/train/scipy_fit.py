@@ -16,7 +16,7 @@ from tfpipe.backend.scipy_fit.search import NotConverged, Search
 from tfpipe.errors import Diagnostic, input_error, listing, run_error
 from tfpipe.events import Noted, Progress, TrainingStarted
 from tfpipe.graph.nodes import IS_TRAINING
-from tfpipe.graph.partition import NOT_TRAINABLE, Partition, partition
+from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage
@@ -35,9 +35,11 @@ HISTORY_GROWTH = 1.05  # the length is not known beforehand, so the rows thin ou
 def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     stage, rows = plan.stage, context.rows.get(plan.stage.name)
     if IS_TRAINING not in stage.feed:
-        resting = context.plan.graph.in_training_mode(False)
-        plan = replace(plan, mode=replace(plan.mode, training=resting))
-    objective = Objective(context.model, plan, _partition(plan, context))
+        forced = context.plan.graph.in_training_mode(False)
+        plan = replace(plan, mode=replace(plan.mode, training=forced))
+    objective = Objective(
+        context.model, plan, partition(plan, context.variables, moves_state=False)
+    )
     decided = objective.partition
     _refuse_constraints(objective)
     for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
@@ -73,13 +75,6 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         **modes(plan, decided.mode, context.model.graph),
     }
     return Prepared(run, description)
-
-
-def _partition(plan: StagePlan[TrainStage], context: Context) -> Partition:
-    """No running statistic moves, even in a layer that is kept in training mode."""
-    decided = partition(plan, context.variables)
-    frozen = {**decided.frozen, **dict.fromkeys(decided.updated, NOT_TRAINABLE)}
-    return replace(decided, updated=(), frozen=frozen)
 
 
 def _argument(stage: TrainStage, name: str, default: float) -> Any:

@@ -14,7 +14,7 @@ from tfpipe.backend.training.trainer import Diverged, Trainer
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
-from tfpipe.graph.optimizing import shares
+from tfpipe.graph.optimizing import optimizer_groups
 from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
@@ -63,9 +63,9 @@ def traced(
     taken = replace(batches, rows=rows.count) if rows else batches
     trainer = Trainer(plan, turns, taken, cache.training, period)
     monitor = Monitor(plan, trainer, cache.validation, context)
-    for turn in turns:
-        for warning in late_warnings(turn.plan, turn.partition, context):
-            context.tell(Noted(warning))
+    late = (w for turn in turns for w in late_warnings(turn.plan, turn.partition, context))
+    for warning in (*trainer.warnings, *late):
+        context.tell(Noted(warning))
     return Training(trainer, cache, monitor, rows, size if rows else None)
 
 
@@ -89,7 +89,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
 def _run(
     stage: TrainStage, trainer: Trainer, monitor: Monitor, stage_io: StageIO, context: Context
 ) -> Outcome:
-    decided = trainer.step.partition
+    decided = trainer.partition
     groups = variable_groups(decided, context)
     context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
     unchanged = FrozenCheck(context.model, decided)
@@ -173,9 +173,9 @@ def _ending(trainer: Trainer, best: dict[str, int]) -> list[str]:
 
 def _averaging(trainer: Trainer, context: Context) -> list[str]:
     averaged = any(
-        share.optimizer(turn.plan.stage).arguments.get("use_ema")
+        group.optimizer(turn.plan.stage).arguments.get("use_ema")
         for turn in trainer.turns
-        for share in shares(turn.plan.stage, turn.partition.trained, context.variables)
+        for group in optimizer_groups(turn.plan.stage, turn.partition.trained, context.variables)
     )
     line = "ends on the moving average; the training metrics are of the unaveraged weights"
     return [line] if averaged else []
@@ -207,7 +207,7 @@ def explained(diverged: Diverged, trainer: Trainer, *, saved: bool = True) -> Ru
 def _description(
     plan: StagePlan[TrainStage], trainer: Trainer, batch_size: int | None, context: Context
 ) -> Description:
-    stage, decided = plan.stage, trainer.step.partition
+    stage, decided = plan.stage, trainer.partition
     turns = [
         {
             "name": turn.plan.stage.name,
