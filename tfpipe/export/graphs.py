@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.graph.graph import depth_first
+
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
 NodeDef: TypeAlias = tf.compat.v1.NodeDef
 FunctionDef: TypeAlias = Any
@@ -82,13 +84,7 @@ def ancestors(graph: GraphDef, tensors: Iterable[str], *, control: bool) -> list
 
 
 def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    found: set[str] = set()
-    waiting = list(starts)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting.extend(neighbours(name))
-    return found
+    return set(depth_first(starts, neighbours))
 
 
 def keep_only(repeated: Any, wanted: Callable[[Any], bool]) -> None:

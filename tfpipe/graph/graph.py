@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from tfpipe.graph.nodes import (
     IS_TRAINING,
@@ -19,6 +20,8 @@ from tfpipe.graph.nodes import (
 )
 from tfpipe.spec.expressions import Call, Conditional, Expression, Invalid, Operation
 from tfpipe.spec.types import Constant
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,21 +74,24 @@ def prerequisites(node: Node) -> list[str]:
     ]
 
 
-def depth_first(roots: Iterable[str], following: Callable[[str], Iterable[str]]) -> list[str]:
-    """Everything that the roots lead to, each after all that it leads to."""
+def depth_first(
+    roots: Iterable[T],
+    following: Callable[[T], Iterable[T]],
+    key: Callable[[T], Hashable] | None = None,
+) -> list[T]:
+    """Everything that the roots lead to, each after all that it leads to, in any kind of graph."""
     # A loop and not recursion: a chain may be thousands of nodes long.
-    seen: set[str] = set()
-    order: list[str] = []
-    stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(roots))]
+    seen: set[object] = set()
+    order: list[T] = []
+    stack: list[tuple[list[T], Iterator[T]]] = [([], iter(roots))]
     while stack:
-        name, rest = stack[-1]
-        if (fresh := next((other for other in rest if other not in seen), None)) is not None:
-            seen.add(fresh)
-            stack.append((fresh, iter(following(fresh))))
+        for node in stack[-1][1]:
+            if (identity := key(node) if key else node) not in seen:
+                seen.add(identity)
+                stack.append(([node], iter(following(node))))
+                break
         else:
-            stack.pop()
-            if name is not None:
-                order.append(name)
+            order += stack.pop()[0]
     return order
 
 
@@ -152,10 +158,10 @@ class Graph:
         return next((node.seed for node in self.enclosing(name) if node.seed is not None), root)
 
     def in_training_mode(self, is_training: bool) -> frozenset[str]:
-        """The nodes in training mode by their pins, before any exclusion."""
+        """The nodes in training mode by their `training` keys, before anything is frozen."""
 
         def mode(name: str) -> bool:
-            pins = (node.training for node in self.enclosing(name))
-            return next((pin for pin in pins if pin is not None), is_training)
+            forced = (node.training for node in self.enclosing(name))
+            return next((each for each in forced if each is not None), is_training)
 
         return frozenset(filter(mode, self.nodes))

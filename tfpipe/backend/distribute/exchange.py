@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.distribute.strategy import BatchShard
+from tfpipe.graph.graph import depth_first
 
 
 class Exchange:
@@ -29,16 +30,9 @@ class Exchange:
 
     def is_own(self, value: Value) -> bool:
         """Whether it is computed from own rows, with no sum over the replicas on the way."""
-        known = self._is_own
-        roots = _in_graph(value)
-        pending = list(roots)
-        while pending:
-            tensor = pending.pop()
-            if tensor.ref() in known:
-                continue
-            if unknown := [each for each in tensor.op.inputs if each.ref() not in known]:
-                pending += [tensor, *unknown]
-            else:
+        known, roots = self._is_own, _in_graph(value)
+        for tensor in depth_first(roots, lambda t: () if t.ref() in known else t.op.inputs, id):
+            if tensor.ref() not in known:
                 known[tensor.ref()] = any(known[each.ref()] for each in tensor.op.inputs)
         return any(known[tensor.ref()] for tensor in roots)
 

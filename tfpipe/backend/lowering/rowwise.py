@@ -8,7 +8,7 @@ a result depend on the batch size, or on the number of replicas.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -17,6 +17,7 @@ import tensorflow as tf
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.lowering import functions
+from tfpipe.graph.graph import depth_first
 
 _SUMS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 _BLEND_EXAMPLES = ("MixUp", "CutMix", "Mosaic")  # in training mode
@@ -112,16 +113,14 @@ def is_unknown(layer: Any) -> bool:
     )
 
 
-def traced_between(operands: Value, results: Value) -> Iterator[tf.Tensor]:
+def traced_between(operands: Value, results: Value) -> list[tf.Tensor]:
     """The results, and what they are computed from, back to the operands."""
-    seen = set(map(id, tensors_in(operands)))
-    pending = tensors_in(results)
-    while pending:
-        tensor = pending.pop()
-        if id(tensor) not in seen and tf.is_symbolic_tensor(tensor):
-            seen.add(id(tensor))
-            pending += tensor.op.inputs
-            yield tensor
+    given = set(map(id, tensors_in(operands)))
+
+    def traced(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        return [each for each in tensors if id(each) not in given and tf.is_symbolic_tensor(each)]
+
+    return depth_first(traced(tensors_in(results)), lambda each: traced(each.op.inputs), id)
 
 
 def mixes_rows(tensor: tf.Tensor) -> bool:

@@ -6,10 +6,10 @@ tf2onnx numbers what it makes from a counter that lasts as long as the process, 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
 from tfpipe.export.graphs import unused_name
+from tfpipe.graph.graph import depth_first
 
 
 def make_canonical(graph: Any) -> None:
@@ -64,20 +64,15 @@ class _Renamer:
         graph.initializer.sort(key=lambda weights: weights.name)
 
 
-def _in_order_of_use(graph: Any) -> Iterator[Any]:
+def _in_order_of_use(graph: Any) -> list[Any]:
     """Depth first from the outputs, each node after what it reads."""
-    nodes = list(graph.node)
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    seen = set()
-    waiting = [(output.name, False) for output in reversed(graph.output)]
-    while waiting:
-        name, ready = waiting.pop()
-        if ready:
-            yield nodes[makers[name]]
-        elif name in makers and makers[name] not in seen:
-            seen.add(makers[name])
-            waiting.append((name, True))
-            waiting += [(read, False) for read in reversed(_reads(nodes[makers[name]]))]
+    makers = {name: node for node in graph.node for name in node.output if name}
+
+    def made_by(names: list[str]) -> list[Any]:
+        return [makers[name] for name in names if name in makers]
+
+    ends = made_by([output.name for output in graph.output])
+    return depth_first(ends, lambda node: made_by(_reads(node)), id)
 
 
 def _reads(node: Any) -> list[str]:

@@ -19,6 +19,7 @@ from tfpipe.export.graphs import (
     unused_name,
 )
 from tfpipe.export.model import Model
+from tfpipe.graph.graph import depth_first
 
 
 def make_canonical(model: Model) -> Model:
@@ -71,13 +72,5 @@ def _number_arguments(function: FunctionDef) -> None:
 def _places(body: Any) -> dict[str, int]:
     """Each node after its inputs, but for the back edge of a Switch and Merge loop."""
     inputs = {node.name: [node_name(reference) for reference in node.input] for node in body}
-    places: dict[str, int] = {}
-    entered: set[str] = set()
-    stack = sorted(inputs, reverse=True)
-    while stack:
-        if (name := stack[-1]) in entered:
-            places.setdefault(stack.pop(), len(places))
-        else:
-            entered.add(name)
-            stack.extend(n for n in reversed(inputs[name]) if n in inputs and n not in entered)
-    return places
+    order = depth_first(sorted(inputs), lambda name: filter(inputs.__contains__, inputs[name]))
+    return {name: place for place, name in enumerate(order)}
