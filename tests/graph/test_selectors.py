@@ -1,9 +1,7 @@
 import pytest
 
-from tfpipe.errors import InputError
-from tfpipe.graph.selectors import Selector
 from tfpipe.graph.variables import covering_scopes
-from tfpipe.spec.types import Located
+from tfpipe.spec.types import Located, Selector
 
 NAMES = ["block1.fc.kernel", "block1.fc.bias", "block10.fc.bias", "head.bias", "bias"]
 
@@ -29,8 +27,8 @@ def test_a_selector_matches_whole_segments(text, expected):
 
 @pytest.mark.parametrize("text", ["a..b", "a/b", "block**", ""])
 def test_what_is_not_a_selector_is_refused(text):
-    with pytest.raises(InputError, match="is not a selector"):
-        selector(text)
+    [mistake] = selector(text).mistakes
+    assert "is not a selector" in mistake.message
 
 
 def test_variables_are_shown_under_the_fewest_scopes():

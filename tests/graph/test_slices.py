@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 
 from tfpipe.errors import InputError
-from tfpipe.graph.selectors import Indexed
 from tfpipe.graph.variables import Slice, elements
-from tfpipe.spec.types import Located
+from tfpipe.spec.types import Located, Selector
 
 SHAPE = (5, 4, 3)
 
 
 def cut(text):
-    return Slice("w", SHAPE, Indexed.parse(Located(text, at=None)).box("w", SHAPE))
+    selector = Selector.parse(Located(text, at=None), takes_index=True)
+    if selector.mistakes:
+        raise InputError(*selector.mistakes)
+    return Slice("w", SHAPE, selector.box("w", SHAPE))
 
 
 def coverage(slices):

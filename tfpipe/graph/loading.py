@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tfpipe.graph.nodes import lineage
-from tfpipe.graph.selectors import Selector
 from tfpipe.spec.types import LoadStage
 
 
@@ -20,11 +19,9 @@ def name_in_graph(name: str, stage: LoadStage) -> str:
 
 def selected(names: list[str], stage: LoadStage) -> list[str]:
     """Of these names in the graph, those that `only` and `exclude` let through."""
-    only = [Selector.parse(text) for text in stage.only or ()]
-    exclude = [Selector.parse(text) for text in stage.exclude]
     return [
         name
         for name in names
-        if (not only or any(selector.covers(name) for selector in only))
-        and not any(selector.covers(name) for selector in exclude)
+        if (not stage.only or any(selector.covers(name) for selector in stage.only))
+        and not any(selector.covers(name) for selector in stage.exclude)
     ]

@@ -9,11 +9,10 @@ from typing import cast
 from tfpipe.errors import Diagnostic, Problems, input_error, suggest
 from tfpipe.graph.constants import shape_of
 from tfpipe.graph.nodes import InvalidNode, PlaceholderNode, is_under
-from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.types import Located, ObjectConfig, ScopeRule, TrainStage
+from tfpipe.spec.types import Located, ObjectConfig, ScopeRule, Selector, TrainStage
 
 _DECAY_BY_DEFAULT = ("AdamW", "Muon")
 
@@ -40,7 +39,7 @@ def optimizer_groups(
     stage: TrainStage, trained: Collection[str], variables: Variables
 ) -> list[OptimizerGroup]:
     rules = stage.per_scope
-    picked = [_picked(rule.selector, variables) for rule in rules]
+    picked = [variables.select(rule.selector).variables for rule in rules]
     ranks = [_specificity(rule.selector) for rule in rules]
     members: dict[int | None, list[str]] = {}
     for name in trained:
@@ -63,29 +62,25 @@ def optimizer_groups(
 
 
 def undecayed(stage: TrainStage, variables: Variables) -> set[str]:
-    return {name for text in stage.no_decay for name in _picked(text, variables)}
+    return {name for selector in stage.no_decay for name in variables.select(selector).variables}
 
 
 def idle_selectors(
     stage: TrainStage, trained: Collection[str], variables: Variables
 ) -> Iterator[Diagnostic]:
-    for text in _selectors(stage):
-        if _picked(text, variables).isdisjoint(trained):
-            message = f"{text.value!r} selects nothing that the stage {stage.name!r} trains"
-            yield Diagnostic(text.at, message, "Remove it, or freeze less.", "warning")
+    for selector in _selectors(stage):
+        if variables.select(selector).variables.isdisjoint(trained):
+            message = f"{selector.value!r} selects nothing that the stage {stage.name!r} trains"
+            yield Diagnostic(selector.at, message, "Remove it, or freeze less.", "warning")
 
 
-def _selectors(stage: TrainStage) -> list[Located[str]]:
+def _selectors(stage: TrainStage) -> list[Selector]:
     return [*(rule.selector for rule in stage.per_scope), *stage.no_decay]
 
 
-def _picked(text: Located[str], variables: Variables) -> frozenset[str]:
-    return variables.select(Selector.parse(text)).variables
-
-
-def _specificity(text: Located[str]) -> tuple[int, int]:
+def _specificity(selector: Selector) -> tuple[int, int]:
     """Names that are spelt out count first, and then those with a `*`."""
-    segments = [segment for segment in text.value.split(".") if segment != "**"]
+    segments = [segment for segment in selector.segments if segment != "**"]
     return sum("*" not in segment for segment in segments), len(segments)
 
 
@@ -94,9 +89,9 @@ def check_optimizing(plan: StagePlan[TrainStage], variables: Variables, problems
         with problems.catching():
             _check_scheduled(Located(name, at=given.at), plan, variables, problems)
     for stage in plan.stage.turns or [plan.stage]:
-        for text in _selectors(stage):
+        for selector in _selectors(stage):
             with problems.catching():
-                _picked(text, variables)
+                variables.select(selector)
         optimizers = [stage.optimizer, *filter(None, (r.optimizer for r in stage.per_scope))]
         if stage.sound and stage.no_decay and not any(map(_may_decay, optimizers)):
             problems.error(
@@ -129,13 +124,14 @@ def _check_scheduled(
     if plan.stage.sound and graph.is_sound(plan.roots) and name not in graph.ancestors(plan.roots):
         problems.warn(fed.at, f"nothing in this stage reads {name!r}", "Remove it.")
     for stage in plan.stage.turns or [plan.stage]:
-        for text in stage.exclusions.hold:
-            held = variables.select(Selector.parse(text), beneath=False).nodes
+        for selector in stage.exclusions.hold:
+            held = variables.select(selector, beneath=False).nodes
             inside = [inner for inner in graph.named if any(is_under(inner, n) for n in held)]
             outputless = any(not graph.nodes[n].expressions for n in held)
             if name in graph.ancestors([*held, *(inside if outputless else ())]):
                 problems.error(
-                    text.at,
-                    f"{text.value!r} cannot be held: it depends on {name!r}, which is scheduled",
+                    selector.at,
+                    f"{selector.value!r} cannot be held: it depends on {name!r}, "
+                    "which is scheduled",
                     "Hold what comes before the placeholder, or use `freeze`.",
                 )

@@ -10,13 +10,12 @@ from typing import cast
 from tfpipe.errors import Diagnostic, Position, Problems, Source, suggest
 from tfpipe.graph.adapt import check_fitted
 from tfpipe.graph.class_order import Labels, loaded_classes
+from tfpipe.graph.exclusions import partition
 from tfpipe.graph.flatten import flatten
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import Contents, InputNode, InvalidNode
 from tfpipe.graph.optimizing import check_optimizing
-from tfpipe.graph.partition import partition
 from tfpipe.graph.reach import check_reach
-from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StageBinder, StagePlan, settle
 from tfpipe.graph.variables import Variables
 from tfpipe.spec import LoadedSpec, Override, load
@@ -68,10 +67,8 @@ def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]
             _check_data_ref(ref, spec, problems)
         if isinstance(plan.stage, TrainStage):
             _check_train(cast(StagePlan[TrainStage], plan), variables, problems)
-        else:  # only their form: what they match may depend on a file too
-            for text in plan.stage.selectors:
-                with problems.catching():
-                    Selector.parse(text)
+        for stage in (plan.stage, *(turn.stage for turn in plan.turns)):
+            problems.add(*(mistake for each in stage.selectors for mistake in each.mistakes))
     check_fitted(graph, stages, problems)
     problems.raise_errors()
     classes = loaded_classes(spec, graph, problems)

@@ -12,7 +12,7 @@ from typing import Literal
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import InvalidNode, LayerNode, VariableNode, Weight, lineage
-from tfpipe.graph.selectors import Box, Indexed, Selector
+from tfpipe.spec.types.selectors import Box, Selector
 
 UNBUILT = "?"
 
@@ -135,6 +135,8 @@ class Variables:
 
     def select(self, selector: Selector, *, beneath: bool = True) -> Selection:
         """What a selector names and, with `beneath`, everything under that too."""
+        if selector.mistakes:
+            return Selection(frozenset(), frozenset(), certain=False)
         picks = selector.covers if beneath else selector.matches
         named = self.graph.named
         nodes = frozenset(filter(picks, named))
@@ -148,20 +150,21 @@ class Variables:
         )
         if certain and not nodes and not variables:
             known = [*named, *(alias for alias, _ in self._aliases())]
+            pattern = ".".join(selector.segments)
             raise input_error(
                 selector.at,
-                f"the selector {str(selector)!r} matches nothing",
-                suggest(str(selector), known),
+                f"the selector {pattern!r} matches nothing",
+                suggest(pattern, known),
             )
         return Selection(nodes, frozenset(variables), certain)
 
-    def select_slices(self, indexed: Indexed) -> tuple[Selection, list[Slice]]:
+    def select_slices(self, indexed: Selector) -> tuple[Selection, list[Slice]]:
         """The variables that it names and, once their shapes are known, the part of each."""
-        selection = self.select(indexed.selector, beneath=False)
+        selection = self.select(indexed, beneath=False)
         for name in sorted(selection.nodes):
             if not isinstance(self.graph.nodes[name], VariableNode | InvalidNode):
                 raise input_error(
-                    indexed.selector.at,
+                    indexed.at,
                     f"{name!r} is not a variable, so it takes no index",
                     "Name one of a layer's variables, as in fc.kernel[:, :2]. "
                     "`tfpipe plan` lists them.",

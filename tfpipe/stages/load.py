@@ -17,9 +17,8 @@ from tfpipe.errors import Diagnostic, InputError, Problems, input_error, listing
 from tfpipe.events import Noted
 from tfpipe.graph.class_order import ClassOrder, ClassOrders, merged, orders_kept_by
 from tfpipe.graph.nodes import lineage
-from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
-from tfpipe.spec.types import LoadStage, Located
+from tfpipe.spec.types import LoadStage, Selector
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 
 
@@ -66,11 +65,11 @@ def _orders_after(
     return orders
 
 
-def _check_selectors(texts: tuple[Located[str], ...], names: Collection[str], where: str) -> None:
-    for text in texts:
-        if not any(map(Selector.parse(text).covers, names)):
-            hint = suggest(text.value, {scope for name in names for scope in lineage(name)})
-            raise input_error(text.at, f"the selector {text.value!r} matches nothing {where}", hint)
+def _check_selectors(selectors: tuple[Selector, ...], names: Collection[str], where: str) -> None:
+    for each in selectors:
+        if not any(map(each.covers, names)):
+            hint = suggest(each.value, {scope for name in names for scope in lineage(name)})
+            raise input_error(each.at, f"the selector {each.value!r} matches nothing {where}", hint)
 
 
 def _check_fit(arrays: dict[str, Any], stage: LoadStage, model: BuiltModel) -> None:

@@ -63,6 +63,7 @@ TAGS: dict[type, Tag] = {
     types.TrainStage: Tag("TrainStage", _TRAIN),
     types.ScipyFitStage: Tag("FitStage", _TRAIN),
     types.Located: Tag("Located", "value"),
+    types.Selector: Tag("Located", "value"),
     types.ObjectConfig: Tag("Thing", "type arguments"),
     types.Runtime: Tag(
         "Runtime", "jit cache precision distribute replicas", added="fused_update special_kernels"

@@ -10,18 +10,16 @@ from functools import cache
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from tfpipe.errors import InputError
 from tfpipe.graph import Plan
 from tfpipe.graph.adapt import learns
 from tfpipe.graph.graph import depth_first, prerequisites
 from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, lineage
-from tfpipe.graph.selectors import Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.cache.digest import digest, source_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
-from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Stage, TrainStage
+from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Selector, Stage, TrainStage
 
 Key: TypeAlias = dict[str, str]
 
@@ -141,7 +139,7 @@ class StageKeys:
             roots += (
                 next(n for n in lineage(target) if n in graph.nodes) for target in turn.targets
             )
-            for selector in _selectors(turn.stage):
+            for selector in (each for each in turn.stage.selectors if not each.index):
                 roots += (
                     n for n in graph.named if selector.covers(n) or self._may_reach(selector, n)
                 )
@@ -161,12 +159,6 @@ def _may_be_image(node: InputNode, source: DataSource) -> bool:
 
 def _needs(node: Node) -> list[str]:
     return [*prerequisites(node), node.origin]
-
-
-def _selectors(stage: Stage) -> Iterator[Selector]:
-    for text in stage.selectors:
-        with suppress(InputError):  # one that is wrong has been reported
-            yield Selector.parse(text)
 
 
 def _parts(value: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfpipe.errors import Problems
 from tfpipe.spec.parser.paths import absolute, report_absent
-from tfpipe.spec.parser.values import Fields, texts
+from tfpipe.spec.parser.values import Fields, selectors, texts
 from tfpipe.spec.paths import find_checkpoints
 from tfpipe.spec.types import LoadStage, Located
 
@@ -25,8 +25,8 @@ def parse_load(fields: Fields, common: dict[str, Any]) -> LoadStage:
     return LoadStage(
         **common,
         file=file,
-        only=texts(fields.raw("only")) or None,
-        exclude=texts(fields.raw("exclude")),
+        only=selectors(fields.raw("only")) or None,
+        exclude=selectors(fields.raw("exclude")),
         rename=_renames(fields),
     )
 

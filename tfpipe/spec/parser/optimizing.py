@@ -7,7 +7,7 @@ from typing import Any
 from tfpipe.errors import Position, Problems
 from tfpipe.spec import types as spec
 from tfpipe.spec.parser.objects import parse_thing
-from tfpipe.spec.parser.values import Fields, expression, is_sound, texts
+from tfpipe.spec.parser.values import Fields, expression, is_sound, selectors
 from tfpipe.spec.yaml.tree import Map, Tree, plain
 
 
@@ -17,7 +17,7 @@ def optimizing(fields: Fields) -> dict[str, Any]:
     return {
         "warmup": _warmup(fields),
         "per_scope": tuple(_rule(*entry, fields.problems) for entry in rules if is_sound(entry[2])),
-        "no_decay": texts(fields.raw("no_decay")),
+        "no_decay": selectors(fields.raw("no_decay")),
         "sample_weight": fields.expression("sample_weight"),
         "class_weight": _class_weight(fields.section("class_weight")),
     }
@@ -32,7 +32,7 @@ def _warmup(fields: Fields) -> spec.Located[float] | None:
 
 
 def _rule(text: str, at: Position, tree: Tree, problems: Problems) -> spec.ScopeRule:
-    selector = spec.Located(text, at=at)
+    selector = spec.Selector.parse(spec.Located(text, at=at))
     if not isinstance(tree, Map) or "type" in tree.entries:
         return spec.ScopeRule(
             selector=selector, optimizer=parse_thing(tree, ("optimizer",), problems)

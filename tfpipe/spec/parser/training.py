@@ -12,7 +12,7 @@ from tfpipe.spec.parser import common
 from tfpipe.spec.parser.objects import parse_thing
 from tfpipe.spec.parser.optimizing import optimizing, scheduled
 from tfpipe.spec.parser.scipy_fit import fit_stage, method_of
-from tfpipe.spec.parser.values import Fields, expression, is_sound, texts
+from tfpipe.spec.parser.values import Fields, expression, is_sound, selectors
 from tfpipe.spec.schema.keys import Keys
 from tfpipe.spec.yaml.tree import Map
 
@@ -83,7 +83,8 @@ def _single(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
 
 def _exclusions(fields: Fields, outer: spec.Exclusions = _NONE_EXCLUDED) -> spec.Exclusions:
     """For a turn, `outer` holds those of its stage."""
-    freeze, only, hold, stop_gradient = (texts(fields.raw(key)) for key in _EXCLUSIONS)
+    freeze, only = (selectors(fields.raw(key), takes_index=True) for key in ("freeze", "only"))
+    hold, stop_gradient = (selectors(fields.raw(key)) for key in ("hold", "stop_gradient"))
     if only and outer.only:
         message = "the stage has `only` too"
         fields.problems.error(only[0].at, message, "Keep one, and use `freeze` for the other.")
@@ -168,9 +169,9 @@ def _watch(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:
 
 def _unfrozen(stage: spec.TrainStage, fields: Fields) -> list[spec.Stage]:
     stages: list[spec.Stage] = []
-    only: tuple[spec.Located[str], ...] = ()
+    only: tuple[spec.Selector, ...] = ()
     for number, entry in enumerate(fields.items("unfreeze"), 1):
-        only += texts(entry)
+        only += selectors(entry, takes_index=True)
         exclusions = replace(stage.exclusions, only=only or None)
         stages.append(replace(stage, name=f"{stage.name}_{number}", exclusions=exclusions))
     return stages

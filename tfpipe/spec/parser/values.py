@@ -10,7 +10,7 @@ from tfpipe.errors import Position, Problems
 from tfpipe.spec.expressions import Expression, Invalid, Items, Literal
 from tfpipe.spec.expressions.syntax import parse_expression
 from tfpipe.spec.schema.messages import describe
-from tfpipe.spec.types import Located
+from tfpipe.spec.types import Located, Selector
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree
 
 
@@ -84,6 +84,10 @@ def texts(tree: Tree | None) -> tuple[Located[str], ...]:
     """The items of a list of text, or a single text."""
     items = tree.items if isinstance(tree, Seq) else (tree,)
     return tuple(Located(str(item.value), at=item.at) for item in items if isinstance(item, Leaf))
+
+
+def selectors(tree: Tree | None, *, takes_index: bool = False) -> tuple[Selector, ...]:
+    return tuple(Selector.parse(text, takes_index=takes_index) for text in texts(tree))
 
 
 def expression(tree: Tree, problems: Problems) -> Expression:

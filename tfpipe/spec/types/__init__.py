@@ -20,6 +20,7 @@ from tfpipe.spec.types.graph import (
     VariableDecl,
     Wiring,
 )
+from tfpipe.spec.types.selectors import Selector
 from tfpipe.spec.types.spec import Runtime, Spec
 from tfpipe.spec.types.stages import (
     CLASS_METRICS,
@@ -92,6 +93,7 @@ __all__ = [
     "ScopeDecl",
     "ScopeRule",
     "SeedPolicy",
+    "Selector",
     "Shape",
     "Spec",
     "Split",

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
+from tfpipe.spec.types.selectors import Selector
 from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Placed
 
 CLASS_METRICS = ("macro_precision", "macro_recall", "macro_f1")  # which `confusion` adds
@@ -30,10 +31,10 @@ class Expectation(Placed):
 
 @dataclass(frozen=True, kw_only=True)
 class Exclusions:
-    freeze: tuple[Located[str], ...] = ()
-    only: tuple[Located[str], ...] | None = None
-    hold: tuple[Located[str], ...] = ()
-    stop_gradient: tuple[Located[str], ...] = ()
+    freeze: tuple[Selector, ...] = ()
+    only: tuple[Selector, ...] | None = None
+    hold: tuple[Selector, ...] = ()
+    stop_gradient: tuple[Selector, ...] = ()
 
 
 class Expressions(NamedTuple):
@@ -67,7 +68,7 @@ class Stage(Placed):
         return Expressions()
 
     @property
-    def selectors(self) -> tuple[Located[str], ...]:
+    def selectors(self) -> tuple[Selector, ...]:
         return ()
 
     @property
@@ -144,12 +145,12 @@ class LoadStage(Stage):
     type = "load"
     changes_weights = True
     file: Located[Path]  # absolute; of a checkpoint, its .index
-    only: tuple[Located[str], ...] | None = None
-    exclude: tuple[Located[str], ...] = ()
+    only: tuple[Selector, ...] | None = None
+    exclude: tuple[Selector, ...] = ()
     rename: Mapping[str, Located[str]] = field(default_factory=dict)  # `at` is the key
 
     @property
-    def selectors(self) -> tuple[Located[str], ...]:
+    def selectors(self) -> tuple[Selector, ...]:
         return (*(self.only or ()), *self.exclude)
 
     @property
@@ -207,7 +208,7 @@ class Plateau(Watch):
 class ScopeRule:
     """Has one of `scale`, `learning_rate` and `optimizer`."""
 
-    selector: Located[str]
+    selector: Selector
     scale: float | None = None
     learning_rate: float | ObjectConfig | None = None
     optimizer: ObjectConfig | None = None
@@ -246,7 +247,7 @@ class TrainStage(Stage):
     scheduled: Mapping[str, Located[Ramp | ObjectConfig]] = field(default_factory=dict)
     warmup: Located[float] | None = None
     per_scope: tuple[ScopeRule, ...] = ()
-    no_decay: tuple[Located[str], ...] = ()
+    no_decay: tuple[Selector, ...] = ()
     sample_weight: Expression | None = None
     class_weight: ClassWeight | None = None
     validation: Validation | None = None
@@ -269,7 +270,7 @@ class TrainStage(Stage):
         return Expressions(self.loss, self.metrics, self.updates, extras)
 
     @property
-    def selectors(self) -> tuple[Located[str], ...]:
+    def selectors(self) -> tuple[Selector, ...]:
         excluded = (text for texts in vars(self.exclusions).values() for text in texts or ())
         return (*excluded, *(rule.selector for rule in self.per_scope), *self.no_decay)
 

@@ -15,8 +15,8 @@ from tfpipe.backend.scipy_fit.objective import Objective
 from tfpipe.backend.scipy_fit.search import NotConverged, Search
 from tfpipe.errors import Diagnostic, input_error, listing, run_error
 from tfpipe.events import Noted, Progress, TrainingStarted
+from tfpipe.graph.exclusions import partition
 from tfpipe.graph.nodes import IS_TRAINING
-from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage

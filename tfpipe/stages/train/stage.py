@@ -14,8 +14,8 @@ from tfpipe.backend.training.trainer import Diverged, Trainer
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
+from tfpipe.graph.exclusions import partition
 from tfpipe.graph.optimizing import optimizer_groups
-from tfpipe.graph.partition import partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage

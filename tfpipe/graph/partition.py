@@ -1,4 +1,4 @@
-"""What becomes of each variable in a stage, and why."""
+"""Who trains in a stage, and why. The plan, the step, the proof and the record all read it."""
 
 from __future__ import annotations
 

@@ -7,43 +7,40 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from tfpipe.errors import InputError, input_error
-from tfpipe.spec.types import Located, Placed
+from tfpipe.errors import Diagnostic, InputError, Position, input_error
+from tfpipe.spec.types.values import Located
 
 _SEGMENT = re.compile(r"\*\*|(?!.*\*\*)[\w*-]+")
 _INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]*)\]")
 _AXIS = re.compile(r" *(-?[0-9]{1,18})? *(:)? *(?(2)(-?[0-9]{1,18})?) *")
 
 Box = tuple[range, ...]  # one range an axis
+_Ends = tuple[int | None, int | None]  # where an index starts and stops on one axis
 
 
 @dataclass(frozen=True)
-class Selector(Placed):
-    segments: tuple[str, ...]
+class Selector(Located[str]):
+    """One that cannot be read matches nothing. The plan reports it, unless its stage is skipped."""
+
+    segments: tuple[str, ...] = field(default=(), compare=False)
+    index: str = field(default="", compare=False)  # `:, 2:4` in `fc.kernel[:, 2:4]`
+    axes: tuple[_Ends, ...] = field(default=(), compare=False)
+    mistakes: tuple[Diagnostic, ...] = field(default=(), compare=False)
 
     @classmethod
-    def parse(cls, text: Located[str]) -> Selector:
-        if _INDEXED.fullmatch(text.value):
-            raise input_error(
-                text.at,
-                f"{text.value!r} has an index, which only a train stage's `freeze` and `only` take",
-                "Remove the index, or move the selector to one of those.",
-            )
-        segments = tuple(text.value.split("."))
-        if not all(map(_SEGMENT.fullmatch, segments)):
-            raise input_error(
-                text.at,
-                f"{text.value!r} is not a selector",
-                "Write dotted names, with `*` inside a segment or `**` as a whole one: "
-                "encoder, block_*.conv, **.bias.",
-            )
-        return cls(segments, at=text.at)
+    def parse(cls, text: Located[str], *, takes_index: bool = False) -> Selector:
+        try:
+            indexed = takes_index and "[" in text.value
+            pattern, index, axes = _axes(text) if indexed else (text.value, "", ())
+            return cls(text.value, _segments(pattern, text.at), index, axes, at=text.at)
+        except InputError as error:
+            return cls(text.value, mistakes=tuple(error.diagnostics), at=text.at)
 
     def __str__(self) -> str:
-        return ".".join(self.segments)
+        return self.value
 
     def matches(self, name: str) -> bool:
         """Whether it selects this very name."""
@@ -75,39 +72,13 @@ class Selector(Placed):
                 places.add(place + 1)
         return places
 
-
-@dataclass(frozen=True)
-class Indexed:
-    """A selector with an index, as in `fc.kernel[:, 2:4]`."""
-
-    selector: Selector
-    index: str
-    axes: tuple[tuple[int | None, int | None], ...]  # where each starts and stops
-
-    @classmethod
-    def parse(cls, text: Located[str]) -> Indexed:
-        whole = _INDEXED.fullmatch(text.value)
-        axes = [_axis(axis) for axis in whole[2].split(",")] if whole else []
-        if not whole or None in axes:
-            raise input_error(
-                text.at,
-                f"cannot read the index in {text.value!r}",
-                "Write a whole number or `start:stop` for each axis, with no step, and quote the "
-                'selector: "embed.embeddings[:1000]", "fc.kernel[:, -1]".',
-            )
-        selector = Selector.parse(replace(text, value=whole[1]))
-        return cls(selector, whole[2], tuple(filter(None, axes)))
-
-    def __str__(self) -> str:
-        return f"{self.selector}[{self.index}]"
-
     def box(self, variable: str, shape: tuple[int, ...]) -> Box:
         """As NumPy reads it, but an end beyond the variable is a mistake and is not clipped."""
 
         def refusal(problem: str) -> InputError:
             hint = f"{variable!r} has the shape {list(shape)}. Counting starts at 0, "
             return input_error(
-                self.selector.at, f"{str(self)!r} {problem}", hint + "and `stop` is left out."
+                self.at, f"{self.value!r} {problem}", hint + "and `stop` is left out."
             )
 
         if len(self.axes) > len(shape):
@@ -122,7 +93,39 @@ class Indexed:
         return tuple(box)
 
 
-def _axis(text: str) -> tuple[int | None, int | None] | None:
+def _axes(text: Located[str]) -> tuple[str, str, tuple[_Ends, ...]]:
+    """The pattern, the index as it is written, and the index as it is read."""
+    whole = _INDEXED.fullmatch(text.value)
+    axes = [_axis(axis) for axis in whole[2].split(",")] if whole else []
+    if not whole or None in axes:
+        raise input_error(
+            text.at,
+            f"cannot read the index in {text.value!r}",
+            "Write a whole number or `start:stop` for each axis, with no step, and quote the "
+            'selector: "embed.embeddings[:1000]", "fc.kernel[:, -1]".',
+        )
+    return whole[1], whole[2], tuple(filter(None, axes))
+
+
+def _segments(pattern: str, at: Position) -> tuple[str, ...]:
+    if _INDEXED.fullmatch(pattern):
+        raise input_error(
+            at,
+            f"{pattern!r} has an index, which only a train stage's `freeze` and `only` take",
+            "Remove the index, or move the selector to one of those.",
+        )
+    segments = tuple(pattern.split("."))
+    if not all(map(_SEGMENT.fullmatch, segments)):
+        raise input_error(
+            at,
+            f"{pattern!r} is not a selector",
+            "Write dotted names, with `*` inside a segment or `**` as a whole one: "
+            "encoder, block_*.conv, **.bias.",
+        )
+    return segments
+
+
+def _axis(text: str) -> _Ends | None:
     if not (found := _AXIS.fullmatch(text)):
         return None
     start, stop = (int(end) if end else None for end in (found[1], found[3]))

@@ -10,18 +10,17 @@ from tfpipe.errors import Problems, listing
 from tfpipe.graph.calls import RANDOM_FUNCTIONS
 from tfpipe.graph.graph import ForwardMode, live_parts
 from tfpipe.graph.nodes import LayerNode, ScopeNode, is_under, lineage
-from tfpipe.graph.partition.result import (
+from tfpipe.graph.partition import (
     NOT_TRAINABLE,
     UNREACHED,
     Partition,
     Reason,
     nothing_to_train,
 )
-from tfpipe.graph.selectors import Indexed, Selector
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Selection, Slice, Variables, covering_scopes
 from tfpipe.spec.expressions import Call
-from tfpipe.spec.types import Located, TrainStage
+from tfpipe.spec.types import Selector, TrainStage
 
 
 def partition(
@@ -43,17 +42,18 @@ class _Partitioner:
         self.frozen: dict[str, Reason] = {}
         self.slices: dict[str, dict[Slice, Reason]] = {}
         self.frozen_nodes: set[str] = set()
-        self.certain = plan.stage.sound and self.graph.is_sound(plan.roots)
+        readable = not any(selector.mistakes for selector in plan.stage.selectors)
+        self.certain = readable and plan.stage.sound and self.graph.is_sound(plan.roots)
 
     def decide(self, moves_state: bool) -> Partition:
         keys = self.plan.stage.exclusions
         for selector, selection in self._select(keys.hold, beneath=False):
             self._hold(selector, selection)
-        for selector, selection in self._select(t for t in keys.freeze if not _has_index(t)):
+        for selector, selection in self._select(keys.freeze):
             self._freeze(selection.variables, Reason(f"freeze: {selector}", selector.at))
             self.frozen_nodes.update(self.graph.nodes[name].origin for name in selection.nodes)
         for indexed, _, slices in self._select_slices(keys.freeze):
-            self._freeze_slices(slices, Reason(f"freeze: {indexed}", indexed.selector.at))
+            self._freeze_slices(slices, Reason(f"freeze: {indexed}", indexed.at))
         if keys.only is not None:
             self._only(keys.only)
         self._freeze_layers()
@@ -72,23 +72,22 @@ class _Partitioner:
         return result
 
     def _select(
-        self, texts: Iterable[Located[str]], beneath: bool = True
+        self, selectors: Iterable[Selector], beneath: bool = True
     ) -> list[tuple[Selector, Selection]]:
+        """Those with no index."""
         selections = []
-        for text in texts:
+        for selector in (each for each in selectors if not each.index):
             with self.problems.catching():
-                selector = Selector.parse(text)
                 selections.append((selector, self.variables.select(selector, beneath=beneath)))
         return selections
 
     def _select_slices(
-        self, texts: Iterable[Located[str]]
-    ) -> list[tuple[Indexed, Selection, list[Slice]]]:
+        self, selectors: Iterable[Selector]
+    ) -> list[tuple[Selector, Selection, list[Slice]]]:
         selections = []
-        for text in filter(_has_index, texts):
+        for selector in (each for each in selectors if each.index):
             with self.problems.catching():
-                indexed = Indexed.parse(text)
-                selections.append((indexed, *self.variables.select_slices(indexed)))
+                selections.append((selector, *self.variables.select_slices(selector)))
         return selections
 
     def _freeze_slices(self, slices: Iterable[Slice], reason: Reason) -> None:
@@ -138,23 +137,23 @@ class _Partitioner:
                 if isinstance(part, Call) and part.function.text in RANDOM_FUNCTIONS:
                     self.problems.error(
                         selector.at,
-                        f"{str(selector)!r} cannot be held: it depends on a random draw, "
+                        f"{selector.value!r} cannot be held: it depends on a random draw, "
                         f"{part.function.text} in {name!r}",
                         "Hold what comes before the draw, or use `freeze`.",
                     )
                     return
 
-    def _only(self, texts: tuple[Located[str], ...]) -> None:
-        whole = [selection for _, selection in self._select(t for t in texts if not _has_index(t))]
-        indexed = self._select_slices(texts)
+    def _only(self, selectors: tuple[Selector, ...]) -> None:
+        whole = [selection for _, selection in self._select(selectors)]
+        indexed = self._select_slices(selectors)
         selections = [*whole, *(selection for _, selection, _ in indexed)]
-        if len(selections) < len(texts) or not all(s.certain for s in selections):
+        if len(selections) < len(selectors) or not all(s.certain for s in selections):
             self.certain = False
             return
         kept = {name for selection in selections for name in selection.variables}
         reason = Reason(
-            f"outside only: {listing(text.value for text in texts)}",
-            texts[0].at if texts else self.plan.stage.at,
+            f"outside only: {listing(map(str, selectors))}",
+            selectors[0].at if selectors else self.plan.stage.at,
         )
         self._freeze(self.variables.info.keys() - kept, reason)
         free = [part for _, _, slices in indexed for part in slices]
@@ -193,8 +192,8 @@ class _Partitioner:
                 self.frozen_nodes.add(name)
                 self._freeze(state, reasons[0])
 
-    def _stop_gradients(self, texts: Iterable[Located[str]]) -> frozenset[str]:
-        selections = self._select(texts, beneath=False)
+    def _stop_gradients(self, selectors: Iterable[Selector]) -> frozenset[str]:
+        selections = self._select(selectors, beneath=False)
         if not selections:
             return frozenset()
         stopped = frozenset(n for _, selection in selections for n in self._tensors(selection))
@@ -211,7 +210,7 @@ class _Partitioner:
             if shared and self.variables.built:
                 self.problems.warn(
                     selector.at,
-                    f"{str(selector)!r} can still move: it depends on "
+                    f"{selector.value!r} can still move: it depends on "
                     f"{listing(covering_scopes(shared, self.variables.info))}, "
                     "which the loss also reaches along another path",
                     f"To keep it the same function, write `hold: [{selector}]`.",
@@ -219,7 +218,7 @@ class _Partitioner:
             elif self.certain and selection.certain and not (tensors or selection.variables):
                 self.problems.warn(
                     selector.at,
-                    f"the loss does not depend on {str(selector)!r}, so no gradient is stopped",
+                    f"the loss does not depend on {selector.value!r}, so no gradient is stopped",
                     "Name a tensor that the loss is computed from.",
                 )
         return stopped
@@ -272,7 +271,3 @@ class _Partitioner:
         slices = {name: self.slices[name] for name in trained if name in self.slices}
         nodes = frozenset(self.frozen_nodes)
         return Partition(tuple(trained), tuple(updated), frozen, mode, warnings, slices, nodes)
-
-
-def _has_index(text: Located[str]) -> bool:
-    return "[" in text.value
