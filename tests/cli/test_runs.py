@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from tfpipe.cli import main
-from tfpipe.runs.folder import RunFolder
-from tfpipe.runs.lock import locked
+from tfpipe.runs.folder import RunFolder, locked
 
 SPEC = """
 data: {d: {path: ../../../a.csv}}

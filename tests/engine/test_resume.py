@@ -12,7 +12,7 @@ import pytest
 
 import tfpipe
 from tfpipe.backend.training.trainer import Trainer
-from tfpipe.runs.lock import locked
+from tfpipe.runs.folder import locked
 
 SPEC = """
     seed: {value: 3, threads: 2}

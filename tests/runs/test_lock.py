@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from tfpipe.errors import TfpipeError
-from tfpipe.runs.lock import locked
+from tfpipe.runs.folder import locked
 
 fcntl = pytest.importorskip("fcntl")
 

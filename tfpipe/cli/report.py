@@ -13,9 +13,9 @@ from tfpipe.cli.text import Span
 from tfpipe.errors import input_error, listing
 from tfpipe.report import page
 from tfpipe.runs.folder import REPORT
+from tfpipe.runs.manifest import WrittenHashes
 from tfpipe.runs.ownership import adopt, check_report
 from tfpipe.runs.reader import StoredRun, open_run
-from tfpipe.runs.written_hashes import WrittenHashes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

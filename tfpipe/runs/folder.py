@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfpipe.errors import Diagnostic, input_error
+from filelock import lock_descriptor
+
+from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import (
     TEMPORARY,
     files_under,
@@ -23,10 +25,8 @@ from tfpipe.files import (
     sha256_of,
     write_atomically,
 )
-from tfpipe.runs.lock import LOCK, locked
-from tfpipe.runs.manifest import MANIFEST, manifest_text, read_manifest
+from tfpipe.runs.manifest import MANIFEST, WrittenHashes, manifest_text, read_manifest
 from tfpipe.runs.record import to_text
-from tfpipe.runs.written_hashes import WrittenHashes
 
 RUNS = Path("runs")
 RECORD = "run.json"
@@ -37,6 +37,7 @@ GRAPH = "graph.pb"
 NODES = "nodes.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
+LOCK = ".lock"
 CHECKPOINTS = ".checkpoints"
 DRAFTS = ".drafts"
 DRAFT_NAME = r"tfpipe-[0-9a-f]{8}"  # of a folder in DRAFTS
@@ -116,6 +117,24 @@ class RunFolder:
     def _tell_moved(self, old: Path, new: Path) -> None:
         message = f"{old} is not as tfpipe wrote it, so it was moved to {new}"
         self.note(Diagnostic(None, message, severity="warning"))
+
+
+@contextmanager
+def locked(run: Path) -> Iterator[None]:
+    """One process at a time in a run's folder. The system drops the lock when its holder dies."""
+    if (run / LOCK).is_symlink() or (run / LOCK).is_dir():
+        raise input_error(None, f"{run / LOCK} is in the way of the run's lock", "Move it away.")
+    with (run / LOCK).open("ab") as file:
+        try:
+            is_ours = lock_descriptor(file.fileno(), blocking=False)
+        except OSError as error:
+            message = f"the file system cannot lock {run / LOCK}: {error.strerror}"
+            hint = "Mount it with locks (`-o flock`), or choose a local folder with `--out`."
+            raise run_error(None, message, hint) from None
+        if not is_ours:
+            hint = "Wait for it or stop it, or choose another folder with `--out`."
+            raise input_error(None, f"another process is running in {run}", hint)
+        yield
 
 
 def temporaries(run: Path) -> list[Path]:

@@ -16,6 +16,7 @@ from tfpipe.runs.folder import (
     DRAFT_NAME,
     DRAFTS,
     GRAPH,
+    LOCK,
     NODES,
     RECORD,
     REPORT,
@@ -24,9 +25,7 @@ from tfpipe.runs.folder import (
     WEIGHTS,
     read_json,
 )
-from tfpipe.runs.lock import LOCK
-from tfpipe.runs.manifest import MANIFEST, read_manifest
-from tfpipe.runs.written_hashes import HASHES, WrittenHashes
+from tfpipe.runs.manifest import HASHES, MANIFEST, WrittenHashes, read_manifest
 from tfpipe.spec.types import Stage
 
 _MOVE_IT = "Move it away, or choose another folder with `--out`."

@@ -11,13 +11,21 @@ from pathlib import Path
 from tfpipe.errors import InputError
 from tfpipe.files import files_under, is_plain_file, sha256_of
 from tfpipe.runs.checkpoints import checkpoint_files
-from tfpipe.runs.folder import CHECKPOINTS, DRAFTS, RECORD, REPORT, RUNS, SPEC, temporaries
-from tfpipe.runs.lock import LOCK, locked
-from tfpipe.runs.manifest import MANIFEST, read_manifest
+from tfpipe.runs.folder import (
+    CHECKPOINTS,
+    DRAFTS,
+    LOCK,
+    RECORD,
+    REPORT,
+    RUNS,
+    SPEC,
+    locked,
+    temporaries,
+)
+from tfpipe.runs.manifest import HASHES, MANIFEST, read_manifest
 from tfpipe.runs.ownership import is_ours, own_drafts
 from tfpipe.runs.reader import StoredRun
 from tfpipe.runs.tensorboard import event_files
-from tfpipe.runs.written_hashes import HASHES
 
 
 @dataclass(frozen=True)

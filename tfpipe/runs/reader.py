@@ -16,8 +16,7 @@ import numpy.typing as npt
 from tfpipe.errors import InputError, Problems, TfpipeError, cannot_read, input_error
 from tfpipe.runs.artifacts.npz import read_arrays
 from tfpipe.runs.artifacts.tables import HISTORY, read_history
-from tfpipe.runs.folder import BUILD, NODES, RECORD, RUNS, SPEC, WEIGHTS, read_json
-from tfpipe.runs.lock import LOCK, locked
+from tfpipe.runs.folder import BUILD, LOCK, NODES, RECORD, RUNS, SPEC, WEIGHTS, locked, read_json
 from tfpipe.runs.manifest import MANIFEST
 from tfpipe.runs.record import FORMAT
 from tfpipe.spec.yaml.reader import read_file, read_source

@@ -12,8 +12,7 @@ from tfpipe import files
 from tfpipe.errors import input_error, listing
 from tfpipe.export.sources.recognition import is_export
 from tfpipe.files import files_under, is_plain_file, sha256_of
-from tfpipe.runs.manifest import read_manifest
-from tfpipe.runs.written_hashes import HASHES, WrittenHashes
+from tfpipe.runs.manifest import HASHES, WrittenHashes, read_manifest
 
 _OWN_FILES = frozenset({"saved_model.pb"})
 _HINT = "Choose another --out."

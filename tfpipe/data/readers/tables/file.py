@@ -51,7 +51,7 @@ class TableFile:
 
     def not_text(self) -> InputError:
         return self.error(
-            " is not a table of text",
+            " is not a table of text, as it holds NUL bytes",
             "A NumPy or TFRecord file is told by its suffix: .npy, .npz or .tfrecord. "
             "If this is text after all, set 'encoding'.",
         )
