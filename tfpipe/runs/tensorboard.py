@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
-
 from tfpipe import events
 from tfpipe.files import is_plain_file
 from tfpipe.graph import Plan
@@ -91,6 +89,8 @@ class TensorBoardLog:
 
 def masked_crc32c(content: bytes) -> bytes:
     """The checksum of a TFRecord, which frames events and data files alike."""
+    import google_crc32c  # which a run with nothing to do does without
+
     crc = google_crc32c.value(content)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
