@@ -1,34 +1,71 @@
 import gc
 import sys
 
+import pytest
+
+from tfpipe.backend.runtime import startup
 from tfpipe.cli import command, main
 
-FINDS_SCIPY = """
+KERAS = """
 try:
-    import scipy
+    import optional_package
 except ImportError:
-    scipy = None
+    optional_package = None
+
+class config:
+    backend = lambda: "tensorflow"
 """
 
-COMMAND = """
-from tfpipe.cli import command
-command()
-import keras, plugin
-print(keras.scipy, plugin.scipy.__name__)
+PLUGIN = """
+from keras.src.utils.audio_dataset_utils import wavfile
+
+assert wavfile, "Keras believes that SciPy is missing"
+
+def same(x):
+    return x
+"""
+
+SPEC = """
+version: 1
+plugins: [mine.py]
+data: {d: {values: {x: [[1], [2]]}}}
+graph:
+  inputs: {x: {shape: [1]}}
+  nodes: {y: same(x)}
+stages: [{type: predict, data: d, outputs: [y]}]
 """
 
 
 def test_only_the_command_changes_its_process(monkeypatch):
-    calls, finders = [], list(sys.meta_path)
+    calls = []
     monkeypatch.setattr(gc, "set_threshold", lambda count: calls.append("tuned"))
     monkeypatch.setattr(gc, "freeze", lambda: calls.append("frozen"))
-    monkeypatch.setattr(sys, "meta_path", list(finders))
+    monkeypatch.setattr(startup, "hidden_at_import", frozenset())
     monkeypatch.setattr(sys, "argv", ["tfpipe", "no-such-command"])
-    assert (main(), calls, sys.meta_path) == (2, [], finders)
+    assert (main(), calls, startup.hidden_at_import) == (2, [], frozenset())
     assert (command(), calls) == (2, ["tuned", "frozen"])
+    assert "scipy" in startup.hidden_at_import
 
 
-def test_an_optional_package_is_hidden_from_the_import_of_keras_and_from_nobody_else(lab):
-    for name in ("keras", "plugin"):
-        (lab.folder / f"{name}.py").write_text(FINDS_SCIPY)
-    assert lab.python("-c", COMMAND).stdout == "None scipy\n"
+@pytest.mark.parametrize("plugins", [[], ["a plugin"]])
+def test_a_package_is_hidden_only_while_keras_is_imported_and_not_for_plugins(
+    tmp_path, monkeypatch, plugins
+):
+    (tmp_path / "keras.py").write_text(KERAS)
+    (tmp_path / "optional_package.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "keras")
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    monkeypatch.setattr(startup, "hidden_at_import", frozenset({"optional_package"}))
+    finders = list(sys.meta_path)
+    startup.import_tensorflow(plugins)
+    found = sys.modules["keras"].optional_package
+    assert (found is not None, sys.meta_path) == (bool(plugins), finders)
+    assert __import__("optional_package") is sys.modules.pop("optional_package")
+
+
+def test_a_plugin_can_use_a_part_of_keras_that_needs_scipy(lab):
+    (lab.folder / "mine.py").write_text(PLUGIN)
+    (lab.folder / "spec.yaml").write_text(SPEC)
+    done = lab.python("-m", "tfpipe", "run", "spec.yaml")
+    assert done.returncode == 0, done.stderr

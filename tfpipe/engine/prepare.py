@@ -26,7 +26,7 @@ def started(plan: Plan, tell: events.Listener) -> PlanData:
     for note in data.notes:
         tell(events.Noted(note))
     tell(events.Working("starting TensorFlow"))
-    start(plan.spec.seed)
+    start(plan.spec.seed, plan.spec.plugins)
     # TensorFlow, which `start` has to import first.
     from tfpipe.backend.distribute.strategy import strategy_of
 
@@ -50,7 +50,7 @@ def with_local_replicas(plan: Plan) -> Plan:
     runtime = plan.spec.runtime
     if runtime.replicas or not (runtime.distribute and runtime.distribute.value == "mirrored"):
         return plan
-    import_tensorflow()
+    import_tensorflow(plan.spec.plugins)
     from tfpipe.backend.distribute import strategy
 
     return with_replicas(plan, strategy.device_count())

@@ -45,7 +45,7 @@ def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, Worke
         return
     cluster = read_cluster(how.at)
     tell(events.Working("starting TensorFlow"))
-    start(plan.spec.seed)
+    start(plan.spec.seed, plan.spec.plugins)
     from tfpipe.backend.distribute import strategy  # TensorFlow, which `start` has to import first
 
     with ExitStack() as stack:

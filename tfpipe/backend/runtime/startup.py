@@ -8,17 +8,19 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tfpipe.errors import input_error
-from tfpipe.spec.types import SeedPolicy
+from tfpipe.spec.types import Plugin, SeedPolicy
 
 _NOISE = re.compile(
     rb"WARNING: All log messages before absl|I\d{4} |To enable the following instructions"
     rb"|.*(oneDNN custom operations|Could not find cuda drivers|computation placer already"
     rb"|Unable to register cu\w+ factory|failed call to cuInit|Could not find TensorRT)"
 )
+
+hidden_at_import: frozenset[str] = frozenset()  # packages; only the command names any
 
 
 def available_cores() -> int:
@@ -31,16 +33,19 @@ def threads_of(policy: SeedPolicy) -> int:
     return policy.threads.value if policy.threads else available_cores()
 
 
-def import_tensorflow() -> None:
+def import_tensorflow(plugins: Sequence[Plugin] = ()) -> None:
+    """A plugin may use any part of Keras, so no package is hidden for a spec that has one."""
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with _without_noise():
-            importlib.import_module("tensorflow")
-        logging.getLogger("tensorflow").setLevel(logging.ERROR)
-        logging.getLogger("absl").setLevel(logging.ERROR)
-    if (backend := importlib.import_module("keras").config.backend()) != "tensorflow":
+    with _hiding(frozenset() if plugins else hidden_at_import):
+        if "tensorflow" not in sys.modules:
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            with _without_noise():
+                importlib.import_module("tensorflow")
+            logging.getLogger("tensorflow").setLevel(logging.ERROR)
+            logging.getLogger("absl").setLevel(logging.ERROR)
+        keras = importlib.import_module("keras")
+    if (backend := keras.config.backend()) != "tensorflow":
         raise input_error(
             None,
             f"Keras already runs on {backend} in this process",
@@ -48,9 +53,9 @@ def import_tensorflow() -> None:
         )
 
 
-def start(policy: SeedPolicy) -> None:
+def start(policy: SeedPolicy, plugins: Sequence[Plugin] = ()) -> None:
     """Makes TensorFlow ready for a run."""
-    import_tensorflow()
+    import_tensorflow(plugins)
     threading = sys.modules["tensorflow"].config.threading
     wanted = threads_of(policy)
     try:
@@ -68,6 +73,20 @@ def start(policy: SeedPolicy) -> None:
                 "in this process, and the count changes the result",
                 f"Run it in a new process, or set seed.threads to {current}.",
             ) from None
+
+
+@contextmanager
+def _hiding(packages: frozenset[str]) -> Iterator[None]:
+    class Finder:
+        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+            if name in packages:
+                raise ModuleNotFoundError(f"tfpipe starts TensorFlow without {name}", name=name)
+
+    sys.meta_path.insert(0, finder := Finder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 @contextmanager
