@@ -53,7 +53,7 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     target, plan = arguments.target, None
     if target.suffix.lower() in _SPEC_SUFFIXES and not target.is_dir():
         plan = load_plan(target, options.overrides(arguments))
-        start(plan.spec.seed)
+        start(plan.spec.seed, plan.spec.plugins)
     elif not (target.exists() or find_checkpoints(target)):
         raise input_error(None, f"{target} does not exist", "Name a spec or a model.")
     elif arguments.set:
