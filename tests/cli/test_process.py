@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tfpipe.backend import runtime
 from tfpipe.backend.runtime import startup
 from tfpipe.cli import command, main
 
@@ -40,11 +41,11 @@ def test_only_the_command_changes_its_process(monkeypatch):
     calls = []
     monkeypatch.setattr(gc, "set_threshold", lambda count: calls.append("tuned"))
     monkeypatch.setattr(gc, "freeze", lambda: calls.append("frozen"))
-    monkeypatch.setattr(startup, "hidden_at_import", frozenset())
+    monkeypatch.setattr(runtime, "hidden_at_import", frozenset())
     monkeypatch.setattr(sys, "argv", ["tfpipe", "no-such-command"])
-    assert (main(), calls, startup.hidden_at_import) == (2, [], frozenset())
+    assert (main(), calls, runtime.hidden_at_import) == (2, [], frozenset())
     assert (command(), calls) == (2, ["tuned", "frozen"])
-    assert "scipy" in startup.hidden_at_import
+    assert "scipy" in runtime.hidden_at_import
 
 
 @pytest.mark.parametrize("plugins", [[], ["a plugin"]])
@@ -56,7 +57,7 @@ def test_a_package_is_hidden_only_while_keras_is_imported_and_not_for_plugins(
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "keras")
     monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
-    monkeypatch.setattr(startup, "hidden_at_import", frozenset({"optional_package"}))
+    monkeypatch.setattr(runtime, "hidden_at_import", frozenset({"optional_package"}))
     finders = list(sys.meta_path)
     startup.import_tensorflow(plugins)
     found = sys.modules["keras"].optional_package

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 
-from tfpipe.backend.runtime import startup
+from tfpipe.backend import runtime
 from tfpipe.cli.dispatch import main
 
 # Python's default is to search for garbage after every 700 new objects. Importing TensorFlow and
@@ -19,7 +19,7 @@ _OPTIONAL = frozenset({"jax", "matplotlib", "pandas", "scipy", "sklearn"})
 def command() -> int:
     """`main`, for a process that exists only to run it."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    startup.hidden_at_import = _OPTIONAL
+    runtime.hidden_at_import = _OPTIONAL
     try:
         return main()
     finally:

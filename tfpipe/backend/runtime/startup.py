@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tfpipe.backend import runtime
 from tfpipe.errors import input_error
 from tfpipe.spec.types import Plugin, SeedPolicy
 
@@ -19,8 +20,6 @@ _NOISE = re.compile(
     rb"|.*(oneDNN custom operations|Could not find cuda drivers|computation placer already"
     rb"|Unable to register cu\w+ factory|failed call to cuInit|Could not find TensorRT)"
 )
-
-hidden_at_import: frozenset[str] = frozenset()  # packages; only the command names any
 
 
 def available_cores() -> int:
@@ -37,7 +36,7 @@ def import_tensorflow(plugins: Sequence[Plugin] = ()) -> None:
     """A plugin may use any part of Keras, so no package is hidden for a spec that has one."""
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _hiding(frozenset() if plugins else hidden_at_import):
+    with _hiding(frozenset() if plugins else runtime.hidden_at_import):
         if "tensorflow" not in sys.modules:
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             with _without_noise():
