@@ -8,6 +8,7 @@ It exits with status 1 if one disagrees. `--show SEED` prints that spec.
 from __future__ import annotations
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -32,6 +33,7 @@ def start() -> None:
     two = [config.LogicalDeviceConfiguration()] * 2
     config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], two)
     warnings.simplefilter("ignore")
+    gc.freeze()
 
 
 def judge(seed: int) -> tuple[int, list[str]]:

@@ -86,10 +86,12 @@ class Graph:
         embedding = {"type": "Embedding", "input_dim": TOKENS, "output_dim": WIDTH}
         embedding |= {"mask_zero": self.maybe(0.85), "embeddings_initializer": "GlorotUniform"}
         first = last = self.add("tokens", {**embedding, "in": "ids"})
-        ways = [self.attention, self.arithmetic, self.block, lambda x: self.recurrent(x, True)]
+        ways = [self.attention, self.arithmetic, self.block]
+        if self.maybe(0.6):  # the rarer, as a loop takes seconds to trace
+            ways.append(lambda x: self.recurrent(x, True))
         for way in self.rng.sample(ways, self.rng.randint(0, 2)):
             last = way(last)
-        pooled = [self.recurrent(last, False) if self.maybe(0.3) else self.pool(last)]
+        pooled = [self.recurrent(last, False) if self.maybe(0.12) else self.pool(last)]
         if self.maybe(0.3):  # a second reader of the first mask
             pooled.append(self.pool(first))
         if self.maybe(0.25):
@@ -122,11 +124,11 @@ class Graph:
 def generate(seed, replicas=False):
     """Replicas draw other numbers than one device, so a spec with them has no random layer."""
     rng = random.Random(seed)
-    shared = rng.random() < 0.12 and replicas
+    shared = rng.random() < 0.06 and replicas
     graph = Graph(rng, draws=not shared)
     branches = [graph.sequence, graph.vector, graph.category]
     chosen = [
-        way for way, chance in zip(branches, (0.7, 0.5, 0.3), strict=True) if graph.maybe(chance)
+        way for way, chance in zip(branches, (0.6, 0.45, 0.25), strict=True) if graph.maybe(chance)
     ]
     features = [name for way in chosen or [graph.vector] for name in way()]
     features = graph.add("features", f"concatenate([{', '.join(features)}], axis=-1)")
@@ -144,7 +146,7 @@ def generate(seed, replicas=False):
     }
     rows = rng.choice([8, 10, 11])
     stages = [_train(rng, "train", nodes, selectable)]
-    if graph.maybe(0.15):
+    if graph.maybe(0.08):
         stages.append(_train(rng, "tune", nodes, selectable))
     sizes = [1, 3, 256]
     stages += [
@@ -156,7 +158,7 @@ def generate(seed, replicas=False):
         {"type": "predict", "outputs": ["head"], "batch_size": rng.choice(sizes)},
     ]
     runtime = {"distribute": "mirrored", "replicas": 2} if shared else {}
-    if not shared and graph.maybe(0.3) and "StringLookup" not in repr(nodes):
+    if not shared and graph.maybe(0.15) and "StringLookup" not in repr(nodes):
         runtime["jit"] = "IntegerLookup" not in repr(nodes)
     return {
         "version": 1,

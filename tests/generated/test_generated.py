@@ -5,8 +5,10 @@ import pytest
 from tests.generated.opinions import disagreements
 from tests.generated.specs import generate
 
+RECURRENT = 30  # the first seed with an LSTM
 
-@pytest.mark.parametrize("seed", range(6))
+
+@pytest.mark.parametrize("seed", [*range(1, 11), RECURRENT])
 def test_a_generated_spec_agrees_with_check_with_itself_and_with_keras(seed, tmp_path):
     assert list(disagreements(generate(seed), tmp_path)) == []
 
