@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 from tfpipe.errors import Problems, input_error, listing
 from tfpipe.graph.graph import Graph
-from tfpipe.graph.loading import name_in_graph, selected
 from tfpipe.graph.nodes import ImportNode, InputNode, LayerNode, VariableNode, lineage
 from tfpipe.spec.types import LoadStage, Scalar, Spec
 
@@ -75,7 +74,7 @@ def orders_kept_by(stage: LoadStage, in_graph: Callable[[str], bool]) -> dict[st
         raise input_error(stage.file.at, message, "Copy the file again from its run.") from None
     kept = {}
     for name, order in stored.items():
-        offered = selected([name_in_graph(variable, stage) for variable in order.head], stage)
+        offered = filter(stage.selects, map(stage.name_in_graph, order.head))
         if head := tuple(filter(in_graph, offered)):
             input = stage.rename[name].value if name in stage.rename else name
             kept[input] = ClassOrder(order.classes, head)

@@ -6,7 +6,6 @@ from tfpipe.backend.pretrained.keras_files import Unloadable
 from tfpipe.backend.pretrained.weights import read_saved
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph.class_order import stored_orders
-from tfpipe.graph.loading import name_in_graph, rename_rule, selected
 from tfpipe.graph.nodes import lineage
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import LoadStage
@@ -14,8 +13,7 @@ from tfpipe.spec.types import LoadStage
 
 def offered_by(stage: LoadStage) -> Arrays:
     """The file's arrays after `rename`, `only` and `exclude`."""
-    arrays = renamed(stage)
-    return {name: arrays[name] for name in selected(list(arrays), stage)}
+    return {name: array for name, array in renamed(stage).items() if stage.selects(name)}
 
 
 def stored(stage: LoadStage) -> Arrays:
@@ -40,9 +38,9 @@ def renamed(stage: LoadStage) -> Arrays:
             raise input_error(new.at, message, suggest(old, scopes, "names in it"))
     origins: dict[str, str] = {}
     for name in arrays:
-        target = name_in_graph(name, stage)
+        target = stage.name_in_graph(name)
         if (other := origins.setdefault(target, name)) != name:
-            rule = rename_rule(name if target != name else other, stage)
+            rule = stage.rename_rule(name if target != name else other)
             message = f"`rename` gives both {other!r} and {name!r} the name {target!r}"
             hint = "Rename one of them to something else."
             raise input_error(stage.rename[rule or ""].at, message, hint)

@@ -4,6 +4,8 @@ A spec with mistakes is still parsed as far as it goes, so that later checks can
 could not be read becomes `Invalid`, `InvalidDecl` or `sound=False`, and checks pass over it.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from tfpipe.spec.types.data import Binding, DataRef, DataSource, Fold, Reading, Split, Window
 from tfpipe.spec.types.graph import (
     ChainDecl,
@@ -53,56 +55,3 @@ from tfpipe.spec.types.values import (
     SeedPolicy,
     Shape,
 )
-
-__all__ = [
-    "CLASS_METRICS",
-    "Argument",
-    "AssignStage",
-    "Binding",
-    "ChainDecl",
-    "ClassWeight",
-    "Constant",
-    "DataRef",
-    "DataSource",
-    "Decl",
-    "EvaluateStage",
-    "Exclusions",
-    "Expectation",
-    "ExportStage",
-    "ExpressionDecl",
-    "Fold",
-    "GraphSpec",
-    "InputDecl",
-    "InvalidDecl",
-    "LayerDecl",
-    "LoadStage",
-    "Located",
-    "MetricDecl",
-    "ObjectConfig",
-    "Placed",
-    "PlaceholderDecl",
-    "Plateau",
-    "Plugin",
-    "PredictStage",
-    "Ramp",
-    "Reading",
-    "ReuseDecl",
-    "Runtime",
-    "Scalar",
-    "ScipyFitStage",
-    "ScopeDecl",
-    "ScopeRule",
-    "SeedPolicy",
-    "Selector",
-    "Shape",
-    "Spec",
-    "Split",
-    "Stage",
-    "TrainStage",
-    "Update",
-    "Validation",
-    "VariableDecl",
-    "Watch",
-    "Window",
-    "Wiring",
-]

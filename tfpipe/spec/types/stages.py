@@ -157,6 +157,21 @@ class LoadStage(Stage):
     def input_files(self) -> list[Path]:
         return [self.file.value]
 
+    def rename_rule(self, name: str) -> str | None:
+        """The longest key of `rename` that the name starts with. The empty key fits every name."""
+        fitting = (old for old in self.rename if not old or f"{name}.".startswith(f"{old}."))
+        return max(fitting, key=len, default=None)
+
+    def name_in_graph(self, name: str) -> str:
+        if (old := self.rename_rule(name)) is None:
+            return name
+        return ".".join(filter(None, [self.rename[old].value, name[len(old) :].lstrip(".")]))
+
+    def selects(self, name: str) -> bool:
+        """Whether `only` and `exclude` let this name in the graph through."""
+        included = not self.only or any(each.covers(name) for each in self.only)
+        return included and not any(each.covers(name) for each in self.exclude)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExportStage(Stage):
