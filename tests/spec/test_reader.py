@@ -70,6 +70,7 @@ def test_own_keys_outrank_merged_ones_and_the_first_merge_wins():
         ("a:\n  - b: 1\n  c: 1", "3:3", "indent"),
         ("  a: 1\nb: 1", "2:1", "indent"),
         ("a: 1\nb:\xa02\nc: 1", "2:3", "looks like a space"),
+        ("a:\xa01\n# note\n\nb: 1", "1:3", "looks like a space"),
         ("a: 1\nb\nc: 1", "2:1", "no ':'"),
         ("z: 1\na: b: c", "2:5", "a second ': '"),
         ("a: 'b\nc: 1", "1:4", "quote is never closed"),

@@ -12,6 +12,7 @@ from tfpipe.spec.yaml.limits import too_deep
 _OPENER = {")": "(", "]": "[", "}": "{"}
 _PUNCTUATION = re.compile(r""""[^"\n]*"|'[^'\n]*'|[][(){},\n]""")
 _NEXT = re.compile(r" *+(.?)")
+_ENTRY = re.compile(r" *+[^#\n]")
 _ODD_SPACE = re.compile("[\\xa0\\u2000-\\u200b\\u202f\\u3000]")
 _QUOTE_IT = "If this is an expression or text, put all of it in quotes."
 _LINE_UP = "Entries of one mapping or list start in the same column."
@@ -76,7 +77,7 @@ def explain(error: MarkedYAMLError, source: Source, offset: int) -> Diagnostic:
     if "\t" in indent or source.text.startswith("\t", at.start):
         tab = place(_line_start(at) - offset + line.index("\t"))
         return Diagnostic(tab, "a tab cannot indent YAML", "Indent with spaces.")
-    if space := _ODD_SPACE.search(source.text, _line_start(at, above=1), at.end + 1):
+    if space := _ODD_SPACE.search(source.text, _entry_above(at), at.end + 1):
         message = "this looks like a space, but YAML reads it as part of a word"
         return Diagnostic(Position(source, *space.span()), message, "Type a plain space instead.")
     if "simple key" in context:
@@ -91,8 +92,14 @@ def explain(error: MarkedYAMLError, source: Source, offset: int) -> Diagnostic:
     return Diagnostic(at, f"cannot read the YAML: {problem}", _QUOTE_IT)
 
 
-def _line_start(at: Position, above: int = 0) -> int:
-    return at.source.line_starts[max(at.line - 1 - above, 0)]
+def _line_start(at: Position) -> int:
+    return at.source.line_starts[at.line - 1]
+
+
+def _entry_above(at: Position) -> int:
+    """The start of the nearest line above that is neither empty nor a comment."""
+    starts = reversed(at.source.line_starts[: at.line - 1])
+    return next((start for start in starts if _ENTRY.match(at.source.text, start)), 0)
 
 
 def _stray_colon(at: Position, indent: int) -> Diagnostic:
