@@ -185,6 +185,18 @@ def tabled_flags(text):
     return re.findall(r"`(--[\w-]+)", " ".join(re.findall(r"(?m)^\| (.*?) \|", text)))
 
 
+def test_the_architecture_page_names_only_what_exists():
+    text = prose((CHECKOUT / "docs/architecture.md").read_text("utf-8"))
+    places = {
+        path: [root / path for root in (CHECKOUT / "tfpipe", CHECKOUT) if (root / path).exists()]
+        for path in re.findall(r"`([\w.-]+/[\w./-]*|\w+\.(?:py|toml))`", text)
+    }
+    assert "stages/train/frozen_check.py" in places
+    assert [path for path, found in places.items() if not found] == []
+    for name, path in re.findall(r"`(\w+)`\s+(?:in|of)\s+`([\w/]+\.py)`", text):
+        assert re.search(rf"(?m)^(def |class )?{name}\b", places[path][0].read_text("utf-8")), name
+
+
 def test_the_reference_is_up_to_date():
     assert (CHECKOUT / "docs/reference.md").read_text("utf-8") == reference(), "run `make docs`"
 
