@@ -129,8 +129,11 @@ def test_spellings_of_one_table(saved, name, content, keys):
         ("x,y\n1,2,3\n4,5,6\n", {}, "row 2: the number of cells is 3"),
         ("Title\nx,y\n1,2\n \n3,4\n5\n", {}, "row 6: the number of cells is 1"),
         ('x,y\n1,"a\n2,b\n', {}, "line 2: a cell starts with a quote"),
-        (("x,y\n" + "1,привет всем\n" * 9).encode("cp1251"), {}, "line 2: the text is not UTF-8"),
-        ("x,y\n1,Á\n".encode() + b"2,\xe9\n", {}, "line 3: the text is not UTF-8"),
+        (
+            ("x,y\n" + "1,Á\n" * 40_000).encode() + b"2,\xe9\n",
+            {},
+            "line 40002: the text is not UTF-8",
+        ),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged or cut short"),
         (CLEAN, {"encoding": "rot13"}, "unknown encoding"),
         (CLEAN, {"sheet": 1}, "'sheet' does not apply"),
@@ -167,6 +170,12 @@ def test_a_guessed_encoding_is_shown_until_one_is_named(saved):
     assert "encoding: cp1252" in warning.hint
     assert pieces(path, encoding="cp1252")[0].warning is None
     assert contents(path, encoding="cp1250")["y"][-1] == "Łódź"
+
+
+def test_russian_in_eight_bits_is_not_read_in_silence(saved):
+    path = saved(("x,y\n" + "1,привет всем\n" * 9).encode("cp1251"))
+    assert "'ïðèâåò'" in pieces(path)[0].warning.message
+    assert contents(path, encoding="cp1251")["y"][0] == "привет всем"
 
 
 @pytest.mark.parametrize(("mark", "expected"), [(".", [1.234, 5678]), (",", [1234, 5.678])])

@@ -47,7 +47,7 @@ def read_table(path: Path, origin: str, at: Position, reading: Reading) -> Itera
     except UnicodeError:
         line = file.undecodable_line(file.encoding)
         raise file.error(
-            f", line {line}: the text is not {file.encoding.upper()}",
+            f", line {line}: the text is not {file.encoding.upper().removesuffix('-SIG')}",
             "Name its encoding, as in encoding: cp1251, or save the file as UTF-8.",
         ) from None
     except (EOFError, BadGzipFile, BadZipFile, zlib.error, pa.ArrowException) as error:

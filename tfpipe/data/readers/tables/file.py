@@ -5,15 +5,13 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
-import json
-import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
-from charset_normalizer import from_bytes
+import chardet
 
 from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
@@ -22,8 +20,7 @@ from tfpipe.spec.types import Reading
 PIECE_BYTES = 1 << 22
 
 _SAMPLE_BYTES = 1 << 16
-_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_GARBLED = 1.5  # as cp1252, Western text has a chaos of about 0 to 1, and Russian of about 2
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 @dataclass(frozen=True)
@@ -79,27 +76,22 @@ class TableFile:
                 hint = "Common ones are utf-8, utf-16, cp1252, cp1251 and shift_jis."
                 raise input_error(given.at, f"unknown encoding {given.value!r}", hint) from None
             return codecs.lookup(given.value).name
-        with self.open() as file:  # charset_normalizer would take some UTF-8 for UTF-16
-            if (wide := json.detect_encoding(file.read(4))) in _WIDE:
-                return wide
-        # With no threshold, since valid UTF-8 is UTF-8, however little it looks like a language.
-        matches = from_bytes(self._sample, threshold=math.inf, cp_isolation=["utf_8", "cp1252"])
-        is_western = [m.encoding == "cp1252" and m.chaos < _GARBLED for m in matches] == [True]
-        return "cp1252" if is_western else "utf-8"
+        found = chardet.detect(self._sample, include_encodings=_ENCODINGS)["encoding"]
+        return codecs.lookup(found or "utf-8").name
 
     @cached_property
     def _sample(self) -> bytes:
-        """The first chunk that is not ASCII, up to the end of a character."""
+        """Its start, and the first chunk that is not ASCII: a file may not fit in memory."""
         with self.open() as file:
-            chunks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-            chunk = next((chunk for chunk in chunks if not chunk.isascii()), b"")
-            return chunk + re.split(rb"[^\x80-\xbf]", file.read(3))[0]
+            start, chunks = file.read(_SAMPLE_BYTES), iter(lambda: file.read(_SAMPLE_BYTES), b"")
+            more = (chunk for chunk in chunks if not (start.isascii() and chunk.isascii()))
+            return start + next(more, b"")
 
     def warning(self) -> Diagnostic | None:
         """No bytes tell one 8-bit encoding from another, so the user is shown the guess."""
         if self.reading.encoding or self.encoding != "cp1252":
             return None
-        words = re.split(r"[\s,;|]", self._sample.decode(self.encoding), flags=re.ASCII)
+        words = re.split(r"[\s,;|]", self._sample.decode(self.encoding, "replace"), flags=re.ASCII)
         shown = next(word for word in words if not word.isascii())[:40]
         message = f"{self.origin} is not UTF-8, and was read as cp1252, which gives {shown!r}"
         hint = "If that is right, set encoding: cp1252. If not, name another, such as cp1250."
