@@ -74,7 +74,7 @@ def test_every_patch_ends_with_its_block_even_on_an_error():
             keras_layers.recorded_initializers(),
             keras_layers.overridden(print, bool),
             keras_layers.before_renorm_update(print),
-            random_state.drawing_from(print),
+            random_state.seeds_from(print),
             tf_kernels.lstm_computed_by(print),
             tf_kernels.gradient_replaced("Exp", print),
         ):
@@ -203,10 +203,10 @@ def test_layers_and_unseeded_calls_draw_from_the_stream():
     def stream():
         return tf.constant([1, 2])
 
-    with random_state.drawing_from(stream, layer):
+    with random_state.seeds_from(stream, layer):
         first = draws()
         layer.add_loss(tf.constant(3.0))
-        with random_state.call_kept(layer), random_state.drawing_from(stream, layer):
+        with random_state.call_kept(layer), random_state.seeds_from(stream, layer):
             draws()
         assert keras_layers.activity_losses(layer) == [3]
         np.testing.assert_array_equal(draws(), first)

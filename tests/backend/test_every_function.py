@@ -16,7 +16,8 @@ RANDOM = np.random.default_rng(0)
 NAMES = [
     name
     for name in catalog.functions()
-    if name not in ("classes", "grad", *functions.DRAWS) and not name.startswith(("nn.", "linalg."))
+    if name not in ("classes", "grad", *functions.RANDOM_FUNCTIONS)
+    and not name.startswith(("nn.", "linalg."))
 ]
 # These have no value to compare, leave its order or sign open, or differ from NumPy by design.
 UNDEFINED = {"empty", "empty_like", "dtype", "argpartition", "nonzero", "array", "unique"}

@@ -138,7 +138,7 @@ class _Trial:
 
         def forward() -> list[tf.Tensor]:
             inputs = {name: tf.constant(value) for name, value in batch.items()}
-            forward = turn.forward(inputs, tf.constant(0), learning=False)
+            forward = turn.forward(inputs, tf.constant(0), writes_state=False)
             return [forward.value(node.name) for node in nodes]
 
         for node, value in zip(nodes, tf.function(forward, autograph=False)(), strict=True):

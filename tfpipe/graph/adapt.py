@@ -24,7 +24,7 @@ _GIVE_INDICES = {*_STATE, "Hashing", "HashedCrossing"} - {"Normalization", "Impu
 COUNTS_INDICES = {"Embedding": "input_dim", "CategoryEncoding": "num_tokens"}
 
 
-def learns(config: ObjectConfig) -> bool:
+def needs_adapt(config: ObjectConfig) -> bool:
     if isinstance(config, Loaded):  # an imported layer brings its state
         return False
     return config.type in _STATE and config.arguments.get(_STATE[config.type]) is None
@@ -103,22 +103,22 @@ def _is(node: Node, type: str) -> bool:
     return isinstance(node, LayerNode) and node.config.type == type
 
 
-def check_fitted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Problems) -> None:
+def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Problems) -> None:
     layers = [n for n in graph.nodes.values() if isinstance(n, LayerNode) and not n.copy_of]
     for node in (node for node in layers if not isinstance(node.config, Loaded)):
         _check_arguments(node, graph, problems)
         _check_padding(node, graph, problems)
-    learning = [node for node in layers if learns(node.config)]
+    learning = [node for node in layers if needs_adapt(node.config)]
     if not learning or problems.failed or any(isinstance(p.stage, LoadStage) for p in stages):
         return
     used = {p.stage.name: {graph.nodes[n].origin for n in graph.ancestors(p.roots)} for p in stages}
     training = [used[plan.stage.name] for plan in stages if isinstance(plan.stage, TrainStage)]
     for node in learning:
         if any(node.name in u for u in used.values()) and not any(node.name in u for u in training):
-            problems.error(node.at, *unfitted(node))
+            problems.error(node.at, *not_adapted_error(node))
 
 
-def unfitted(node: LayerNode) -> tuple[str, str]:
+def not_adapted_error(node: LayerNode) -> tuple[str, str]:
     return (
         f"{node.config.type} {node.name!r} learns from training rows, but no train stage uses it",
         f"Use it in one, give it `{_STATE[node.config.type]}`, or load its state from a run.",
@@ -139,7 +139,7 @@ def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
     if config.type in _STATE and isinstance(config.arguments.get("vocabulary"), str):
         hint = "List the words in the spec, or in a file that it extends, or leave it to be fitted."
         problems.error(config.argument_at["vocabulary"], "`vocabulary` must be a list", hint)
-    for inner in filter(learns, _things_in(config.arguments)):
+    for inner in filter(needs_adapt, _things_in(config.arguments)):
         message = f"{inner.type} would not be fitted inside {config.type}"
         problems.error(inner.at, message, "Declare it as a node, or as an entry of a chain.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from tfpipe.errors import Diagnostic, Position, Problems, Source, suggest
-from tfpipe.graph.adapt import check_fitted
+from tfpipe.graph.adapt import check_adapted
 from tfpipe.graph.class_order import Labels, loaded_classes
 from tfpipe.graph.exclusions import partition
 from tfpipe.graph.flatten import flatten
@@ -69,7 +69,7 @@ def _plan(loaded: LoadedSpec, problems: Problems, opened: Mapping[str, Contents]
             _check_train(cast(StagePlan[TrainStage], plan), variables, problems)
         for stage in (plan.stage, *(turn.stage for turn in plan.turns)):
             problems.add(*(mistake for each in stage.selectors for mistake in each.mistakes))
-    check_fitted(graph, stages, problems)
+    check_adapted(graph, stages, problems)
     problems.raise_errors()
     classes = loaded_classes(spec, graph, problems)
     problems.raise_errors()

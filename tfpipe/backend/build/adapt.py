@@ -16,12 +16,18 @@ from tfpipe.backend.layers import statistics
 from tfpipe.backend.layers.variables import build_layer
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.matching import offered_by
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import BUILD
 from tfpipe.data.load import PlanData
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
-from tfpipe.graph.adapt import COUNTS_INDICES, learns, unfitted, uses_in, vocabularies_behind
+from tfpipe.graph.adapt import (
+    COUNTS_INDICES,
+    needs_adapt,
+    not_adapted_error,
+    uses_in,
+    vocabularies_behind,
+)
 from tfpipe.graph.graph import ForwardMode, depth_first, prerequisites
 from tfpipe.graph.nodes import LayerNode, Loaded, join
 from tfpipe.graph.stages import StagePlan
@@ -42,7 +48,7 @@ class LayerAdapter:
     def build(self, node: LayerNode, arguments: list[Value], keywords: dict[str, Value]) -> None:
         model = self.builder.model
         config = self._completed(node, tensors_in([arguments, keywords]))
-        state = self._state(replace(node, config=config)) if learns(config) else {}
+        state = self._state(replace(node, config=config)) if needs_adapt(config) else {}
         with tracing.outside_the_trace():
             complete = replace(node, config=statistics.given(config, state))
             build_layer(model, complete, arguments, keywords)
@@ -82,7 +88,7 @@ class LayerAdapter:
             if isinstance(plan.stage, TrainStage) and (uses := uses_in(plan, node.origin, graph)):
                 return self._learn(node, plan, uses)
         if any(uses_in(plan, node.origin, graph) for plan in self.plan.stages):
-            raise input_error(node.at, *unfitted(node))
+            raise input_error(node.at, *not_adapted_error(node))
         return _placeholder_state(node.config)
 
     def _learn(self, node: LayerNode, plan: StagePlan[Stage], uses: list[LayerNode]) -> Arrays:
@@ -95,8 +101,10 @@ class LayerAdapter:
         uses = [u for u in uses if all(graph.nodes[n].origin != u.origin for n in upstream[u.name])]
         self.builder.compute(name for use in uses for name in upstream[use.name])
         failure = f"{node.config.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
-        with tracing.outside_the_trace(), blamed_on(node.at, failure):
-            return statistics.LEARNERS[node.config.type](node.config, self._inputs(plan, uses))
+        with tracing.outside_the_trace(), errors_at(node.at, failure):
+            return statistics.ADAPT_FUNCTIONS[node.config.type](
+                node.config, self._inputs(plan, uses)
+            )
 
     def _inputs(self, plan: StagePlan[Stage], uses: list[LayerNode]) -> Iterator[tf.Tensor]:
         """What the layer is called on, with all upstream of it in inference mode."""

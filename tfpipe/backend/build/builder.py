@@ -13,11 +13,11 @@ import tensorflow as tf
 from tfpipe.backend.build.adapt import LayerAdapter
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
-from tfpipe.backend.core.values import Value, fitted_to
+from tfpipe.backend.core.values import Value, cast_and_broadcast
 from tfpipe.backend.layers.objects import make
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.imports import expanded
-from tfpipe.backend.runtime.failures import blamed_on, op_scope
+from tfpipe.backend.runtime.failures import errors_at, op_scope
 from tfpipe.backend.runtime.plugins import imported
 from tfpipe.backend.runtime.rng import BUILD, seeded
 from tfpipe.backend.runtime.session import session
@@ -119,7 +119,7 @@ class _Builder(ForwardPass):
         trainable = decl.trainable and tf.as_dtype(decl.dtype).is_floating
         with (
             tracing.outside_the_trace(),
-            blamed_on(node.at, f"{node.name!r} cannot be initialised"),
+            errors_at(node.at, f"{node.name!r} cannot be initialised"),
         ):
             value = self.model.bounded(node.name, initial := self._initial_value(node))
             if node.initial and decl.bounds and not tf.reduce_all(tf.equal(value, initial)):
@@ -149,4 +149,6 @@ class _Builder(ForwardPass):
         for part in node.initial.walk():
             if isinstance(part, nodes.Ref):
                 eager.value(part.node)
-        return fitted_to(eager.lowering(node.name).lower(node.initial), decl.dtype, decl.shape)
+        return cast_and_broadcast(
+            eager.lowering(node.name).lower(node.initial), decl.dtype, decl.shape
+        )

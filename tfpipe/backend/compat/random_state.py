@@ -49,11 +49,11 @@ def _generators(layer: Any) -> list[Any]:
 
 
 @contextmanager
-def drawing_from(stream: Callable[[], tf.Tensor], layer: Any = None) -> Iterator[None]:
-    """While the block runs, the layer and any unseeded `keras.random` call draw from `stream`."""
+def seeds_from(next_seed: Callable[[], tf.Tensor], layer: Any = None) -> Iterator[None]:
+    """In the block, the layer and unseeded `keras.random` calls take seeds from `next_seed`."""
     generators = _generators(layer)
     for generator in generators:
-        generator.next = lambda ordered=True: stream()
+        generator.next = lambda ordered=True: next_seed()
     try:
         yield
     finally:
@@ -67,8 +67,8 @@ def call_kept(layer: Any) -> Iterator[None]:
     streams = [(generator, generator.next) for generator in _generators(layer)]
     losses = [(inner, list(inner._losses)) for inner in all_layers(layer)]
     yield
-    for generator, stream in streams:
-        generator.next = stream
+    for generator, next_seed in streams:
+        generator.next = next_seed
     for inner, added in losses:
         inner._losses[:] = added
 

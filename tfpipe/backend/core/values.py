@@ -127,7 +127,7 @@ def _without_wrapping(value: Value, dtype: tf.DType) -> tf.Tensor:
         return tf.cast(wide, dtype)
 
 
-def fitted_to(value: Value, dtype: str, shape: tuple[int, ...] | None) -> tf.Tensor:
+def cast_and_broadcast(value: Value, dtype: str, shape: tuple[int, ...] | None) -> tf.Tensor:
     """The value in a variable's type and shape, unless that would lose something."""
     wanted = tf.as_dtype(dtype)
     fractional = any(

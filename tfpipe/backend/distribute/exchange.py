@@ -25,7 +25,7 @@ class Exchange:
         self._is_own: dict[Any, bool] = {}
         self._gathered: dict[Any, tf.Tensor] = {}
         self.rows = rows  # of the whole batch
-        self.weight = tf.cast(self._end - self._start, tf.float64) / tf.cast(rows, tf.float64)
+        self.fraction = tf.cast(self._end - self._start, tf.float64) / tf.cast(rows, tf.float64)
         self.has_summed = False
 
     def is_own(self, value: Value) -> bool:

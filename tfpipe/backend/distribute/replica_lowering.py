@@ -55,7 +55,7 @@ class ReplicaLowering(Lowering):
         if own_top and own_source and not exchange.has_summed:
             return super().gradient(top, source)
         # Over all replicas, each value of `top` must count once.
-        counted = exchange.weight > 0 if own_top else exchange.weight
+        counted = exchange.fraction > 0 if own_top else exchange.fraction
         part = super().gradient(top * tf.cast(counted, top.dtype), source)
         if own_source:
             return exchange.cut(exchange.gather(part))  # so that a stand-in row is a real one
@@ -85,7 +85,7 @@ class ReplicaLowering(Lowering):
 
     def _rehearsed(self, look: Callable[[Lowering], T]) -> T:
         """Traces it into a graph that never runs, and uses up no random numbers."""
-        dry = replace(self, stream=lambda: tf.zeros(2, tf.int32))
+        dry = replace(self, next_seed=lambda: tf.zeros(2, tf.int32))
         seen: list[T] = []
         tf.function(lambda: seen.append(look(dry)), autograph=False).get_concrete_function()
         return seen[0]

@@ -17,7 +17,7 @@ from tfpipe.backend.compat import keras_layers, random_state, tracing
 from tfpipe.backend.core.values import Gradients, Value
 from tfpipe.backend.distribute.exchange import Exchange
 from tfpipe.backend.distribute.replica_lowering import ReplicaLowering
-from tfpipe.backend.distribute.strategy import BatchShard, own_portion
+from tfpipe.backend.distribute.strategy import BatchShard, worker_shard
 from tfpipe.backend.lowering import rowwise
 from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.lowering.forward_pass import ForwardPass
@@ -41,9 +41,9 @@ class ReplicaShard(ForwardPass):
     ) -> None:
         count = tf.distribute.get_replica_context().num_replicas_in_sync
         self._exchange = exchange = Exchange(BatchShard(replica, count), rows)
-        first = own_portion().taken(rows).start
+        first = worker_shard().taken(rows).start
         self.batch = {name: exchange.cut(whole.values[name], first) for name in batch}
-        self.weight = exchange.weight
+        self.fraction = exchange.fraction
         self.warnings: list[Diagnostic] = []
         self._own_moment = replace(whole.rng_context, replica=replica)
         self._paired: set[str] = set()
@@ -51,13 +51,13 @@ class ReplicaShard(ForwardPass):
         self._given: Value = None  # to the layer of the node in work
         self._cuts_result = False  # that layer takes all rows, and gives one for each
         given = whole.values | self.batch
-        super().__init__(whole.model, whole.mode, whole.rng_context, given, learning=True)
+        super().__init__(whole.model, whole.mode, whole.rng_context, given, writes_state=True)
 
     def summed(self, means: tf.Tensor, gradients: Gradients) -> Pass:
         """From this share's means, and the gradients of its loss times its weight."""
         dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
         total = self._exchange.total
-        return total(means * self.weight), total(dense) if dense else {}
+        return total(means * self.fraction), total(dense) if dense else {}
 
     def pair_by_row(self, names: Iterable[str]) -> None:
         """These nodes will be multiplied, so `tensor` must give the same rows of each."""
@@ -73,14 +73,14 @@ class ReplicaShard(ForwardPass):
 
     def lowering(self, name: str) -> Lowering:
         plain = super().lowering(name)
-        own_stream = self._own_moment.stream(self.graph.seed_of(name, self.model.seed), name)
+        own_stream = self._own_moment.seed_source(self.graph.seed_of(name, self.model.seed), name)
 
         def draw() -> tf.Tensor:
             """Only a layer at work on own rows draws for itself. All else draws as one device."""
-            common, own = plain.stream(), own_stream()
+            common, own = plain.next_seed(), own_stream()
             return own if self._exchange.is_own(self._given) else common
 
-        return ReplicaLowering(**vars(replace(plain, stream=draw)), exchange=self._exchange)
+        return ReplicaLowering(**vars(replace(plain, next_seed=draw)), exchange=self._exchange)
 
     def compute(self, ordered: Iterable[str]) -> None:
         for name in ordered:
@@ -128,7 +128,7 @@ class ReplicaShard(ForwardPass):
 
     def moments(self, inputs: tf.Tensor, mask: Any, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the variance over the whole batch."""
-        counted = tf.ones_like(inputs) * tf.cast(self.weight > 0, inputs.dtype)
+        counted = tf.ones_like(inputs) * tf.cast(self.fraction > 0, inputs.dtype)
         if mask is not None:
             (channels,) = set(range(inputs.shape.rank)).difference(axes)
             counted *= tf.expand_dims(tf.cast(mask, inputs.dtype), channels)

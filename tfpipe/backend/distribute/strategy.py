@@ -50,7 +50,7 @@ class BatchShard:
 
 def strategy_of(runtime: Runtime) -> Any | None:
     """None where one device does it all, as when a spec for many workers is only inspected."""
-    if group := active_team():
+    if group := active_worker_group():
         return group.strategy
     if not (runtime.distribute and runtime.distribute.value == "mirrored"):
         return None
@@ -99,13 +99,13 @@ def _local_devices(runtime: Runtime) -> tuple[str, ...]:
     return names[: wanted.value]
 
 
-def active_team() -> WorkerGroup | None:
+def active_worker_group() -> WorkerGroup | None:
     return _active[-1] if _active else None
 
 
-def own_portion() -> BatchShard:
+def worker_shard() -> BatchShard:
     """What this process takes of each batch."""
-    group = active_team()
+    group = active_worker_group()
     return BatchShard(group.cluster.rank, group.cluster.size) if group else BatchShard()
 
 

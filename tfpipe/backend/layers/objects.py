@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from tfpipe.backend.layers.impute import Impute
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import Argument, ObjectConfig
@@ -26,7 +26,7 @@ _MODULES: Mapping[catalog.Kind, Any] = {
 
 def make(config: ObjectConfig, kind: catalog.Kind) -> Any:
     arguments = {name: _argument(value, name) for name, value in sorted(config.arguments.items())}
-    with blamed_on(config.at, f"{config.type} refuses its arguments"):
+    with errors_at(config.at, f"{config.type} refuses its arguments"):
         cls = {"Impute": Impute, **offered()}.get(config.type) or getattr(
             _MODULES[kind], config.type
         )

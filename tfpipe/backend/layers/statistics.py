@@ -80,7 +80,7 @@ def vocabulary_of(layer: Any) -> Arrays:
     return state
 
 
-LEARNERS: Mapping[str, Callable[[ObjectConfig, Batches], Arrays]] = {
+ADAPT_FUNCTIONS: Mapping[str, Callable[[ObjectConfig, Batches], Arrays]] = {
     "Normalization": _moments,
     "Impute": _medians,
     "Discretization": _boundaries,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpipe.backend.compat.random_state import drawing_from
+from tfpipe.backend.compat.random_state import seeds_from
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, as_tensor, described, is_batched, tensors_in
 from tfpipe.backend.lowering import functions, masks, operators, rowwise
@@ -18,7 +18,7 @@ from tfpipe.backend.lowering.gradients import Stops
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import cause_of, in_plugin
 from tfpipe.backend.runtime.plugins import offered
-from tfpipe.backend.runtime.rng import Stream
+from tfpipe.backend.runtime.rng import SeedSource
 from tfpipe.errors import TfpipeError, input_error, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Weight, is_under
@@ -35,7 +35,7 @@ class Lowering:
     model: BuiltModel
     values: Mapping[str, Value]  # of the nodes computed so far
     node: str
-    stream: Stream
+    next_seed: SeedSource
     stops: Stops
     rowwise: bool = True  # so far, each example's result comes from that example alone
 
@@ -193,12 +193,14 @@ def _indexed(lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
 def _called(part: ex.Call, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
     name, count = part.function.text, len(part.arguments)
     arguments, keywords = operands[:count], dict(zip(part.keywords, operands[count:], strict=True))
-    if name in functions.DRAWS:
-        result = functions.DRAWS[name](lowering.stream, lowering.floatx, *arguments, **keywords)
+    if name in functions.RANDOM_FUNCTIONS:
+        result = functions.RANDOM_FUNCTIONS[name](
+            lowering.next_seed, lowering.floatx, *arguments, **keywords
+        )
         masks.inherit(operands, result)
         return result, not is_batched(result)
     if name in offered():
-        with drawing_from(lowering.stream):
+        with seeds_from(lowering.next_seed):
             # Nothing is known of what it does with the rows.
             return masks.isolated(partial(offered()[name], *arguments, **keywords), operands), False
     bound = functions.bind(name, arguments, keywords)

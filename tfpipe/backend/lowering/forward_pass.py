@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.compat import keras_layers
-from tfpipe.backend.compat.random_state import drawing_from
+from tfpipe.backend.compat.random_state import seeds_from
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import (
     Value,
@@ -26,7 +26,7 @@ from tfpipe.backend.lowering import masks, rowwise
 from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.lowering.gradients import Stops
 from tfpipe.backend.lowering.precision import widened
-from tfpipe.backend.runtime.failures import blamed_on, op_scope
+from tfpipe.backend.runtime.failures import errors_at, op_scope
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
@@ -66,7 +66,7 @@ _NEEDS_AN_AXIS = "If it needs an axis of features, write `in: x[:, null]`, or gi
 class ForwardPass:
     """Computes each node at most once. `given` holds the inputs, and any node known already.
 
-    Only where `learning` is set may a layer write its running state, or a metric accumulate.
+    Only where `writes_state` is set may a layer write its running state, or a metric accumulate.
     """
 
     def __init__(
@@ -76,17 +76,17 @@ class ForwardPass:
         rng_context: RngContext,
         given: Mapping[str, Value],
         *,
-        learning: bool = False,
+        writes_state: bool = False,
     ) -> None:
         self.model = model
         self.graph = model.graph
         self.mode = mode
         self.rng_context = rng_context
-        self.learning = learning
+        self.writes_state = writes_state
         self.floatx = tf.as_dtype(self.graph.dtype)
         self.values: dict[str, Value] = dict(given)
         self.across_rows: set[str] = set()  # nodes that themselves combine examples
-        self.drawing: set[str] = set()  # nodes that draw from their random stream
+        self.random_nodes: set[str] = set()  # nodes that draw from their random stream
         self._stops = Stops()
         self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
@@ -102,7 +102,7 @@ class ForwardPass:
                 f"{name!r} has {len(value)} results, where one is needed",
                 f"Pick one by its index: {name}[0].",
             )
-        with blamed_on(node.at, f"{name!r} is not a tensor"):
+        with errors_at(node.at, f"{name!r} is not a tensor"):
             return as_tensor(widened(value) if self.model.runtime.precision else value, self.floatx)
 
     def number(self, name: str) -> tf.Tensor:
@@ -130,11 +130,11 @@ class ForwardPass:
                 self.across_rows.add(name)
 
     def lowering(self, name: str) -> Lowering:
-        stream = self.rng_context.stream(self.graph.seed_of(name, self.model.seed), name)
+        next_seed = self.rng_context.seed_source(self.graph.seed_of(name, self.model.seed), name)
 
         def draw() -> tf.Tensor:
-            self.drawing.add(name)
-            return stream()
+            self.random_nodes.add(name)
+            return next_seed()
 
         return Lowering(self.graph, self.mode, self.model, self.values, name, draw, self._stops)
 
@@ -184,7 +184,7 @@ class ForwardPass:
         operands = [*arguments, *keywords.values()]
         refusal = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
         flat = any(tensor.shape.rank == 1 for tensor in tensors_in(operands))
-        with blamed_on(node.at, refusal, _NEEDS_AN_AXIS * flat):
+        with errors_at(node.at, refusal, _NEEDS_AN_AXIS * flat):
             arguments = [a if tensors_in(a) else as_tensor(a, self.floatx) for a in arguments]
             layer = self.layer(node, arguments, keywords)
             if _computes_in_floats(layer):
@@ -193,12 +193,12 @@ class ForwardPass:
             # A layer pinned to training mode would otherwise move its statistics in any stage.
             guard = (
                 keras.StatelessScope(collect_losses=True)
-                if training and not self.learning
+                if training and not self.writes_state
                 else nullcontext()
             )
             # Keras adds a scope of the layer's own name.
             outer = _scope(node.name if node.copy_of else node.scope)
-            with outer, guard, drawing_from(lowering.stream, layer):
+            with outer, guard, seeds_from(lowering.next_seed, layer):
                 _reread_statistics(layer)
                 call = partial(layer, *arguments, **keywords, training=training)
                 result = masks.isolated(call, [arguments, keywords])
@@ -211,7 +211,7 @@ class ForwardPass:
         if training and rowwise.has_modes(layer):
             return False
         # If it draws, each batch would get the same numbers. Keras's layers draw and discard.
-        unknown, drew = rowwise.is_unknown(layer), node.name in self.drawing
+        unknown, drew = rowwise.is_unknown(layer), node.name in self.random_nodes
         traced = list(rowwise.traced_between(given, result)) if unknown or drew else []
         if any("Random" in tensor.op.type for tensor in traced):
             return False
@@ -225,12 +225,12 @@ class ForwardPass:
         arguments = given if isinstance(given, list) else [given]
         lowering.rowwise = False
         operands = described([*arguments, *keywords.values()])
-        with blamed_on(node.at, f"{node.config.type} {node.name!r} cannot take {operands}"):
+        with errors_at(node.at, f"{node.config.type} {node.name!r} cannot take {operands}"):
             arguments, keywords = with_feature_axis(node.config.type, arguments, keywords)
             metric = self.metric(node, arguments, keywords)
             arguments, keywords = tf.nest.map_structure(self.of_all_rows, (arguments, keywords))
-            with nullcontext() if self.learning else keras.StatelessScope():
-                if not self.learning:
+            with nullcontext() if self.writes_state else keras.StatelessScope():
+                if not self.writes_state:
                     metric.reset_state()
                 metric.update_state(*arguments, **keywords)
                 return as_dtype(tf.convert_to_tensor(metric.result()), self.floatx)

@@ -23,7 +23,7 @@ from tfpipe.backend.core.values import (
     to_float,
 )
 from tfpipe.backend.lowering import integers, operators
-from tfpipe.backend.runtime.rng import Stream
+from tfpipe.backend.runtime.rng import SeedSource
 from tfpipe.errors import Position
 
 # Parameters that take data, as against an axis, a shape or an option.
@@ -129,17 +129,17 @@ def _match_labels(given: dict[str, Value], floatx: tf.DType) -> None:
 
 
 def random_normal(
-    stream: Stream, floatx: tf.DType, shape: Value, mean: Value = 0.0, stddev: Value = 1.0
+    next_seed: SeedSource, floatx: tf.DType, shape: Value, mean: Value = 0.0, stddev: Value = 1.0
 ) -> tf.Tensor:
-    noise = tf.random.stateless_normal(_shape(shape), stream(), dtype=floatx)
+    noise = tf.random.stateless_normal(_shape(shape), next_seed(), dtype=floatx)
     mean, stddev = _parameters(noise, mean, stddev)
     return mean + stddev * noise
 
 
 def random_uniform(
-    stream: Stream, floatx: tf.DType, shape: Value, minval: Value = 0.0, maxval: Value = 1.0
+    next_seed: SeedSource, floatx: tf.DType, shape: Value, minval: Value = 0.0, maxval: Value = 1.0
 ) -> tf.Tensor:
-    noise = tf.random.stateless_uniform(_shape(shape), stream(), dtype=floatx)
+    noise = tf.random.stateless_uniform(_shape(shape), next_seed(), dtype=floatx)
     low, high = _parameters(noise, minval, maxval)
     return low + (high - low) * noise
 
@@ -158,4 +158,4 @@ def _shape(shape: Value) -> tf.Tensor:
     return tf.cast(sizes, tf.int32)
 
 
-DRAWS = {"random_normal": random_normal, "random_uniform": random_uniform}
+RANDOM_FUNCTIONS = {"random_normal": random_normal, "random_uniform": random_uniform}

@@ -94,7 +94,7 @@ class Inference:
         late = self._over_all.structured_outputs if self._late else {}
         return {**self._per_batch.structured_outputs[0], **late}
 
-    def in_pieces(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+    def in_chunks(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """All the outputs, a batch at a time unless one of them needs every row."""
         return iter([self(batches)]) if self._late else map(_arrays, self._pieces(batches))
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tfpipe.backend.core.built_model import BuiltModel
-from tfpipe.backend.core.values import Value, fitted_to
+from tfpipe.backend.core.values import Value, cast_and_broadcast
 from tfpipe.backend.lowering.expressions import find_variable
 from tfpipe.backend.lowering.forward_pass import ForwardPass
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.graph.graph import ForwardMode
 from tfpipe.graph.stages import Assignment
@@ -29,8 +29,8 @@ def apply_updates(
         for update in entry:
             variable = find_variable(model.variables, update.variable, update)
             value = forward.value(update.node)
-            with blamed_on(update.at, f"{update.variable!r} cannot take this value"):
-                value = fitted_to(value, variable.dtype, tuple(variable.shape))
+            with errors_at(update.at, f"{update.variable!r} cannot take this value"):
+                value = cast_and_broadcast(value, variable.dtype, tuple(variable.shape))
             results.append((variable, model.bounded(update.variable, value)))
         for variable, value in results:
             variable.assign(value)

@@ -24,7 +24,7 @@ from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.fused import apply_fused, can_fuse
 from tfpipe.backend.optimizers.schedules import Curve, rate_curve
 from tfpipe.backend.optimizers.sparse import summed_rows
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.errors import Diagnostic
 from tfpipe.spec.types import ObjectConfig, ScopeRule
 
@@ -221,7 +221,7 @@ class Optimizer:
         return optimizer
 
     def _blamed(self) -> Any:
-        return blamed_on(self._config.at, f"{self._config.type} cannot train these variables")
+        return errors_at(self._config.at, f"{self._config.type} cannot train these variables")
 
 
 def _widen_betas(optimizer: Any) -> None:

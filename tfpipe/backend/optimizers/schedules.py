@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.layers.objects import make
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import ObjectConfig, Ramp
 
@@ -68,7 +68,7 @@ def _schedule(config: ObjectConfig, length: int) -> Curve:
     schedule = make(config, "schedule")
 
     def value(count: tf.Tensor) -> tf.Tensor:
-        with blamed_on(config.at, f"{config.type} cannot be computed"):
+        with errors_at(config.at, f"{config.type} cannot be computed"):
             return tf.reshape(tf.cast(schedule(count), tf.float64), [])
 
     return value

@@ -49,7 +49,7 @@ def cause_of(error: BaseException) -> str:
 
 
 @contextmanager
-def blamed_on(at: Position, what: str, hint: str = "") -> Iterator[None]:
+def errors_at(at: Position, what: str, hint: str = "") -> Iterator[None]:
     """Whatever the block raises is the spec's mistake: it holds only the spec's own arguments."""
     try:
         yield

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any
 
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.spec.plugins import known
 from tfpipe.spec.plugins.modules import import_root, is_users_own
@@ -42,7 +42,7 @@ def imported(plugins: Sequence[Plugin]) -> Iterator[list[Diagnostic]]:
         found: dict[str, Any] = {}
         for plugin in plugins:
             before = set(sys.modules)
-            with blamed_on(plugin.at, "the plugin cannot be imported"):
+            with errors_at(plugin.at, "the plugin cannot be imported"):
                 module = _import(plugin, undo)
                 found |= {offer.name: getattr(module, offer.name) for offer in plugin.offers}
             files = _files_since(before).values()

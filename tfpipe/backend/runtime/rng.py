@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfpipe.seeds import derive
 
-Stream: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one stateless draw
+SeedSource: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one stateless draw
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RngContext:
     exported: bool = False  # an export has no step: it draws anew on each call
     replica: int = 0  # the first draws as a single device does
 
-    def stream(self, root: int, node: str) -> Stream:
+    def seed_source(self, root: int, node: str) -> SeedSource:
         counter = itertools.count()
         if self.replica:
             root = derive(root, "replica", self.replica)

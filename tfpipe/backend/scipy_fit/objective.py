@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import as_tensor, tensors_in, to_float
 from tfpipe.backend.lowering.forward_pass import ForwardPass
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.scipy_fit.parameters import Parameters, flattened
 from tfpipe.backend.training.loss import Loss
@@ -39,7 +39,7 @@ class Objective:
         self.penalised = False  # whether any regularizer applies
         self._loss = Loss(model, plan, declared, None)
         self._signature = model.signature(plan.inputs)
-        with blamed_on(plan.stage.loss.at, "the loss cannot be differentiated"):
+        with errors_at(plan.stage.loss.at, "the loss cannot be differentiated"):
             survey = tf.function(lambda data: self._survey(data, declared), autograph=False)
             terms, gradients = survey.get_concrete_function(self._signature).structured_outputs
         self.partition: Final = declared.settled(plan, gradients)

@@ -30,7 +30,7 @@ def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culpr
         trained[turn.model.info[name].node].append(turn.model.variables[name].value)
 
     def survey() -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
-        forward = turn.forward(batch, tf.constant(step), learning=False)
+        forward = turn.forward(batch, tf.constant(step), writes_state=False)
         total = tf.reduce_mean(forward.number(loss))
         forward.compute(factors)
         values = {name: _floats(forward.values.get(name)) for name in order}

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
-from tfpipe.backend.distribute.strategy import active_team, own_portion
+from tfpipe.backend.distribute.strategy import active_worker_group, worker_shard
 from tfpipe.backend.training.batches import Batches, Block
 from tfpipe.backend.training.feeding import Tensors
 from tfpipe.backend.training.metric_means import Numbers
@@ -69,7 +69,7 @@ class Loop:
 
     def __call__(self, data: Tensors, block: Block, first: int) -> Numbers:
         """A line for each step taken, which among several workers may be fewer than the block's."""
-        if not (group := active_team()):
+        if not (group := active_worker_group()):
             return self._run(data, block, first)
         with group.in_contact():
             return self._run(data, block[: group.fewest_steps(first, len(block))], first)
@@ -91,7 +91,7 @@ class Loop:
     def _steps(
         self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
-        whole, portion = self._batches.is_whole, own_portion()
+        whole, portion = self._batches.is_whole, worker_shard()
         rows = self._rows(block)
         if portion.count > 1 and not whole:
             block = block[:, portion.taken(rows)]

@@ -21,7 +21,7 @@ from tfpipe.backend.lowering.updates import apply_updates
 from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.optimizer import Optimizer
 from tfpipe.backend.optimizers.schedules import curve
-from tfpipe.backend.runtime.failures import blamed_on
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
 from tfpipe.data.rows import Rows
@@ -74,7 +74,7 @@ class Step:
         `rows` is the size of the whole batch, of which a worker is given only its portion.
         """
         model, stage = self.model, self.plan.stage
-        forward = self.forward(batch, step, learning=True)
+        forward = self.forward(batch, step, writes_state=True)
         given = dict(forward.values)
         if self._strategy and batch:
             work = self._pass_of_shard
@@ -111,7 +111,7 @@ class Step:
             if weight is not None:
                 goal *= tf.cast(weight, goal.dtype)
         means = [loss, *self._metrics(forward)]
-        with blamed_on(self.plan.stage.loss.at, "the loss cannot be differentiated"):
+        with errors_at(self.plan.stage.loss.at, "the loss cannot be differentiated"):
             # A tape misses what `grad` reads inside a loop.
             if self.model.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
                 found = dict(zip(watched, tf.gradients(goal, [*watched.values()]), strict=True))
@@ -133,19 +133,21 @@ class Step:
         """Summed over the replicas, and with all rows of what the `updates` read of the batch."""
         if self.plan.extras:
             shard.pair_by_row([self.plan.loss, *self.plan.extras.values()])
-        means, gradients = shard.summed(*self._pass(shard, shard.weight))
+        means, gradients = shard.summed(*self._pass(shard, shard.fraction))
         self.warnings += shard.warnings
         updating = (update.node for entry in self.plan.updates for update in entry)
         read = self.model.graph.ancestors(updating, shard.mode, cut=shard.batch)
         whole = {name: shard.of_all_rows(shard.batch[name]) for name in read if name in shard.batch}
         return means, gradients, whole
 
-    def forward(self, batch: Batch, step: tf.Tensor, *, learning: bool) -> ForwardPass:
+    def forward(self, batch: Batch, step: tf.Tensor, *, writes_state: bool) -> ForwardPass:
         types = self.model.signature(self._scheduled)
         fed = {name: tf.cast(at(step), types[name].dtype) for name, at in self._scheduled.items()}
         rng_context = RngContext(self.plan.stage.name, step)
         given = {**batch, **fed}
-        return ForwardPass(self.model, self.declared.mode, rng_context, given, learning=learning)
+        return ForwardPass(
+            self.model, self.declared.mode, rng_context, given, writes_state=writes_state
+        )
 
     @property
     def state(self) -> list[tf.Variable]:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
-from tfpipe.backend.distribute.strategy import own_portion, replicas_of
+from tfpipe.backend.distribute.strategy import replicas_of, worker_shard
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.training.alternation import Alternation
@@ -198,7 +198,7 @@ class Trainer:
                     metric.reset_state()
         if self._feed is None:
             rows, names = self._supply.rows, self._supply.names
-            self._feed = feed_of(rows, names, self._batches, self.steps, own_portion())
+            self._feed = feed_of(rows, names, self._batches, self.steps, worker_shard())
         data, block = self._feed.at(self.done, most)
         try:
             log = (self._loop if xla else self._loop.without_xla)(data, block, self.done)

@@ -37,7 +37,7 @@ class Parity:
         outputs = None
         if random_ops.is_random(op):
             with exempt():
-                outputs = random_ops.redrawn(op)
+                outputs = random_ops.with_tf_numbers(op)
             if outputs:
                 tracing.set_flag(op, _MATCHED)
         elif checks.can_fail(op) and tracing.is_in_gradient_body(op):

@@ -25,7 +25,7 @@ def is_random(op: Any) -> bool:
     )
 
 
-def redrawn(op: Any) -> list[tf.Tensor] | None:
+def with_tf_numbers(op: Any) -> list[tf.Tensor] | None:
     """What to read in place of a random op's outputs, or None if XLA cannot match them.
 
     A sampler that rejects candidates, as the truncated normal does, cannot be matched: a difference

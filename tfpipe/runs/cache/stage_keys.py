@@ -11,7 +11,7 @@ from importlib import metadata
 from typing import Any, TypeAlias
 
 from tfpipe.graph import Plan
-from tfpipe.graph.adapt import learns
+from tfpipe.graph.adapt import needs_adapt
 from tfpipe.graph.graph import depth_first, prerequisites
 from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, lineage
 from tfpipe.graph.stages import StagePlan
@@ -61,7 +61,7 @@ class StageKeys:
         plan = self.plan
         nodes = list(plan.graph.named.values())
         teachers = []
-        if any(isinstance(node, LayerNode) and learns(node.config) for node in nodes):
+        if any(isinstance(node, LayerNode) and needs_adapt(node.config) for node in nodes):
             teachers = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
         taught_from = [bound.stage.data.source for bound in teachers if bound.stage.data]
         sources = self.fingerprints if _holds(nodes, Classes) else taught_from

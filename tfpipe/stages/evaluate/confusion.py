@@ -49,7 +49,7 @@ class Confusion:
 
     def measure(self) -> ClassScores:
         stage, pairs = self._stage, Counter[tuple[int, int]]()
-        for piece in self._compute.in_pieces(self._context.batches(stage, stage.batch_size)):
+        for piece in self._compute.in_chunks(self._context.batches(stage, stage.batch_size)):
             actual = self._labels.indices(piece["labels"], self._count)
             predicted = self._predictions.indices(piece["predictions"], self._count)
             if len(actual) != len(predicted) or not len(actual):

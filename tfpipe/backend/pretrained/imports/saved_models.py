@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.imports.wrappers import Adapter
-from tfpipe.backend.runtime.failures import blamed_on, op_scope
+from tfpipe.backend.runtime.failures import errors_at, op_scope
 from tfpipe.errors import input_error, suggest
 from tfpipe.spec.types import Located
 
@@ -29,7 +29,7 @@ class Signature:
 
 
 def load_signature(path: Located[Path], wanted: Located[str] | None) -> Signature:
-    with blamed_on(path.at, f"{path.value.name} cannot be imported", "Save or download it again."):
+    with errors_at(path.at, f"{path.value.name} cannot be imported", "Save or download it again."):
         loaded = tf.saved_model.load(str(path.value))
     name = wanted.value if wanted else DEFAULT_SIGNATURE
     if name not in loaded.signatures:

@@ -113,7 +113,7 @@ class _Probe(ForwardPass):
         traced = tf.compat.v1.get_default_graph()
         ops = len(traced.get_operations())
         self.compute([name])
-        if name in self.drawing or _has_state(traced.get_operations()[ops:]):
+        if name in self.random_nodes or _has_state(traced.get_operations()[ops:]):
             return "draws random numbers"
         if name in self.across_rows:
             return "combines examples"
