@@ -37,8 +37,8 @@ def named_numbers(values: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {number(value)}" for name, value in values.items())
 
 
-def abridged(text: str, most: int, mark: str = "...") -> str:
-    return text if len(text) <= most else text[: max(most - len(mark), 0)] + mark
+def abridged(text: str, most: int, suffix: str = "...") -> str:
+    return text if len(text) <= most else text[: max(most - len(suffix), 0)] + suffix
 
 
 def shown_path(path: Path, start: Path | None = None) -> str:

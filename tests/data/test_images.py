@@ -6,7 +6,7 @@ from tfpipe.data.binding import pixels
 from tfpipe.data.readers.images import is_image_folder, read_image_folder, strays
 from tfpipe.data.table.columns import TypedColumn
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.types import InputDecl, Reading
+from tfpipe.spec.types import InputDecl, ReadOptions
 
 AT = Position(Source("spec.yaml", "path"), 0, 4)
 
@@ -25,7 +25,7 @@ def test_a_folder_gives_sorted_rows_and_names_its_strays(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "dog/circle").symlink_to(tmp_path)
-    (table,) = read_image_folder(tmp_path, "t", AT, Reading())
+    (table,) = read_image_folder(tmp_path, "t", AT, ReadOptions())
     assert pixels.files(table.column("image", AT), tmp_path) == [tmp_path / n for n in images]
     assert table.column("label", AT).texts().tolist() == ["cat", "cat", "dog"]
     assert strays(tmp_path) == [tmp_path / "cat/notes.txt", tmp_path / "top.png"]

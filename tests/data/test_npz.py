@@ -4,14 +4,14 @@ import pytest
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.npz import read_npy, read_npz
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.types import Located, Reading
+from tfpipe.spec.types import Located, ReadOptions
 
 AT = Position(Source("spec.yaml", "path"), 0, 4)
 GRID = np.arange(60.0).reshape(10, 2, 3)
 
 
 def pieces(path, **keys):
-    reading = Reading(**{key: Located(value, at=AT) for key, value in keys.items()})
+    reading = ReadOptions(**{key: Located(value, at=AT) for key, value in keys.items()})
     return list({".npy": read_npy, ".npz": read_npz}[path.suffix](path, path.name, AT, reading))
 
 

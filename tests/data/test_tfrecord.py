@@ -10,7 +10,7 @@ from tfpipe.data.binding import pixels
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.tfrecord import read_tfrecord
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.types import InputDecl, Located, Reading
+from tfpipe.spec.types import InputDecl, Located, ReadOptions
 
 AT = Position(Source("spec.yaml", "path"), 0, 4)
 
@@ -35,7 +35,7 @@ def write(tmp_path):
 
 
 def pieces(path, **keys):
-    reading = Reading(**{key: Located(value, at=AT) for key, value in keys.items()})
+    reading = ReadOptions(**{key: Located(value, at=AT) for key, value in keys.items()})
     return list(read_tfrecord(path, "t", AT, reading))
 
 

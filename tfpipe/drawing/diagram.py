@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is
+from tfpipe.drawing.labels import Json, kind_text, short_name, tensors_text
 from tfpipe.wording import abridged, counted
 
 EdgeKind: TypeAlias = Literal["data", "update", "order"]
@@ -135,7 +135,7 @@ class _Drawer:
         name, shaded = node["name"], self._is_frozen(node["name"])
         result = tensors_text(node["results"])
         if name in self.scopes:
-            reuse = f" ({what_it_is(node)})" if node["reuses"] else ""
+            reuse = f" ({kind_text(node)})" if node["reuses"] else ""
             self._box(name, node["scope"], "group", [short_name(node) + reuse], shaded)
             if not node["expression"]:
                 return
@@ -145,13 +145,13 @@ class _Drawer:
             count = node["parameters"]
             if count and node["kind"] == "layer":
                 result += f" · {counted(count, 'parameter')}"
-            lines = [short_name(node), what_it_is(node), result, *self._why(node, shaded)]
+            lines = [short_name(node), kind_text(node), result, *self._frozen_lines(node, shaded)]
             self._box(name, node["scope"], node["kind"], lines, shaded)
         target = self._producer(name)
         self.edges += [Edge(self._producer(read), target, "data") for read in node["reads"]]
         self.edges += [Edge(self._producer(n), target, "order") for n in node["starts_from"]]
 
-    def _why(self, node: Json, whole: bool) -> list[str]:
+    def _frozen_lines(self, node: Json, whole: bool) -> list[str]:
         frozen = [name for name in node["variables"] if name in self.frozen]
         if whole:
             return list(dict.fromkeys(self.frozen[name] for name in frozen))

@@ -22,7 +22,7 @@ def short_name(node: Json) -> str:
     return node["name"].removeprefix(f"{node['scope']}.")
 
 
-def what_it_is(node: Json) -> str:
+def kind_text(node: Json) -> str:
     if node["reuses"] and (node["variables"] or node["kind"] == "scope"):
         return f"reuses {node['reuses']}"
     if node["kind"] == "variable":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tfpipe.errors import Problems
 from tfpipe.graph.graph import Graph, depth_first
-from tfpipe.graph.nodes import ExpressionNode, InputNode, LayerNode, Loaded, Node, Ref
+from tfpipe.graph.nodes import ExpressionNode, ImportedConfig, InputNode, LayerNode, Node, Ref
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.expressions import Call, Expression
 from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
@@ -25,7 +25,7 @@ COUNTS_INDICES = {"Embedding": "input_dim", "CategoryEncoding": "num_tokens"}
 
 
 def needs_adapt(config: ObjectConfig) -> bool:
-    if isinstance(config, Loaded):  # an imported layer brings its state
+    if isinstance(config, ImportedConfig):  # an imported layer brings its state
         return False
     return config.type in _STATE and config.arguments.get(_STATE[config.type]) is None
 
@@ -105,7 +105,7 @@ def _is(node: Node, type: str) -> bool:
 
 def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Problems) -> None:
     layers = [n for n in graph.nodes.values() if isinstance(n, LayerNode) and not n.copy_of]
-    for node in (node for node in layers if not isinstance(node.config, Loaded)):
+    for node in (node for node in layers if not isinstance(node.config, ImportedConfig)):
         _check_arguments(node, graph, problems)
         _check_padding(node, graph, problems)
     learning = [node for node in layers if needs_adapt(node.config)]
@@ -128,7 +128,7 @@ def not_adapted_error(node: LayerNode) -> tuple[str, str]:
 def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
     config = node.config
     size = COUNTS_INDICES.get(config.type)
-    lacks_size = size and size not in config.arguments and graph.is_sound([node.name])
+    lacks_size = size and size not in config.arguments and graph.is_valid([node.name])
     if lacks_size and not vocabularies_behind(node, graph):
         hint = "Give it, or put a lookup layer in front, whose vocabulary then sets it."
         problems.error(config.at, f"{config.type} needs `{size}`", hint)
@@ -146,7 +146,7 @@ def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
 
 def _check_padding(node: LayerNode, graph: Graph, problems: Problems) -> None:
     unmasked = node.config.type == "Embedding" and not node.config.arguments.get("mask_zero")
-    if not (unmasked and graph.is_sound([node.name])):
+    if not (unmasked and graph.is_valid([node.name])):
         return
     for name in vocabularies_behind(node, graph):
         if _pads_to_the_batch(graph.nodes[name]):
@@ -160,7 +160,7 @@ def _check_padding(node: LayerNode, graph: Graph, problems: Problems) -> None:
 
 
 def _pads_to_the_batch(node: Node) -> bool:
-    if not isinstance(node, LayerNode) or isinstance(node.config, Loaded):
+    if not isinstance(node, LayerNode) or isinstance(node.config, ImportedConfig):
         return False
     given = node.config.arguments
     pads = not (given.get("output_sequence_length") or given.get("ragged"))

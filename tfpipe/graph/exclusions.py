@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tfpipe.errors import Problems, listing
-from tfpipe.graph.calls import RANDOM_FUNCTIONS
+from tfpipe.graph.flatten.calls import RANDOM_FUNCTIONS
 from tfpipe.graph.graph import ForwardMode, live_parts
 from tfpipe.graph.nodes import LayerNode, ScopeNode, is_under, lineage
 from tfpipe.graph.partition import (
@@ -43,7 +43,7 @@ class _Partitioner:
         self.slices: dict[str, dict[Slice, Reason]] = {}
         self.frozen_nodes: set[str] = set()
         readable = not any(selector.mistakes for selector in plan.stage.selectors)
-        self.certain = readable and plan.stage.sound and self.graph.is_sound(plan.roots)
+        self.certain = readable and plan.stage.valid and self.graph.is_valid(plan.roots)
 
     def decide(self, moves_state: bool) -> Partition:
         keys = self.plan.stage.exclusions
@@ -64,7 +64,7 @@ class _Partitioner:
         self._freeze(self.variables.info.keys() - reached, UNREACHED)
         self._freeze_layers()
 
-        result = self._account(replace(self._mode(), stopped=stopped), moves_state)
+        result = self._assign_variables(replace(self._mode(), stopped=stopped), moves_state)
         self._check_self_writing(result)
         if self.certain and not result.trained and not self.problems.failed:
             self.problems.add(nothing_to_train(self.plan, result).diagnostics[0])
@@ -254,7 +254,7 @@ class _Partitioner:
                     f"Freeze the whole variable, or give {layer!r} `training: false`.",
                 )
 
-    def _account(self, mode: ForwardMode, moves_state: bool) -> Partition:
+    def _assign_variables(self, mode: ForwardMode, moves_state: bool) -> Partition:
         trained, updated, frozen = [], [], {}
         running = {self.graph.nodes[name].origin for name in mode.training if moves_state}
         for name, info in sorted(self.variables.info.items()):

@@ -32,7 +32,7 @@ class ForwardMode:
     constants: Mapping[str, Constant] = field(default_factory=dict)  # by placeholder or input
     stopped: frozenset[str] = frozenset()  # nodes that pass no gradient
 
-    def decides(self, condition: Expression, node: str) -> bool | None:
+    def static_value(self, condition: Expression, node: str) -> bool | None:
         """The value of a condition that the setting alone settles, as `node` sees it."""
         match condition:
             case Ref(node=name) if name == IS_TRAINING:
@@ -40,7 +40,7 @@ class ForwardMode:
             case Ref(node=name) if isinstance(value := self.constants.get(name), bool):
                 return value
             case Operation(operator="not", operands=(inner,)):
-                decided = self.decides(inner, node)
+                decided = self.static_value(inner, node)
                 return None if decided is None else not decided
         return None
 
@@ -52,7 +52,7 @@ def live_parts(node: Node, mode: ForwardMode | None = None) -> Iterator[Expressi
         part = pending.pop()
         if mode and isinstance(part, Conditional):
             condition, if_true, if_false = part.operands
-            if (decided := mode.decides(condition, node.name)) is not None:
+            if (decided := mode.static_value(condition, node.name)) is not None:
                 pending.append(if_true if decided else if_false)
                 continue
         yield part
@@ -99,7 +99,7 @@ def depth_first(
 class Graph:
     nodes: Mapping[str, Node]
     dtype: str
-    sound: bool = True  # False: a section was unreadable, so any name may exist
+    valid: bool = True  # False: a section was unreadable, so any name may exist
 
     @cached_property
     def named(self) -> Mapping[str, Node]:
@@ -141,9 +141,9 @@ class Graph:
         found = self.ancestors(roots, mode)
         return tuple(sorted(name for name in found if isinstance(self.nodes[name], InputNode)))
 
-    def is_sound(self, roots: Iterable[str]) -> bool:
+    def is_valid(self, roots: Iterable[str]) -> bool:
         """Whether no reported mistake lies upstream of the roots."""
-        return self.sound and not any(
+        return self.valid and not any(
             isinstance(node, InvalidNode) or any(isinstance(p, Invalid) for p in live_parts(node))
             for node in (self.nodes[name] for name in self.ancestors(roots))
         )

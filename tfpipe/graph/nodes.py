@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types import Constant, InputDecl, ObjectConfig, Placed, VariableDecl
+from tfpipe.spec.types import Constant, InputDecl, ObjectConfig, Positioned, VariableDecl
 from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
@@ -23,7 +23,7 @@ class Ref(Expression):
 
 
 @dataclass(frozen=True)
-class Inside(Ref):
+class ImportRef(Ref):
     """Something in an import that is not open yet. Until it is, the whole stands in for it."""
 
     part: str
@@ -45,7 +45,7 @@ class Classes(Expression):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Node(Placed):
+class Node(Positioned):
     name: str
     scope: str = ""
     copy_of: str | None = None  # set on what a reuse makes: the declared node behind it
@@ -141,7 +141,7 @@ class ImportNode(CallNode, InvalidNode):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loaded(ObjectConfig):
+class ImportedConfig(ObjectConfig):
     """A layer that an import has made already."""
 
     layer: Any = field(compare=False, repr=False)
@@ -150,7 +150,7 @@ class Loaded(ObjectConfig):
 
 
 @dataclass(frozen=True)
-class Contents:
+class ImportedNodes:
     """An open import's nodes. `entry` is the one that takes the import's `in`."""
 
     entry: LayerNode

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import cast
 
 from tfpipe.errors import Diagnostic, Problems, input_error, suggest
-from tfpipe.graph.constants import shape_of
 from tfpipe.graph.nodes import InvalidNode, PlaceholderNode, is_under
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.types import Located, ObjectConfig, ScopeRule, Selector, TrainStage
+from tfpipe.spec.types import Located, ObjectConfig, ScopeRule, Selector, TrainStage, shape_of
 
 _DECAY_BY_DEFAULT = ("AdamW", "Muon")
 
@@ -28,7 +27,7 @@ class OptimizerGroup:
         return (self.rule and self.rule.optimizer) or stage.optimizer
 
 
-def updates_made(stage: TrainStage, optimizer: ObjectConfig, done: int, steps: int) -> int:
+def update_count(stage: TrainStage, optimizer: ObjectConfig, done: int, steps: int) -> int:
     """By an optimizer of this stage or turn, in the first `done` of its `steps`."""
     span = cast(int, optimizer.arguments.get("gradient_accumulation_steps") or 1)
     taken, in_all = -(-done // stage.every), -(-steps // stage.every)
@@ -65,7 +64,7 @@ def undecayed(stage: TrainStage, variables: Variables) -> set[str]:
     return {name for selector in stage.no_decay for name in variables.select(selector).variables}
 
 
-def idle_selectors(
+def unused_selector_warnings(
     stage: TrainStage, trained: Collection[str], variables: Variables
 ) -> Iterator[Diagnostic]:
     for selector in _selectors(stage):
@@ -93,7 +92,7 @@ def check_optimizing(plan: StagePlan[TrainStage], variables: Variables, problems
             with problems.catching():
                 variables.select(selector)
         optimizers = [stage.optimizer, *filter(None, (r.optimizer for r in stage.per_scope))]
-        if stage.sound and stage.no_decay and not any(map(_may_decay, optimizers)):
+        if stage.valid and stage.no_decay and not any(map(_may_decay, optimizers)):
             problems.error(
                 stage.no_decay[0].at,
                 "`no_decay` has nothing to skip: no optimizer here has a weight decay",
@@ -113,7 +112,7 @@ def _check_scheduled(
     graph, name = variables.graph, fed.value
     node = graph.named.get(name)
     if not isinstance(node, PlaceholderNode):
-        if graph.sound and not isinstance(node, InvalidNode):
+        if graph.valid and not isinstance(node, InvalidNode):
             known = [other for other, n in graph.nodes.items() if isinstance(n, PlaceholderNode)]
             hint = suggest(name, known, "placeholders") or "Declare it in graph.placeholders."
             problems.error(fed.at, f"{name!r} is not a placeholder", hint)
@@ -121,7 +120,7 @@ def _check_scheduled(
     if "float" not in node.dtype or shape_of(node.default) != ():
         message = f"{name!r} is not a single float, so it cannot be scheduled"
         raise input_error(fed.at, message, "Give the placeholder a default such as 1.0.")
-    if plan.stage.sound and graph.is_sound(plan.roots) and name not in graph.ancestors(plan.roots):
+    if plan.stage.valid and graph.is_valid(plan.roots) and name not in graph.ancestors(plan.roots):
         problems.warn(fed.at, f"nothing in this stage reads {name!r}", "Remove it.")
     for stage in plan.stage.turns or [plan.stage]:
         for selector in stage.exclusions.hold:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from tfpipe.errors import Problems, suggest
-from tfpipe.graph.constants import check_constant
+from tfpipe.errors import Problems, input_error, suggest
+from tfpipe.graph.flatten.names import Namespace
 from tfpipe.graph.graph import ForwardMode, Graph
-from tfpipe.graph.names import Namespace
 from tfpipe.graph.nodes import (
     IS_TRAINING,
     ExpressionNode,
@@ -22,13 +21,52 @@ from tfpipe.graph.nodes import (
     Weight,
 )
 from tfpipe.spec import types as spec
+from tfpipe.spec.dtypes import can_hold, values_of
 from tfpipe.spec.expressions import Expression, Invalid, Name
+from tfpipe.spec.schema.messages import describe, written_shape
+from tfpipe.spec.types import Constant, Located, Scalar, Shape, shape_of
+from tfpipe.spec.yaml.tree import Leaf
+
+
+def _scalars(value: Constant) -> Iterator[Scalar]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _scalars(item)
+    else:
+        yield value
+
+
+def check_constant(given: Located[Constant], node: InputNode | PlaceholderNode) -> None:
+    is_input = isinstance(node, InputNode)
+    dtype = node.decl.dtype if isinstance(node, InputNode) else node.dtype
+    for value in _scalars(given.value):
+        if not can_hold(dtype, value):
+            message = f"{node.name!r} is {dtype}, but got {describe(Leaf(value, given.at))}"
+            raise input_error(given.at, message, f"Give {values_of(dtype)}.")
+
+    shape = shape_of(given.value)
+    wanted = node.decl.shape if isinstance(node, InputNode) else shape_of(node.default) or ()
+    fills_the_input = is_input and shape == () and None not in wanted
+    if not (fills_the_input or _has_shape(shape, wanted)):
+        got = "rows of different lengths" if shape is None else f"the shape {list(shape)}"
+        raise input_error(
+            given.at,
+            f"{node.name!r} has the shape {written_shape(wanted)}, but got {got}",
+            "Give the value of one example." if is_input else "Give the shape of its default.",
+        )
+
+
+def _has_shape(shape: tuple[int, ...] | None, wanted: Shape) -> bool:
+    if shape is None or len(shape) != len(wanted):
+        return False
+    return all(want in (None, size) for want, size in zip(wanted, shape, strict=True))
+
 
 S = TypeVar("S", bound=spec.Stage, covariant=True)
 
 
 @dataclass(frozen=True)
-class Assignment(spec.Placed):
+class Assignment(spec.Positioned):
     variable: str
     node: str
 
@@ -75,7 +113,7 @@ class StageBinder:
 
     def __init__(self, graph: Graph, problems: Problems) -> None:
         self.nodes: dict[str, Node] = dict(graph.nodes)
-        self._names = Namespace(graph.nodes, problems, graph.sound)
+        self._names = Namespace(graph.nodes, problems, graph.valid)
         self._problems = problems
 
     def bind(self, stage: spec.Stage) -> StagePlan[Any]:
@@ -136,7 +174,9 @@ class StageBinder:
         return None
 
 
-def settle(plan: StagePlan[spec.Stage], graph: Graph, problems: Problems) -> StagePlan[spec.Stage]:
+def with_mode_and_inputs(
+    plan: StagePlan[spec.Stage], graph: Graph, problems: Problems
+) -> StagePlan[spec.Stage]:
     """Works out the stage's constants, its modes and the inputs that it needs."""
     stage = plan.stage
     trains = isinstance(stage, spec.TrainStage)
@@ -171,7 +211,7 @@ def _given_constants(
             constants[name] = given.value
             with problems.catching():
                 check_constant(given, node)
-        elif graph.sound and not isinstance(node, InvalidNode):
+        elif graph.valid and not isinstance(node, InvalidNode):
             searched = graph.nodes if problems.may_suggest() else {}
             known = [other for other, n in searched.items() if isinstance(n, kinds)]
             problems.error(given.at, f"{name!r} is not {noun}", suggest(name, known, "choices"))

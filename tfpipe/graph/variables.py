@@ -61,7 +61,7 @@ class Slice:
         """What is left of it, in blocks that do not overlap."""
         left = [self]
         for other in others:
-            left = [piece for block in left for piece in block._around(other)]
+            left = [rest for block in left for rest in block._around(other)]
         return left
 
     def _around(self, other: Slice) -> Iterator[Slice]:
@@ -77,7 +77,7 @@ def elements(slices: Iterable[Slice], beyond: Iterable[Slice] = ()) -> int:
     """How many elements the slices have, each counted once, that `beyond` does not have."""
     count, seen = 0, list(beyond)
     for block in slices:
-        count += sum(math.prod(map(len, piece.box)) for piece in block.without(seen))
+        count += sum(math.prod(map(len, rest.box)) for rest in block.without(seen))
         seen.append(block)
     return count
 
@@ -144,7 +144,7 @@ class Variables:
         if beneath:
             variables.update(v for name in nodes for v in self.owned[named[name].origin])
         unknown = (InvalidNode,) if self.built else (InvalidNode, LayerNode)
-        certain = self.graph.sound and not any(
+        certain = self.graph.valid and not any(
             isinstance(node, unknown) and selector.may_match_beneath(name)
             for name, node in named.items()
         )

@@ -18,7 +18,7 @@ from tfpipe.spec.keras.catalog import Kind
 Schema: TypeAlias = dict[str, Any]
 
 _PARTIAL = "partial."
-_LEANS_ON_OTHERS = ("extends", "plugins")
+_NEEDS_OTHER_FILES = ("extends", "plugins")
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _KIND_OF_KEY = {kind: kind for kind in _KINDS} | {"cell": "layer", "learning_rate": "schedule"}
 
@@ -31,7 +31,7 @@ def editor_schema() -> Schema:
     return {
         **header,
         "title": "tfpipe spec",
-        "if": _has_any(_LEANS_ON_OTHERS),
+        "if": _has_any(_NEEDS_OTHER_FILES),
         "then": _ref(f"{_PARTIAL}spec"),
         "else": _ref("spec"),
         "$defs": {

@@ -17,11 +17,10 @@ from tfpipe.errors import Position
 from tfpipe.export import export_function
 from tfpipe.export.exporter import Locate, check_format, rehearse
 from tfpipe.export.samples import seeded_samples
-from tfpipe.graph.constants import shape_of
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Constant, ExportStage, InputDecl
+from tfpipe.spec.types import Constant, ExportStage, InputDecl, shape_of
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 
 # The proof runs its rows as one batch, so large rows mean fewer of them.

@@ -15,7 +15,7 @@ from tfpipe.data.readers.tables import delimited, jsonl, parquet, read_table, wo
 from tfpipe.data.table.columns import TypedColumn, UnusableColumn, WrittenColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.types import Located, Reading
+from tfpipe.spec.types import Located, ReadOptions
 
 AT = Position(Source("spec.yaml", "path"), 0, 4)
 SHARED = Path(__file__).parents[4] / "shared/data"
@@ -25,7 +25,7 @@ NAMED = {"columns": ("x", "name")}
 
 
 def pieces(path, **keys):
-    reading = Reading(**{key: Located(value, at=AT) for key, value in keys.items()})
+    reading = ReadOptions(**{key: Located(value, at=AT) for key, value in keys.items()})
     return list(read_table(path, path.name, AT, reading))
 
 

@@ -29,7 +29,7 @@ from tfpipe.graph.adapt import (
     vocabularies_behind,
 )
 from tfpipe.graph.graph import ForwardMode, depth_first, prerequisites
-from tfpipe.graph.nodes import LayerNode, Loaded, join
+from tfpipe.graph.nodes import ImportedConfig, LayerNode, join
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
@@ -68,7 +68,7 @@ class LayerAdapter:
                 model.variables[name].assign(value)
 
     def _completed(self, node: LayerNode, operands: list[tf.Tensor]) -> ObjectConfig:
-        if isinstance(config := node.config, Loaded):
+        if isinstance(config := node.config, ImportedConfig):
             return config
         implied: dict[str, Argument] = {}
         if self.plan.spec.runtime.precision and config.type in _TAKE_RAW_VALUES:

@@ -13,12 +13,11 @@ import tensorflow as tf
 
 from tfpipe.errors import Diagnostic
 from tfpipe.graph.class_order import ClassOrder
-from tfpipe.graph.constants import shape_of
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import InputNode, Node, PlaceholderNode, VariableNode
 from tfpipe.graph.variables import VariableInfo
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Runtime, Scalar
+from tfpipe.spec.types import Runtime, Scalar, shape_of
 
 
 @dataclass

@@ -18,7 +18,7 @@ from tfpipe.backend.core.values import Value
 from tfpipe.backend.layers.objects import make
 from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import seeded
-from tfpipe.graph.nodes import LayerNode, Loaded, join
+from tfpipe.graph.nodes import ImportedConfig, LayerNode, join
 from tfpipe.graph.variables import VariableInfo
 from tfpipe.seeds import derive
 
@@ -31,7 +31,7 @@ def build_layer(
     # Keras seeds from Python's generator whatever `seeded` cannot reach, such as a closure.
     random.seed(derive(root, "layer", name))
     with keras_layers.fresh_automatic_names(), keras_layers.recorded_initializers() as initializers:
-        loaded = node.config if isinstance(node.config, Loaded) else None
+        loaded = node.config if isinstance(node.config, ImportedConfig) else None
         layer = loaded.layer if loaded else make(node.config, "layer")
         layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
         if loaded:

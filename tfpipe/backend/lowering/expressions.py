@@ -110,7 +110,7 @@ class Lowering:
 
     def _conditional(self, part: ex.Conditional) -> Value:
         condition, if_true, if_false = part.operands
-        decided = self.mode.decides(condition, self.node)
+        decided = self.mode.static_value(condition, self.node)
         test = self.lower(condition) if decided is None else decided
         if isinstance(test, int | float):
             return self.lower(if_true if test else if_false)

@@ -44,7 +44,7 @@ def imported(plugins: Sequence[Plugin]) -> Iterator[list[Diagnostic]]:
             before = set(sys.modules)
             with errors_at(plugin.at, "the plugin cannot be imported"):
                 module = _import(plugin, undo)
-                found |= {offer.name: getattr(module, offer.name) for offer in plugin.offers}
+                found |= {symbol.name: getattr(module, symbol.name) for symbol in plugin.symbols}
             files = _files_since(before).values()
             if missed := {file for file in files if is_users_own(file)} - covered:
                 own |= missed

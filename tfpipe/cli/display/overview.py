@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tfpipe.cli.display.summary import load_facts, replicas_text
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.text import Line, Span, Style
-from tfpipe.drawing.labels import Json, short_name, tensors_text, what_it_is
+from tfpipe.drawing.labels import Json, kind_text, short_name, tensors_text
 from tfpipe.errors import listing
 from tfpipe.graph.partition import UNREACHED
 from tfpipe.graph.variables import covering_scopes
@@ -34,7 +34,7 @@ def _tree(nodes: list[Json]) -> list[Line]:
     rows = []
     for node in nodes:
         depth = depths[node["name"]] = depths[node["scope"]] + 1
-        name, kind = "  " * depth + short_name(node), abridged(what_it_is(node), 40)
+        name, kind = "  " * depth + short_name(node), abridged(kind_text(node), 40)
         count = f"{node['parameters']:,}" if node["parameters"] else ""
         style: Style = "bold" if node["kind"] == "scope" else ""
         rows.append([Span(t, style) for t in (name, kind, tensors_text(node["results"]), count)])

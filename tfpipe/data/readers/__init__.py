@@ -12,11 +12,11 @@ from tfpipe.data.readers.values import read_values
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, Position, cannot_read, input_error, listing, nearest
 from tfpipe.spec.paths import files_in, matches
-from tfpipe.spec.types import DataSource, Located, Reading
+from tfpipe.spec.types import DataSource, Located, ReadOptions
 from tfpipe.wording import counted, shown_path
 
 # A reader takes the file, its name in messages, its place in the spec, and the reading keys.
-Reader = Callable[[Path, str, Position, Reading], Iterator[Table]]
+Reader = Callable[[Path, str, Position, ReadOptions], Iterator[Table]]
 
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(tables.SUFFIXES, tables.read_table),

@@ -12,7 +12,7 @@ from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import TypedColumn, WrittenColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Position, input_error
-from tfpipe.spec.types import Reading
+from tfpipe.spec.types import ReadOptions
 
 SUFFIXES = (
     ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
@@ -22,7 +22,9 @@ _PIECE_ROWS = 256  # few, since each row becomes a whole image
 _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def read_image_folder(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+def read_image_folder(
+    path: Path, origin: str, at: Position, reading: ReadOptions
+) -> Iterator[Table]:
     allow_only(reading, (), origin, "a folder of images")
     images = [file for file in _files(path) if _is_example(file, path)]
     for start in range(0, len(images), _PIECE_ROWS):
@@ -35,7 +37,9 @@ def read_image_folder(path: Path, origin: str, at: Position, reading: Reading) -
         yield Table(origin, [image, WrittenColumn("label", origin, numbers, at, labels)])
 
 
-def refuse_loose_image(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+def refuse_loose_image(
+    path: Path, origin: str, at: Position, reading: ReadOptions
+) -> Iterator[Table]:
     raise input_error(
         at,
         f"{origin} is one image, and no source of rows",

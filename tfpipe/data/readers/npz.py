@@ -20,12 +20,12 @@ from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
-from tfpipe.spec.types import Located, Reading
+from tfpipe.spec.types import Located, ReadOptions
 from tfpipe.wording import counted
 
 
 def read_npz(
-    path: Path, origin: str, at: Position, reading: Reading, bound: Sequence[str] = ()
+    path: Path, origin: str, at: Position, reading: ReadOptions, bound: Sequence[str] = ()
 ) -> Iterator[Table]:
     """`bound` holds the names and globs in the source's `inputs`, which tell what a row is.
 
@@ -49,7 +49,7 @@ def read_npz(
             yield from _pieces(_of_one_length(members, bound), origin, at, reading)
 
 
-def read_npy(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+def read_npy(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
     """One column, named after the file, unless `columns` names each place of the second axis."""
     allow_only(reading, ("missing", "columns"), origin, "a NumPy array")
     with _naming_damage(origin, at), path.open("rb") as file:
@@ -140,7 +140,7 @@ def _of_one_length(members: Mapping[str, _Member], bound: Sequence[str]) -> dict
 
 
 def _pieces(
-    members: Mapping[str, _Member], origin: str, at: Position, reading: Reading
+    members: Mapping[str, _Member], origin: str, at: Position, reading: ReadOptions
 ) -> Iterator[Table]:
     arrays = [each for each in members.values() if isinstance(each, _OpenArray)]
     count, row_bytes = arrays[0].shape[0], sum(array.row_bytes for array in arrays)

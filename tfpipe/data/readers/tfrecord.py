@@ -22,14 +22,14 @@ from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Position, input_error
-from tfpipe.spec.types import Reading
+from tfpipe.spec.types import ReadOptions
 
 SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
 
 _DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int64}
 
 
-def read_tfrecord(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+def read_tfrecord(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
     allow_only(reading, ("missing",), origin, "a TFRecord file")
     features = _survey(path, origin, at)
     done = 0
@@ -108,7 +108,7 @@ class _Feature:
                 f"but {self.kind}[{self.length}] in record {self.first}"
             )
 
-    def column(self, numbers: Array, reading: Reading) -> Column:
+    def column(self, numbers: Array, reading: ReadOptions) -> Column:
         """What was gathered since the last call."""
         place = (self.name, self.origin, numbers, self.at)
         cells = self._cells(len(numbers))

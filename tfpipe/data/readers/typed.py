@@ -9,7 +9,7 @@ import numpy as np
 
 from tfpipe.data.table.columns import EXACT_IN_FLOAT64, Array
 from tfpipe.errors import input_error
-from tfpipe.spec.types import Reading
+from tfpipe.spec.types import ReadOptions
 
 PIECE_BYTES = 1 << 23
 PIECE_ROWS = 1 << 15
@@ -28,7 +28,7 @@ def marked(cells: Array, markers: Iterable[object]) -> Array:
     return gaps
 
 
-def blank_missing(cells: Array, reading: Reading, what: str) -> Array:
+def blank_missing(cells: Array, reading: ReadOptions, what: str) -> Array:
     """Turns the spec's own spellings of "no value" into the usual ones."""
     if reading.missing is None:
         return cells
@@ -47,7 +47,7 @@ def exact_as_floats(cells: Array) -> bool:
     return cells.dtype.kind == "f" or not (np.abs(cells.astype(float)) >= EXACT_IN_FLOAT64).any()
 
 
-def allow_only(reading: Reading, keys: tuple[str, ...], origin: str, kind: str) -> None:
+def allow_only(reading: ReadOptions, keys: tuple[str, ...], origin: str, kind: str) -> None:
     for field in fields(reading):
         given = getattr(reading, field.name)
         if given is not None and field.name not in keys:

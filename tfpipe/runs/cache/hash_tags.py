@@ -24,7 +24,7 @@ class Tag:
 
 
 _NODE = "name scope copy_of training seed"
-_STAGE = "name data feed skip sound"
+_STAGE = "name data feed skip sound=valid"
 _TRAIN = (
     f"{_STAGE} loss optimizer epochs steps batch_size shuffle exclusions metrics updates scheduled "
     "warmup per_scope no_decay sample_weight class_weight validation early_stopping plateau turns "
@@ -33,13 +33,14 @@ _TRAIN = (
 
 TAGS: dict[type, Tag] = {
     types.Binding: Tag("Binding", "columns classes spellings ahead"),
-    types.Reading: Tag("Reading", "columns missing delimiter decimal encoding skip sheet"),
+    types.ReadOptions: Tag("Reading", "columns missing delimiter decimal encoding skip sheet"),
     types.Window: Tag("Window", "length stride"),
     types.Split: Tag("Split", "fractions consecutive"),
     types.Fold: Tag("Fold", "part count index"),
     types.DataSource: Tag(
         "DataSource",
-        "name path files values inputs split stratify group fold where window stream reading sound",
+        "name path files values inputs split stratify group fold where window stream reading "
+        "sound=valid",
     ),
     types.DataRef: Tag("DataRef", "source part"),
     types.InputDecl: Tag("InputDecl", "shape dtype"),
@@ -55,7 +56,7 @@ TAGS: dict[type, Tag] = {
     types.LoadStage: Tag("LoadStage", f"{_STAGE} file only exclude rename"),
     types.ExportStage: Tag("ExportStage", f"{_STAGE} outputs formats quantize tolerance"),
     types.Validation: Tag("Validation", "data every batch_size"),
-    types.Watch: Tag("Watch", "metric patience higher_is_better min_delta"),
+    types.MonitoredMetric: Tag("Watch", "metric patience higher_is_better min_delta"),
     types.Plateau: Tag("Plateau", "metric patience higher_is_better min_delta factor min_scale"),
     types.ScopeRule: Tag("ScopeRule", "selector scale learning_rate optimizer"),
     types.ClassWeight: Tag("ClassWeight", "labels weights"),
@@ -81,7 +82,7 @@ TAGS: dict[type, Tag] = {
     expressions.Slice: Tag("Slice", "operands"),
     expressions.Call: Tag("Call", "function arguments keywords"),
     nodes.Ref: Tag("Ref", "node"),
-    nodes.Inside: Tag("Inside", "node part"),
+    nodes.ImportRef: Tag("Inside", "node part"),
     nodes.Weight: Tag("Weight", "layer variable"),
     nodes.Classes: Tag("Classes", "input"),
     nodes.InputNode: Tag("InputNode", f"{_NODE} decl"),
@@ -90,10 +91,10 @@ TAGS: dict[type, Tag] = {
     nodes.LayerNode: Tag("LayerNode", f"{_NODE} thing=config argument keywords"),
     nodes.MetricNode: Tag("MetricNode", f"{_NODE} thing=config argument keywords"),
     nodes.ImportNode: Tag("ImportNode", f"{_NODE} thing=config argument keywords decl reused_as"),
-    nodes.Loaded: Tag("Loaded", "type arguments"),
+    nodes.ImportedConfig: Tag("Loaded", "type arguments"),
     nodes.VariableNode: Tag("VariableNode", f"{_NODE} decl initial"),
     nodes.ScopeNode: Tag("ScopeNode", f"{_NODE} output first"),
-    graph.Graph: Tag("Graph", "nodes dtype sound"),
+    graph.Graph: Tag("Graph", "nodes dtype sound=valid"),
 }
 
 

@@ -88,7 +88,9 @@ class StageKeys:
         parts = list(_parts([nodes, settings]))
         used = {p.type for p in parts if isinstance(p, ObjectConfig)}
         used |= {p.function.text for p in parts if isinstance(p, Call)}
-        plugins = [p for p in spec.plugins if every_plugin or any(o.name in used for o in p.offers)]
+        plugins = [
+            p for p in spec.plugins if every_plugin or any(o.name in used for o in p.symbols)
+        ]
         packages = ["tensorflow", "keras", "tfpipe"]
         if any(self._may_hold_images(spec.data[name]) for name in data):
             packages.append("pillow")

@@ -67,7 +67,7 @@ _TOKEN = re.compile(
 )
 
 # Tried on text that does not parse: what the writer probably meant, and what to do instead.
-_HABITS = (
+_UNSUPPORTED_PYTHON = (
     (r"\bfor\b.+\bin\b", "comprehensions are not supported", "Operations apply to whole tensors."),
     (r"\blambda\b[\w\s,]*:", "functions cannot be defined in an expression", ""),
     (r"(?<=\s)is(?=\s)", "'is' is not supported", "To compare, write ==."),
@@ -139,7 +139,7 @@ class _Parser:
     def _explain(self, error: SyntaxError, masked: str) -> InputError:
         if "too many nested" in error.msg:
             return self._too_deep()
-        for pattern, message, hint in _HABITS:
+        for pattern, message, hint in _UNSUPPORTED_PYTHON:
             if found := re.search(pattern, self.text):
                 return input_error(self._span(*found.span()), message, hint)
         start = min(error.offset or len(masked), len(masked)) - 1

@@ -32,7 +32,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Offer:
+class PluginSymbol:
     """A class or a function of a plugin."""
 
     name: str
@@ -46,13 +46,13 @@ _COMPLETE = ContextVar("complete", default=True)
 
 
 @contextmanager
-def extended_by(offers: Iterable[Offer], complete: bool = True) -> Iterator[None]:
+def extended_by(symbols: Iterable[PluginSymbol], complete: bool = True) -> Iterator[None]:
     """Within the block, the catalog holds these too."""
     extra: dict[str, dict[str, Signature]] = {}
-    for offer in offers:
-        extra.setdefault(offer.kind, {})[offer.name] = offer.signature
-        if offer.call:
-            extra.setdefault("call", {})[offer.name] = offer.call
+    for symbol in symbols:
+        extra.setdefault(symbol.kind, {})[symbol.name] = symbol.signature
+        if symbol.call:
+            extra.setdefault("call", {})[symbol.name] = symbol.call
     tokens = _EXTRA.set(extra), _COMPLETE.set(complete)
     try:
         yield

@@ -27,7 +27,7 @@ def parse_spec(tree: Map, default_name: str, problems: Problems) -> Spec:
             return _spec(Fields(checked, problems), name)
     except RecursionError:
         problems.error(tree.at, "the spec is nested too deeply", "Use fewer levels.")
-    return Spec(name=name, seed=SeedPolicy(), data={}, graph=GraphSpec(sound=False), stages=())
+    return Spec(name=name, seed=SeedPolicy(), data={}, graph=GraphSpec(valid=False), stages=())
 
 
 def _spec(fields: Fields, default_name: str) -> Spec:
@@ -35,12 +35,12 @@ def _spec(fields: Fields, default_name: str) -> Spec:
     stages = tuple(stage for stage in every if not stage.skip)
 
     # An unknown key may be a section under another name, so what is absent may yet be there.
-    has_stranger = any(key not in schema.rule().properties for key in fields.tree.entries)
-    if fields.is_broken("graph") or (has_stranger and "graph" not in fields):
-        graph = replace(graph, sound=False)
-    if fields.is_broken("data") or (has_stranger and "data" not in fields):
+    has_unknown_key = any(key not in schema.rule().properties for key in fields.tree.entries)
+    if fields.is_broken("graph") or (has_unknown_key and "graph" not in fields):
+        graph = replace(graph, valid=False)
+    if fields.is_broken("data") or (has_unknown_key and "data" not in fields):
         refs = (stage.data for stage in stages if stage.data)
-        data = {ref.source: DataSource(name=ref.source, sound=False, at=ref.at) for ref in refs}
+        data = {ref.source: DataSource(name=ref.source, valid=False, at=ref.at) for ref in refs}
     name = fields.get("name", default_name)
     return Spec(
         name=name,

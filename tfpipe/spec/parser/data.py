@@ -9,20 +9,29 @@ from pathlib import Path
 
 from tfpipe.errors import Position, Problems, suggest
 from tfpipe.spec.parser.paths import absolute, report_absent
-from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_sound, texts
+from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_valid, texts
 from tfpipe.spec.paths import matches
-from tfpipe.spec.types import Binding, Constant, DataSource, Fold, Located, Reading, Split, Window
+from tfpipe.spec.types import (
+    Binding,
+    Constant,
+    DataSource,
+    Fold,
+    Located,
+    ReadOptions,
+    Split,
+    Window,
+)
 from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
 
 _SUM_TOLERANCE = 1e-6
-_READING = tuple(Reading.__dataclass_fields__)
+_READ_OPTIONS = tuple(ReadOptions.__dataclass_fields__)
 
 
 def parse_data(spec: Fields) -> dict[str, DataSource]:
     return {
         name: _source(name, at, Fields(tree, spec.problems))
         if isinstance(tree, Map)
-        else DataSource(name=name, sound=False, at=at)
+        else DataSource(name=name, valid=False, at=at)
         for name, at, tree in spec.entries("data")
     }
 
@@ -46,10 +55,10 @@ def _source(name: str, at: Position, fields: Fields) -> DataSource:
         where=fields.expression("where"),
         window=_window(fields),
         stream=fields.located("stream"),
-        reading=Reading(**{key: fields.located(key) for key in _READING}),
-        sound=is_sound(fields.tree) and (split is not None or "split" not in fields),
+        reading=ReadOptions(**{key: fields.located(key) for key in _READ_OPTIONS}),
+        valid=is_valid(fields.tree) and (split is not None or "split" not in fields),
     )
-    if source.sound:
+    if source.valid:
         for key, message, hint in _clashes(source):
             fields.problems.error(fields.tree.key_at[key], message, hint)
         _check_bindings(source, fields.problems)
@@ -73,7 +82,7 @@ def _clashes(source: DataSource) -> Iterator[tuple[str, str, str]]:
         hint = "Write it as a list, [{train: 0.8}, {test: 0.2}], or name the series with `group`."
         yield "split", "a random split of rows leaves no runs of them for `window`", hint
     if source.values is not None:
-        for key in _READING:
+        for key in _READ_OPTIONS:
             if getattr(reading, key):
                 yield key, f"`{key}` says how to read a file, but the source has none", "Remove it."
     if reading.delimiter and reading.decimal and reading.delimiter.value == reading.decimal.value:
@@ -155,7 +164,7 @@ def _binding(at: Position, tree: Tree, problems: Problems) -> Binding:
         spellings={
             spelling: Located(constant(label), at=label.at)
             for spelling, _, label in fields.entries("spellings")
-            if is_sound(label)
+            if is_valid(label)
         },
         ahead=fields.get("ahead"),
     )
@@ -163,7 +172,7 @@ def _binding(at: Position, tree: Tree, problems: Problems) -> Binding:
 
 def _split(fields: Fields) -> Split | None:
     tree = fields.raw("split")
-    if tree is None or not is_sound(tree):
+    if tree is None or not is_valid(tree):
         return None
     fractions: dict[str, float] = {}
     for group in tree.items if isinstance(tree, Seq) else [tree]:

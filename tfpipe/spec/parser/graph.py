@@ -7,12 +7,12 @@ from typing import TypeVar
 from tfpipe.errors import Position, Problems
 from tfpipe.spec.dtypes import can_hold, values_of
 from tfpipe.spec.parser.nodes import NodeParser
-from tfpipe.spec.parser.values import Fields, check_tensor, constant, is_sound, kind_of, leaves
+from tfpipe.spec.parser.values import Fields, check_tensor, constant, is_valid, kind_of, leaves
 from tfpipe.spec.schema.messages import describe
-from tfpipe.spec.types import GraphSpec, InputDecl, InvalidDecl, Placed, PlaceholderDecl
+from tfpipe.spec.types import GraphSpec, InputDecl, InvalidDecl, PlaceholderDecl, Positioned
 from tfpipe.spec.yaml.tree import Broken, Map, Tree
 
-D = TypeVar("D", bound=Placed)
+D = TypeVar("D", bound=Positioned)
 
 
 def parse_graph(spec: Fields) -> GraphSpec:
@@ -35,7 +35,7 @@ def parse_graph(spec: Fields) -> GraphSpec:
         inputs=_claim(inputs, "an input", taken, problems),
         placeholders=_claim(placeholders, "a placeholder", taken, problems),
         nodes=_claim(nodes, "a node", taken, problems),
-        sound=parser.sound and not unread,
+        valid=parser.valid and not unread,
     )
 
 
@@ -54,7 +54,7 @@ def _claim(
 
 
 def _input(at: Position, tree: Tree, dtype: str, problems: Problems) -> InputDecl | InvalidDecl:
-    if not (isinstance(tree, Map) and is_sound(tree)):
+    if not (isinstance(tree, Map) and is_valid(tree)):
         return InvalidDecl(at=at)
     fields = Fields(tree, problems)
     return InputDecl(shape=fields.get("shape", ()), dtype=fields.get("dtype", dtype), at=at)
@@ -64,14 +64,14 @@ def _placeholder(
     name: str, at: Position, tree: Tree, float_dtype: str, problems: Problems
 ) -> PlaceholderDecl | InvalidDecl:
     value = tree.entries.get("value", Broken(at)) if isinstance(tree, Map) else tree
-    if not (check_tensor(value, name, problems) and is_sound(tree)):
+    if not (check_tensor(value, name, problems) and is_valid(tree)):
         return InvalidDecl(at=at)
     kind = next(map(kind_of, leaves(value)), "number")
     dtype = float_dtype if kind == "number" else kind
     if isinstance(tree, Map):
         dtype = Fields(tree, problems).get("dtype", dtype)
-    if misfit := next((leaf for leaf in leaves(value) if not can_hold(dtype, leaf.value)), None):
-        message = f"{name!r} is {dtype}, but its default holds {describe(misfit)}"
-        problems.error(misfit.at, message, f"Give {values_of(dtype)}, or another `dtype`.")
+    if wrong := next((leaf for leaf in leaves(value) if not can_hold(dtype, leaf.value)), None):
+        message = f"{name!r} is {dtype}, but its default holds {describe(wrong)}"
+        problems.error(wrong.at, message, f"Give {values_of(dtype)}, or another `dtype`.")
         return InvalidDecl(at=at)
     return PlaceholderDecl(default=constant(value), dtype=dtype, at=at)

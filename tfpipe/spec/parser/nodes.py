@@ -17,9 +17,9 @@ from tfpipe.spec.parser.imports import parse_import
 from tfpipe.spec.parser.objects import (
     as_mapping,
     find_class,
-    make_thing,
-    mend_arguments,
-    parse_thing,
+    make_config,
+    parse_config,
+    repair_arguments,
 )
 from tfpipe.spec.parser.values import Fields, expression
 from tfpipe.spec.types.imports import IMPORT, OWN_TYPES, ImportDecl
@@ -31,7 +31,7 @@ _STEMS = {"layers": "chain", "nodes": "scope", "reuse": "reuse", "expression": "
 
 class NodeParser:
     def __init__(self, dtype: str, problems: Problems) -> None:
-        self.sound = True  # False once a name is lost, so that no use of it is reported too
+        self.valid = True  # False once a name is lost, so that no use of it is reported too
         self._dtype = dtype
         self._problems = problems
 
@@ -39,7 +39,7 @@ class NodeParser:
         """The entries of a section, without those whose names the schema refused."""
         for name, at, tree in fields.entries(key):
             if isinstance(tree, Broken) and not schema.rule("nodeName").fits(Leaf(name, at)):
-                self.sound = False
+                self.valid = False
             else:
                 yield name, at, tree
 
@@ -58,8 +58,8 @@ class NodeParser:
             )
             self._problems.error(tree.key_at["name"], message, "Remove `name`.")
         # An unknown key may have been meant for `in`.
-        strangers = tree.entries.keys() - schema.rule("layer").properties.keys()
-        if _waits_for_input(decl) and not any(map(fields.is_broken, strangers)):
+        unknown_keys = tree.entries.keys() - schema.rule("layer").properties.keys()
+        if _waits_for_input(decl) and not any(map(fields.is_broken, unknown_keys)):
             self._problems.error(
                 at, f"{name!r} needs `in`", "Say what it is called on: `in: NODE`."
             )
@@ -95,18 +95,18 @@ class NodeParser:
             _wiring(fields)  # for the mistakes in it
             return spec.InvalidDecl(at=at), fields
         kind, name = found
-        tree = mend_arguments(fields.tree, kind, name, rule.properties, problems)
+        tree = repair_arguments(fields.tree, kind, name, rule.properties, problems)
         if tree.entries.keys() != fields.tree.entries.keys():
             rechecked = schema.check(tree, rule, name, at, problems)
             tree = rechecked if isinstance(rechecked, Map) else tree
         fields = Fields(tree, problems)
         form = spec.LayerDecl if kind == "layer" else spec.MetricDecl
-        config = make_thing(tree, name, rule.properties, problems)
+        config = make_config(tree, name, rule.properties, problems)
         return form(**_common(at, fields), config=config, wiring=_wiring(fields)), fields
 
     def _variable(self, at: Position, fields: Fields) -> spec.Decl:
         written = fields.raw("initializer")
-        initializer = parse_thing(written, ("initializer",), self._problems) if written else None
+        initializer = parse_config(written, ("initializer",), self._problems) if written else None
         value, bounds = fields.expression("value"), _bounds(fields)
         if not (value or initializer) or fields.is_broken("dtype"):
             return spec.InvalidDecl(at=at)
@@ -146,7 +146,7 @@ class NodeParser:
         if isinstance(item, Leaf):
             item = schema.check(as_mapping(item), schema.rule("node"), "", item.at, self._problems)
         if not isinstance(item, Map):
-            self.sound = False
+            self.valid = False
             return None, spec.InvalidDecl(at=item.at)
         decl, fields = self._declaration(item.at, item)
         # Named entries count too, so that naming one renames no other.
@@ -154,7 +154,7 @@ class NodeParser:
         if name := fields.located("name"):
             return name.value, replace(decl, at=name.at)
         if "name" in fields or not stem:
-            self.sound = False
+            self.valid = False
             return None, decl
         return f"{stem}_{counts[stem]}", decl
 

@@ -41,12 +41,12 @@ _IGNORED_WITHOUT = {
 _SURE_GUESS = 0.85
 
 
-def parse_thing(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> ObjectConfig | None:
+def parse_config(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> ObjectConfig | None:
     """From a bare class name or a `type:` mapping. None if no class can be told."""
     tree = as_mapping(tree)
     if not isinstance(tree, Map) or not (found := find_class(tree, kinds, problems)):
         return None
-    return make_thing(mend_arguments(tree, *found, ("type",), problems), found[1], (), problems)
+    return make_config(repair_arguments(tree, *found, ("type",), problems), found[1], (), problems)
 
 
 def as_mapping(tree: Tree) -> Tree:
@@ -88,7 +88,7 @@ def find_class(
     return None
 
 
-def mend_arguments(
+def repair_arguments(
     tree: Map, kind: Kind, name: str, own_keys: Collection[str], problems: Problems
 ) -> Map:
     """Checks the keys, which are the class's arguments and `own_keys`."""
@@ -108,10 +108,12 @@ def mend_arguments(
         noun="argument",
         advice=hints.for_argument,
     )
-    return keys.mend(tree, tree.entries["type"].at, problems)
+    return keys.repair(tree, tree.entries["type"].at, problems)
 
 
-def make_thing(tree: Map, name: str, own_keys: Collection[str], problems: Problems) -> ObjectConfig:
+def make_config(
+    tree: Map, name: str, own_keys: Collection[str], problems: Problems
+) -> ObjectConfig:
     given = {
         key: check_range(name, key, value, problems)
         for key, value in tree.entries.items()
@@ -161,7 +163,7 @@ def _nested(
     name: str, tree: Tree, kinds: tuple[Kind, ...], problems: Problems
 ) -> ObjectConfig | None:
     checked = schema.check(tree, schema.rule("thing"), f"`{name}`", tree.at, problems)
-    return parse_thing(checked, kinds, problems)
+    return parse_config(checked, kinds, problems)
 
 
 def _learning_rate(tree: Tree, problems: Problems) -> Argument:

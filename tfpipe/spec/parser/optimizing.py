@@ -6,8 +6,8 @@ from typing import Any
 
 from tfpipe.errors import Position, Problems
 from tfpipe.spec import types as spec
-from tfpipe.spec.parser.objects import parse_thing
-from tfpipe.spec.parser.values import Fields, expression, is_sound, selectors
+from tfpipe.spec.parser.objects import parse_config
+from tfpipe.spec.parser.values import Fields, expression, is_valid, selectors
 from tfpipe.spec.yaml.tree import Map, Tree, plain
 
 
@@ -16,7 +16,7 @@ def optimizing(fields: Fields) -> dict[str, Any]:
     rules = sorted(fields.entries("per_scope"), key=lambda entry: entry[0])
     return {
         "warmup": _warmup(fields),
-        "per_scope": tuple(_rule(*entry, fields.problems) for entry in rules if is_sound(entry[2])),
+        "per_scope": tuple(_rule(*entry, fields.problems) for entry in rules if is_valid(entry[2])),
         "no_decay": selectors(fields.raw("no_decay")),
         "sample_weight": fields.expression("sample_weight"),
         "class_weight": _class_weight(fields.section("class_weight")),
@@ -35,17 +35,17 @@ def _rule(text: str, at: Position, tree: Tree, problems: Problems) -> spec.Scope
     selector = spec.Selector.parse(spec.Located(text, at=at))
     if not isinstance(tree, Map) or "type" in tree.entries:
         return spec.ScopeRule(
-            selector=selector, optimizer=parse_thing(tree, ("optimizer",), problems)
+            selector=selector, optimizer=parse_config(tree, ("optimizer",), problems)
         )
     fields = Fields(tree, problems)
     if schedule := fields.section("learning_rate"):
-        rate = parse_thing(schedule.tree, ("schedule",), problems)
+        rate = parse_config(schedule.tree, ("schedule",), problems)
         return spec.ScopeRule(selector=selector, learning_rate=rate)
     return spec.ScopeRule(selector=selector, **fields.given("scale", "learning_rate"))
 
 
 def _class_weight(fields: Fields | None) -> spec.ClassWeight | None:
-    if fields is None or not is_sound(fields.tree):
+    if fields is None or not is_valid(fields.tree):
         return None
     labels, weights = fields.tree.entries["labels"], fields.tree.entries["weights"]
     given = plain(weights)
@@ -59,11 +59,11 @@ def _class_weight(fields: Fields | None) -> spec.ClassWeight | None:
 def scheduled(fields: Fields) -> dict[str, spec.Located[spec.Ramp | spec.ObjectConfig]]:
     found: dict[str, spec.Located[spec.Ramp | spec.ObjectConfig]] = {}
     for name, at, tree in fields.entries("feed"):
-        if not (isinstance(tree, Map) and is_sound(tree)):
+        if not (isinstance(tree, Map) and is_valid(tree)):
             continue
         if "type" not in tree.entries:
             found[name] = spec.Located(_ramp(Fields(tree, fields.problems)), at=at)
-        elif config := parse_thing(tree, ("schedule",), fields.problems):
+        elif config := parse_config(tree, ("schedule",), fields.problems):
             found[name] = spec.Located(config, at=at)
     return found
 

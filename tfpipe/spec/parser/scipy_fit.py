@@ -30,7 +30,7 @@ def method_of(fields: Fields) -> str | None:
     return name if name in METHODS else None
 
 
-def fit_stage(fields: Fields, shared: dict[str, Any]) -> spec.ScipyFitStage:
+def parse_scipy_fit(fields: Fields, shared: dict[str, Any]) -> spec.ScipyFitStage:
     given = fields.tree.entries
     loss = expression(given.get("residuals") or given["loss"], fields.problems)
     optimizer = _optimizer(method_of(fields) or "", given["optimizer"], fields.problems)
@@ -45,7 +45,7 @@ def _optimizer(method: str, tree: Tree, problems: Problems) -> spec.ObjectConfig
     if not isinstance(tree, Map):
         return spec.ObjectConfig(method, at=tree.at)
     at = tree.entries["type"].at
-    tree = Keys(method, ("type", *METHODS[method]), noun="argument").mend(tree, at, problems)
+    tree = Keys(method, ("type", *METHODS[method]), noun="argument").repair(tree, at, problems)
     arguments = {}
     for key in METHODS[method]:
         value = tree.entries.get(key)

@@ -12,7 +12,7 @@ from tfpipe.spec.expressions import Expression, Invalid
 from tfpipe.spec.parser.common import batch_size, data, labelled, updates
 from tfpipe.spec.parser.load import parse_load
 from tfpipe.spec.parser.training import parse_train
-from tfpipe.spec.parser.values import Fields, constant, expression, is_sound, texts
+from tfpipe.spec.parser.values import Fields, constant, expression, is_valid, texts
 from tfpipe.spec.yaml.tree import Leaf, Map
 
 # What a run's folder holds beside its stages.
@@ -37,7 +37,7 @@ def parse_stages(top: Fields) -> tuple[spec.Stage, ...]:
             "data": data(fields),
             "feed": _feed(fields, "feed"),
             "skip": fields.get("skip", False),
-            "sound": is_sound(item),
+            "sound": is_valid(item),
         }
         found = _PARSERS[type](fields, common)
         for stage in found if isinstance(found, list) else [found]:
@@ -50,7 +50,7 @@ def parse_stages(top: Fields) -> tuple[spec.Stage, ...]:
 def _evaluate(fields: Fields, common: dict[str, Any]) -> spec.Stage:
     metrics, expectations = labelled(fields, "metrics"), []
     # A metric that could not be read may be the one that `expect` means.
-    readable = is_sound(fields.tree.entries["metrics"]) if "metrics" in fields else True
+    readable = is_valid(fields.tree.entries["metrics"]) if "metrics" in fields else True
     added = spec.CLASS_METRICS if "confusion" in fields else ()
     for label in metrics.keys() & added:
         message = f"`confusion` reports a metric named {label!r} already"
@@ -137,7 +137,7 @@ def _claim(written: spec.Located[str], taken: dict[str, str], problems: Problems
 
 def _feed(fields: Fields, key: str) -> dict[str, spec.Located[spec.Constant]]:
     given = (entry for entry in fields.entries(key) if not isinstance(entry[2], Map))
-    return {name: spec.Located(constant(tree), at=at) for name, at, tree in given if is_sound(tree)}
+    return {name: spec.Located(constant(tree), at=at) for name, at, tree in given if is_valid(tree)}
 
 
 def _expectation(metric: str, written: spec.Located[str]) -> spec.Expectation:

@@ -9,10 +9,10 @@ from tfpipe.errors import Problems, suggest
 from tfpipe.spec import schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.parser import common
-from tfpipe.spec.parser.objects import parse_thing
+from tfpipe.spec.parser.objects import parse_config
 from tfpipe.spec.parser.optimizing import optimizing, scheduled
-from tfpipe.spec.parser.scipy_fit import fit_stage, method_of
-from tfpipe.spec.parser.values import Fields, expression, is_sound, selectors
+from tfpipe.spec.parser.scipy_fit import method_of, parse_scipy_fit
+from tfpipe.spec.parser.values import Fields, expression, is_valid, selectors
 from tfpipe.spec.schema.keys import Keys
 from tfpipe.spec.yaml.tree import Map
 
@@ -23,20 +23,20 @@ _OF_EVERY_FORM = ("type", "name", "skip", "before", "after", "data", "feed", "me
 
 
 def parse_train(fields: Fields, shared: dict[str, Any]) -> list[spec.Stage]:
-    fields = _in_its_form(fields)
-    shared = shared | {"sound": is_sound(fields.tree)}
+    fields = _check_form(fields)
+    shared = shared | {"sound": is_valid(fields.tree)}
     if method_of(fields):
         given = {"exclusions": _exclusions(fields), "metrics": common.labelled(fields, "metrics")}
-        stage: spec.TrainStage = fit_stage(fields, shared | given)
+        stage: spec.TrainStage = parse_scipy_fit(fields, shared | given)
     else:
         shared |= fields.given(*_LENGTH, "shuffle", "checkpoint_every") | common.batch_size(fields)
         shared["scheduled"] = scheduled(fields)
         stage = _alternating(fields, shared) if "alternate" in fields else _single(fields, shared)
-        stage = _watched(stage, fields)
-    return _unfrozen(stage, fields) if fields.items("unfreeze") else [stage]
+        stage = _with_monitoring(stage, fields)
+    return _unfreeze_stages(stage, fields) if fields.items("unfreeze") else [stage]
 
 
-def _in_its_form(fields: Fields) -> Fields:
+def _check_form(fields: Fields) -> Fields:
     """The schema knows every key of a train stage. Which of them go together is checked here."""
     every = set(schema.rule("train").properties)
     owner, known = "a train stage", every - {"residuals"}
@@ -61,15 +61,15 @@ def _in_its_form(fields: Fields) -> Fields:
     swapped = {"loss", "residuals"} & given.keys() - known
     needed = [keys for keys in needed if not (swapped and {"loss", "residuals"} & set(keys))]
     keys = Keys(owner, sorted(known), needed, _LENGTH, advice=lambda key: special.get(key, advice))
-    tree = keys.mend(fields.tree, fields.tree.at, fields.problems)
-    rivals = [key for key in ("only", "unfreeze") if key in known]
-    tree = Keys(owner, tree.entries, (), rivals).mend(tree, tree.at, fields.problems)
+    tree = keys.repair(fields.tree, fields.tree.at, fields.problems)
+    conflicting = [key for key in ("only", "unfreeze") if key in known]
+    tree = Keys(owner, tree.entries, (), conflicting).repair(tree, tree.at, fields.problems)
     return Fields(tree, fields.problems)
 
 
 def _single(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
     given, problems = fields.tree.entries, fields.problems
-    optimizer = parse_thing(given["optimizer"], ("optimizer",), problems)
+    optimizer = parse_config(given["optimizer"], ("optimizer",), problems)
     return spec.TrainStage(
         **shared,
         **optimizing(fields),
@@ -122,17 +122,19 @@ def _alternating(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
     )
 
 
-def _watched(stage: spec.TrainStage, fields: Fields) -> spec.TrainStage:
+def _with_monitoring(stage: spec.TrainStage, fields: Fields) -> spec.TrainStage:
     section = fields.section("validation")
     if data := common.data(section, "data") if section else common.data(fields, "validation"):
         more = section.given("every") | common.batch_size(section) if section else {}
         stage = replace(stage, validation=spec.Validation(data=data, **more))
         _check_validation_labels(stage, fields.problems)
     if section := fields.section("early_stopping"):
-        stage = replace(stage, early_stopping=spec.Watch(**_watch(section, stage)))
+        stage = replace(
+            stage, early_stopping=spec.MonitoredMetric(**_monitored_metric(section, stage))
+        )
     if section := fields.section("reduce_on_plateau"):
         more = section.given("factor", "min_scale")
-        stage = replace(stage, plateau=spec.Plateau(**_watch(section, stage), **more))
+        stage = replace(stage, plateau=spec.Plateau(**_monitored_metric(section, stage), **more))
     return stage
 
 
@@ -145,17 +147,17 @@ def _check_validation_labels(stage: spec.TrainStage, problems: Problems) -> None
                 problems.error(metric.at, message, "Give this one another label.")
 
 
-def _watch(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:
+def _monitored_metric(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:
     labels = stage.labels
     default = spec.Located("val_loss" if stage.validation else "loss", at=fields.tree.at)
     metric = fields.located("metric") or default
     mode = fields.get("mode", common.mode_of(metric.value))
-    if stage.sound and metric.value not in labels:
+    if stage.valid and metric.value not in labels:
         hint = suggest(metric.value, labels, "metrics of this stage")
         if metric.value.removeprefix("val_") in labels:
             hint = "Add `validation: SOURCE.PART`."
         fields.problems.error(metric.at, f"the stage does not measure {metric.value!r}", hint)
-    elif stage.sound and not mode:
+    elif stage.valid and not mode:
         message = f"the name {metric.value!r} does not tell whether lower or higher is better"
         fields.problems.error(metric.at, message, "Add `mode: min` or `mode: max`.")
     return {
@@ -167,7 +169,7 @@ def _watch(fields: Fields, stage: spec.TrainStage) -> dict[str, Any]:
     }
 
 
-def _unfrozen(stage: spec.TrainStage, fields: Fields) -> list[spec.Stage]:
+def _unfreeze_stages(stage: spec.TrainStage, fields: Fields) -> list[spec.Stage]:
     stages: list[spec.Stage] = []
     only: tuple[spec.Selector, ...] = ()
     for number, entry in enumerate(fields.items("unfreeze"), 1):

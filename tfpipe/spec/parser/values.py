@@ -41,7 +41,7 @@ class Fields:
 
     def located(self, key: str) -> Located[Any] | None:
         tree = self.raw(key)
-        if tree is None or isinstance(tree, Map) or not is_sound(tree):
+        if tree is None or isinstance(tree, Map) or not is_valid(tree):
             return None
         return Located(constant(tree), at=tree.at)
 
@@ -68,10 +68,10 @@ def entries(tree: Tree | None) -> Iterator[tuple[str, Position, Tree]]:
             yield key, tree.key_at[key], value
 
 
-def is_sound(tree: Tree) -> bool:
+def is_valid(tree: Tree) -> bool:
     if isinstance(tree, Map):
-        return all(map(is_sound, tree.entries.values()))
-    return all(map(is_sound, tree.items)) if isinstance(tree, Seq) else isinstance(tree, Leaf)
+        return all(map(is_valid, tree.entries.values()))
+    return all(map(is_valid, tree.items)) if isinstance(tree, Seq) else isinstance(tree, Leaf)
 
 
 def constant(tree: Tree) -> Any:
@@ -117,7 +117,7 @@ def kind_of(leaf: Leaf) -> str:
 
 def check_tensor(tree: Tree, name: str, problems: Problems) -> bool:
     """Whether nested lists make one tensor: rows of one length, and values of one kind."""
-    if not is_sound(tree):
+    if not is_valid(tree):
         return False
     level = [tree]
     while level:

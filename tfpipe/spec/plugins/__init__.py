@@ -10,9 +10,9 @@ from typing import get_args
 
 from tfpipe.errors import Position, Problems, input_error
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.keras.catalog import Kind, Offer
+from tfpipe.spec.keras.catalog import Kind, PluginSymbol
 from tfpipe.spec.plugins.modules import Module, find_module, import_root
-from tfpipe.spec.plugins.offers import offers_of
+from tfpipe.spec.plugins.symbols import symbols_of
 from tfpipe.spec.types import Plugin
 from tfpipe.spec.types.imports import OWN_TYPES
 from tfpipe.spec.yaml.tree import Leaf, Map, Seq
@@ -31,14 +31,16 @@ def read_plugins(spec: Map, problems: Problems) -> tuple[Plugin, ...]:
             with problems.catching():
                 plugin = _read(item.value, item.at)
         if not any(other.path == plugin.path for other in plugins):
-            plugins.append(replace(plugin, offers=tuple(_unclashed(plugin, plugins, problems))))
+            plugins.append(
+                replace(plugin, symbols=tuple(_without_clashes(plugin, plugins, problems)))
+            )
     return tuple(plugins)
 
 
 def known(plugins: Sequence[Plugin]) -> AbstractContextManager[None]:
     """Within the block, the catalog holds what the plugins offer."""
-    offers = (offer for plugin in plugins for offer in plugin.offers)
-    return catalog.extended_by(offers, complete=all(plugin.path for plugin in plugins))
+    symbols = (symbol for plugin in plugins for symbol in plugin.symbols)
+    return catalog.extended_by(symbols, complete=all(plugin.path for plugin in plugins))
 
 
 def _local_file(written: str, folder: Path) -> Path | None:
@@ -57,21 +59,21 @@ def _read(written: str, at: Position) -> Plugin:
             hint = "Give a .py file relative to this spec, or the name of an installed module."
             raise input_error(at, f"there is no plugin {written!r}", hint)
         module = Module(path.resolve())
-        offers = tuple(offers_of(module))
+        symbols = tuple(symbols_of(module))
         sources = _sources(module)
     except SyntaxError as error:
         message = f"the plugin has a mistake on its line {error.lineno}: {error.msg}"
         raise input_error(at, message, f"Correct {written}.") from None
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise input_error(at, f"the plugin cannot be read: {error}") from None
-    if not offers:
+    if not symbols:
         hint = "Define a function or a Keras class in it, or list imported ones in `__all__`."
         raise input_error(at, f"the plugin {written!r} offers nothing", hint)
     return Plugin(
         path=module.path,
         installed_as=None if local else written,
         sources=sources,
-        offers=offers,
+        symbols=symbols,
         at=at,
     )
 
@@ -87,17 +89,19 @@ def _sources(module: Module) -> tuple[Path, ...]:
     return tuple(found)
 
 
-def _unclashed(plugin: Plugin, earlier: list[Plugin], problems: Problems) -> Iterator[Offer]:
+def _without_clashes(
+    plugin: Plugin, earlier: list[Plugin], problems: Problems
+) -> Iterator[PluginSymbol]:
     builtin = {*OWN_TYPES, *catalog.functions()}
     builtin.update(name for kind in get_args(Kind) for name in catalog.classes(kind))
     owners = dict.fromkeys(builtin, "Keras or tfpipe")
-    owners |= {o.name: other.path.name for other in earlier if other.path for o in other.offers}
-    for offer in plugin.offers:
-        if offer.name in owners:
+    owners |= {o.name: other.path.name for other in earlier if other.path for o in other.symbols}
+    for symbol in plugin.symbols:
+        if symbol.name in owners:
             problems.error(
                 plugin.at,
-                f"the plugin defines {offer.name!r}, and so does {owners[offer.name]}",
+                f"the plugin defines {symbol.name!r}, and so does {owners[symbol.name]}",
                 "Rename it. If specs are not to use it, start its name with `_`.",
             )
         else:
-            yield offer
+            yield symbol

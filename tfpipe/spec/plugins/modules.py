@@ -113,7 +113,7 @@ class Module:
                 yield from self._files_behind(name)
 
     def _files_behind(self, full: str) -> Iterator[Path]:
-        for prefix in (full[:end] for end, mark in enumerate(f"{full}.") if mark == "." and end):
+        for prefix in (full[:end] for end, char in enumerate(f"{full}.") if char == "." and end):
             if prefix.startswith("."):
                 yield from filter(None, [self._find(prefix)])
             elif near := [f for r in self.search_path if (f := _source([r], prefix.split(".")))]:

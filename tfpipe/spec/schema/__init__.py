@@ -81,29 +81,29 @@ class Rule:
         return self.schema.get("x-hint") or self.schema.get("description", "")
 
     @cached_property
-    def _judge(self) -> Draft202012Validator:
+    def _validator(self) -> Draft202012Validator:
         return Draft202012Validator({k: v for k, v in self.schema.items() if k not in _STRUCTURE})
 
     @cached_property
     def _condition(self) -> Draft202012Validator:
         return Draft202012Validator(self.schema["if"])
 
-    def refusal(self, tree: Tree) -> str | None:
+    def failed_keyword(self, tree: Tree) -> str | None:
         """The keyword that the value itself fails, whatever lies inside it."""
-        value = _surface(tree)
-        if error := next(self._judge.iter_errors(value), None):
+        value = _shallow(tree)
+        if error := next(self._validator.iter_errors(value), None):
             return str(error.validator)
         if isinstance(value, float) and math.isnan(value):  # to jsonschema it is within any bound
             return next((keyword for keyword in self.schema if keyword in _BOUNDS), None)
         return None
 
     def fits(self, tree: Tree) -> bool:
-        return self.refusal(tree) is None
+        return self.failed_keyword(tree) is None
 
     def branch(self, tree: Tree) -> Rule | None:
         if "if" not in self.schema:
             return None
-        return self.parts.get("then" if self._condition.is_valid(_surface(tree)) else "else")
+        return self.parts.get("then" if self._condition.is_valid(_shallow(tree)) else "else")
 
 
 @cache
@@ -121,7 +121,7 @@ def check(tree: Tree, rule: Rule, subject: str, at: Position, problems: Problems
     if isinstance(tree, Broken):
         return tree
     if isinstance(tree, Map):
-        tree = _check_entries(rule.keys.mend(tree, at, problems), rule, problems)
+        tree = _check_entries(rule.keys.repair(tree, at, problems), rule, problems)
     elif isinstance(tree, Seq) and (each := rule.parts.get("items")):
         inner = subject if subject.startswith("an item") else f"an item of {subject}"
         items = (check(item, each, inner, item.at, problems) for item in tree.items)
@@ -141,7 +141,7 @@ def _check_value(tree: Tree, rule: Rule, subject: str, problems: Problems) -> Tr
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         problems.error(tree.at, f"{subject} is too large for a whole number of 64 bits")
         return Broken(tree.at)
-    if (keyword := rule.refusal(tree)) is None:
+    if (keyword := rule.failed_keyword(tree)) is None:
         return tree
     problems.add(explain(keyword, rule.schema, tree, subject))
     if isinstance(value, str) and (meant := nearest(value, rule.schema.get("enum", ()))):
@@ -162,7 +162,7 @@ def _check_entries(tree: Map, rule: Rule, problems: Problems) -> Map:
     return replace(tree, entries=entries)
 
 
-def _surface(tree: Tree) -> Any:
+def _shallow(tree: Tree) -> Any:
     """The value one level deep. What lies deeper is opaque, and equal to nothing else."""
 
     def scalar(inner: Tree) -> Any:

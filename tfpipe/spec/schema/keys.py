@@ -26,10 +26,10 @@ class Keys:
     advice: Callable[[str], str] = lambda key: ""  # for a key that belongs elsewhere
     fits: Callable[[str, Tree], bool] = lambda key, value: True
 
-    def mend(self, tree: Map, at: Position, problems: Problems) -> Map:
+    def repair(self, tree: Map, at: Position, problems: Problems) -> Map:
         """The mapping with misspelt keys put right, and unknown or missing ones `Broken`."""
         entries, key_at = dict(tree.entries), dict(tree.key_at)
-        for key in self._strangers(tree):
+        for key in self._unknown_keys(tree):
             meant, value = self._meant(key, entries), entries[key]
             if not (meant or self.closed):
                 continue
@@ -47,17 +47,17 @@ class Keys:
             problems.error(at, f"{self.owner} needs {either([f'`{k}`' for k in options])}", hint)
             entries[options[0]], key_at[options[0]] = Broken(at), at
 
-        rivals = [key for key in entries if key in self.exclusive]
-        for key in rivals[1:]:
-            message = f"{self.owner} takes `{rivals[0]}` or `{key}`, not both"
-            first, hint = key_at[rivals[0]], "Remove one of them."
+        conflicting = [key for key in entries if key in self.exclusive]
+        for key in conflicting[1:]:
+            message = f"{self.owner} takes `{conflicting[0]}` or `{key}`, not both"
+            first, hint = key_at[conflicting[0]], "Remove one of them."
             if first.source is not key_at[key].source:
-                hint = f"`{rivals[0]}` comes from {first}. Set it to null to delete it."
+                hint = f"`{conflicting[0]}` comes from {first}. Set it to null to delete it."
             problems.error(key_at[key], message, hint)
             entries[key] = Broken(entries[key].at)
         return Map(entries, key_at, tree.at)
 
-    def _strangers(self, tree: Map) -> list[str]:
+    def _unknown_keys(self, tree: Map) -> list[str]:
         if not self.closed and not self._unmet(tree.entries):
             return []
         return sorted(key for key in tree.entries if key not in self.known)

@@ -48,24 +48,24 @@ class Block:
         )
 
 
-class Library:
+class BlockLibrary:
     """The blocks of a spec. One that is wrong in itself is reported once, and never at a use."""
 
     def __init__(self, declared: Tree | None, problems: Problems) -> None:
         self._problems = problems
         self._unknown: set[Position] = set()
-        self._sound = declared is None or isinstance(declared, Map) or is_null(declared)
+        self._valid = declared is None or isinstance(declared, Map) or is_null(declared)
         self._blocks: Mapping[str, Block | None] = {}
         if isinstance(declared, Map):
             self._blocks = {name: self._read(name, declared) for name in declared.entries}
-        elif declared and not self._sound:
+        elif declared and not self._valid:
             rule = schema.rule().properties["blocks"]
             schema.check(declared, rule, "`blocks`", declared.at, problems)
 
     def find(self, name: Tree) -> Block | None:
         if isinstance(name, Leaf) and name.value in self._blocks:
             return self._blocks[str(name.value)]
-        if self._sound and not isinstance(name, Broken) and name.at not in self._unknown:
+        if self._valid and not isinstance(name, Broken) and name.at not in self._unknown:
             self._unknown.add(name.at)
             self._report(name)
         return None
@@ -101,7 +101,7 @@ INDEX = "index"
 _HINT = "Write `repeat: 3`, or a value for each copy: `repeat: {units: [64, 32]}`."
 
 
-def rounds(repeat: Tree, size: int, budget: Budget) -> list[dict[str, Tree]]:
+def repeat_params(repeat: Tree, size: int, budget: Budget) -> list[dict[str, Tree]]:
     """`size` is that of one copy, so that too many are refused before any is made."""
     columns = _columns(repeat) if isinstance(repeat, Map) and repeat.entries else {}
     count = len(next(iter(columns.values()))) if columns else _count(repeat)

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tfpipe.errors import InputError, Position, Problems, input_error, nearest
-from tfpipe.spec.templates.blocks import INDEX, INPUT, USE_KEYS, Block, Library, rounds
+from tfpipe.spec.templates.blocks import INDEX, INPUT, USE_KEYS, Block, BlockLibrary, repeat_params
 from tfpipe.spec.templates.params import Scope, apply_params
 from tfpipe.spec.yaml.limits import VALUES_PER_BLOCK, LimitError, check_nesting, measure
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree, text_at, without
 
 
 def apply_templates(spec: Map, problems: Problems) -> Map:
-    library = Library(spec.entries.get("blocks"), problems)
+    library = BlockLibrary(spec.entries.get("blocks"), problems)
 
     def section(scope: Scope, key: str, tree: Tree) -> Tree:
         if key != "graph":
@@ -63,7 +63,7 @@ class _Entry(NamedTuple):
 
 
 class _Expander:
-    def __init__(self, library: Library, top: Scope, problems: Problems) -> None:
+    def __init__(self, library: BlockLibrary, top: Scope, problems: Problems) -> None:
         self._library = library
         self._top = top
         self._problems = problems
@@ -112,9 +112,9 @@ class _Expander:
 
     def _copies(self, tree: Map, site: _Site) -> list[_Entry]:
         repeat, entry = site.fill(tree.entries["repeat"]), without(tree, "repeat")
-        every = rounds(repeat, measure(entry).values, self._top.budget)
+        every = repeat_params(repeat, measure(entry).values, self._top.budget)
         if not every:
-            return _passed_over(entry, site)
+            return _disabled(entry, site)
         passed = self._passed_to_block(repeat, entry, site)
         names_itself = not every[0].keys().isdisjoint(self._top.names_in(_only(entry, "name")))
         copies = []
@@ -146,7 +146,7 @@ class _Expander:
     def _single(self, tree: Map, site: _Site, passed: Mapping[str, Tree]) -> list[_Entry]:
         if "when" in tree.entries:
             if not _truth(site.fill(tree.entries["when"])):
-                return _passed_over(tree, site)
+                return _disabled(tree, site)
             tree = without(tree, "when")
         if _is_use(tree):
             return [self._use(tree, site, passed)]
@@ -173,7 +173,7 @@ class _Expander:
             raise InputError
         at = use.key_at["block"]
         use = Map({**use.entries, **passed}, {**dict.fromkeys(passed, at), **use.key_at}, use.at)
-        use = block.keys.mend(use, at, self._problems)
+        use = block.keys.repair(use, at, self._problems)
         arguments = without(use, *USE_KEYS).entries
         if any(isinstance(value, Broken) for value in arguments.values()):
             raise InputError
@@ -202,7 +202,7 @@ def _truth(when: Tree) -> bool:
     return when.value
 
 
-def _passed_over(tree: Map, site: _Site) -> list[_Entry]:
+def _disabled(tree: Map, site: _Site) -> list[_Entry]:
     """An entry that is off hands its input on, under its name, so that its readers still work."""
     kept = site.fill(_only(tree, "name", "in"))
     if not isinstance(kept, Map):

@@ -69,7 +69,7 @@ class _Lineage:
         self._seen.add(_identity(path))
         tree, line = read_file(path, self._problems), (*descendants, path)
         if descendants or "extends" in tree.entries:
-            self._pay_for(tree)
+            self._count_size(tree)
         if descendants and (version := tree.entries.get("version")):  # a child would hide it
             rule = schema.rule().properties["version"]
             schema.check(version, rule, "`version`", version.at, self._problems)
@@ -81,7 +81,7 @@ class _Lineage:
                 self.visit(base, line)
         self.layers.append(without(tree, "extends"))
 
-    def _pay_for(self, tree: Map) -> None:
+    def _count_size(self, tree: Map) -> None:
         self._budget.spend(measure(tree).values, tree.at)
         self._characters += len(tree.at.source.text)
         if self._characters > MAX_BYTES:

@@ -20,7 +20,7 @@ from tfpipe.spec.expressions import (
     Operation,
     Slice,
 )
-from tfpipe.spec.yaml.limits import MAX_DIGITS, Budget, measure, weight
+from tfpipe.spec.yaml.limits import MAX_DIGITS, Budget, measure, scalar_size
 from tfpipe.spec.yaml.scalars import from_python
 from tfpipe.spec.yaml.tree import Tree, plain
 
@@ -61,7 +61,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Calculator:
+class Evaluator:
     look_up: Callable[[Name], Tree]
     budget: Budget
 
@@ -77,7 +77,9 @@ class Calculator:
             raise input_error(expression.at, "there is no item at this index") from None
         except (ZeroDivisionError, TypeError, ValueError) as error:
             raise input_error(expression.at, f"cannot compute this: {error}") from None
-        self.budget.spend(len(value) if isinstance(value, list) else weight(value), expression.at)
+        self.budget.spend(
+            len(value) if isinstance(value, list) else scalar_size(value), expression.at
+        )
         return value
 
     def _apply(self, expression: Expression) -> Any:
@@ -100,7 +102,7 @@ class Calculator:
             case Operation((left, right), symbol) if symbol in _BINARY:
                 operands = compute(left), compute(right)
                 if symbol == "*":
-                    self._pay_for_repeats(expression, *operands)
+                    self._count_repeats(expression, *operands)
                 return _BINARY[symbol](*operands)
             case Index((whole, Slice(bounds))):
                 return compute(whole)[slice(*map(compute, bounds))]
@@ -113,7 +115,7 @@ class Calculator:
                 return _FUNCTIONS[function.text](*map(compute, arguments))
         raise input_error(expression.at, "this is not supported inside ${...}")
 
-    def _pay_for_repeats(self, product: Expression, left: Any, right: Any) -> None:
+    def _count_repeats(self, product: Expression, left: Any, right: Any) -> None:
         for part, times in ((left, right), (right, left)):
             if isinstance(part, list | str) and isinstance(times, int) and times > 0:
                 self.budget.spend(measure(from_python(part, product.at)).values * times, product.at)

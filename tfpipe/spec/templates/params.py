@@ -17,7 +17,7 @@ from graphlib import CycleError, TopologicalSorter
 from tfpipe.errors import Diagnostic, InputError, Position, Problems, input_error, suggest
 from tfpipe.spec.expressions import Conditional, Expression, Name, Operation
 from tfpipe.spec.expressions.syntax import parse_expression
-from tfpipe.spec.templates.interpolation import Calculator
+from tfpipe.spec.templates.interpolation import Evaluator
 from tfpipe.spec.yaml.limits import (
     MAX_FORMULA,
     MAX_SUGGESTIONS,
@@ -26,7 +26,7 @@ from tfpipe.spec.yaml.limits import (
     LimitError,
     check_nesting,
     measure,
-    weight,
+    scalar_size,
 )
 from tfpipe.spec.yaml.scalars import from_python
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree, parts, plain
@@ -42,7 +42,7 @@ _SPACED_OPERATOR = re.compile(r" (?:[-+*/%@<>=!]+|and|or|not|if|in) ")
 def apply_params(tree: Map, problems: Problems, section: Callable[[Scope, str, Tree], Tree]) -> Map:
     """The result keeps `params`, with their final values. `section` fills each other key."""
     declared = tree.entries.get("params", Map({}, {}, tree.at))
-    scope = Scope(problems, Budget(), sound=isinstance(declared, Map) or plain(declared) is None)
+    scope = Scope(problems, Budget(), valid=isinstance(declared, Map) or plain(declared) is None)
     if isinstance(declared, Map):
         scope.declare(declared)
         declared = replace(declared, entries=dict(scope.values))
@@ -60,19 +60,19 @@ class _ReportedError(InputError):
 
 
 class Scope:
-    """Params by name. Unless `sound`, their declaration was unreadable and any name may exist."""
+    """Params by name. Unless `valid`, their declaration was unreadable and any name may exist."""
 
-    def __init__(self, problems: Problems, budget: Budget, sound: bool = True) -> None:
+    def __init__(self, problems: Problems, budget: Budget, valid: bool = True) -> None:
         self.values = ChainMap[str, Tree]()
         self._problems = problems
         self.budget = budget
-        self._sound = sound
+        self._valid = valid
         self._unknown: dict[tuple[str, Position], tuple[Diagnostic, ...]] = {}
         self._sizes: dict[str, int | None] = {}  # None: some of the value is broken
 
     def within(self, values: Mapping[str, Tree]) -> Scope:
         """A scope in which these values hide the params of the same names."""
-        inner = Scope(self._problems, self.budget, self._sound)
+        inner = Scope(self._problems, self.budget, self._valid)
         inner.values, inner._unknown = self.values.new_child(dict(values)), self._unknown
         return inner
 
@@ -163,7 +163,7 @@ class Scope:
             pieces += [text[done : placeholder.start()], _spelled(value, placeholder)]
             done = placeholder.end()
         joined = "".join([*pieces, text[done:]])
-        self.budget.spend(weight(joined), at)
+        self.budget.spend(scalar_size(joined), at)
         return Leaf(joined, at)
 
     def _value(self, placeholder: re.Match[str], at: Position) -> Tree:
@@ -173,7 +173,7 @@ class Scope:
             expression = _parse(placeholder, at)
             if isinstance(expression, Name):
                 return self._look_up(expression)
-            return from_python(Calculator(self._look_up, self.budget).compute(expression), at)
+            return from_python(Evaluator(self._look_up, self.budget).compute(expression), at)
         except LimitError:
             raise
         except InputError as error:
@@ -202,7 +202,7 @@ class Scope:
         return value
 
     def _unknown_param(self, name: str, at: Position) -> InputError:
-        if not self._sound:
+        if not self._valid:
             return _ReportedError()
         if (name, at) not in self._unknown:  # a line of a block is read again at every use
             known = self.values if len(self._unknown) < MAX_SUGGESTIONS else {}

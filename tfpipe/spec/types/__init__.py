@@ -6,7 +6,7 @@ could not be read becomes `Invalid`, `InvalidDecl` or `sound=False`, and checks 
 
 # ruff: noqa: F401
 # mypy: implicit-reexport
-from tfpipe.spec.types.data import Binding, DataRef, DataSource, Fold, Reading, Split, Window
+from tfpipe.spec.types.data import Binding, DataRef, DataSource, Fold, ReadOptions, Split, Window
 from tfpipe.spec.types.graph import (
     ChainDecl,
     Decl,
@@ -33,6 +33,7 @@ from tfpipe.spec.types.stages import (
     Expectation,
     ExportStage,
     LoadStage,
+    MonitoredMetric,
     Plateau,
     PredictStage,
     Ramp,
@@ -42,16 +43,16 @@ from tfpipe.spec.types.stages import (
     TrainStage,
     Update,
     Validation,
-    Watch,
 )
 from tfpipe.spec.types.values import (
     Argument,
     Constant,
     Located,
     ObjectConfig,
-    Placed,
     Plugin,
+    Positioned,
     Scalar,
     SeedPolicy,
     Shape,
+    shape_of,
 )

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types.values import Constant, Located, Placed, Scalar
+from tfpipe.spec.types.values import Constant, Located, Positioned, Scalar
 
 
 @dataclass(frozen=True, kw_only=True)
-class Binding(Placed):
+class Binding(Positioned):
     """Where one graph input comes from: columns, globs over columns, or an array."""
 
     columns: tuple[Located[str], ...]
@@ -21,7 +21,7 @@ class Binding(Placed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """How to read a table. What is None is told from the content."""
 
     columns: Located[tuple[str, ...]] | None = None
@@ -34,26 +34,26 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Window(Placed):
+class Window(Positioned):
     length: int
     stride: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split(Placed):
+class Split(Positioned):
     fractions: Mapping[str, float]
     consecutive: bool  # written as a list: the parts are runs of rows, in this order
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fold(Placed):
+class Fold(Positioned):
     part: str
     count: int
     index: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSource(Placed):
+class DataSource(Positioned):
     name: str
     path: Located[Path] | None = None  # absolute; a file, a glob or a folder
     files: Mapping[str, Located[Path]] | None = None  # the same, by part
@@ -66,8 +66,8 @@ class DataSource(Placed):
     where: Expression | None = None
     window: Window | None = None
     stream: Located[bool] | None = None
-    reading: Reading = Reading()
-    sound: bool = True
+    reading: ReadOptions = ReadOptions()
+    valid: bool = True
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class DataSource(Placed):
 
 
 @dataclass(frozen=True)
-class DataRef(Placed):
+class DataRef(Positioned):
     source: str
     part: str | None = None
 

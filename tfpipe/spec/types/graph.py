@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Placed, Shape
+from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Positioned, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputDecl(Placed):
+class InputDecl(Positioned):
     shape: Shape  # without the batch axis
     dtype: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlaceholderDecl(Placed):
+class PlaceholderDecl(Positioned):
     default: Constant
     dtype: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decl(Placed):
+class Decl(Positioned):
     """An entry of `nodes`, or of a chain's `layers`."""
 
     training: bool | None = None
@@ -93,4 +93,4 @@ class GraphSpec:
     inputs: Mapping[str, InputDecl | InvalidDecl] = field(default_factory=dict)
     placeholders: Mapping[str, PlaceholderDecl | InvalidDecl] = field(default_factory=dict)
     nodes: Mapping[str, Decl] = field(default_factory=dict)
-    sound: bool = True  # False: a whole section was unreadable, so any name may exist
+    valid: bool = True  # False: a whole section was unreadable, so any name may exist

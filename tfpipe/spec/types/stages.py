@@ -10,20 +10,20 @@ from typing import ClassVar, NamedTuple
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.types.data import DataRef
 from tfpipe.spec.types.selectors import Selector
-from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Placed
+from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Positioned
 
 CLASS_METRICS = ("macro_precision", "macro_recall", "macro_f1")  # which `confusion` adds
 _EXPORTED = {"saved_model": "saved_model", "graph_def": "model.pb"}  # any other is model.FORMAT
 
 
 @dataclass(frozen=True)
-class Update(Placed):
+class Update(Positioned):
     variable: str
     value: Expression
 
 
 @dataclass(frozen=True)
-class Expectation(Placed):
+class Expectation(Positioned):
     metric: str
     comparison: str  # one of < <= > >= == !=
     bound: float
@@ -48,7 +48,7 @@ class Expressions(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage(Placed):
+class Stage(Positioned):
     """Planning, reuse and the run folder go by these properties. `at` is the stage's first line."""
 
     type: ClassVar[str]
@@ -57,7 +57,7 @@ class Stage(Placed):
     data: DataRef | None = None
     feed: Mapping[str, Located[Constant]] = field(default_factory=dict)  # `at` is the key
     skip: bool = False
-    sound: bool = True
+    valid: bool = True
 
     @property
     def reads(self) -> tuple[DataRef, ...]:
@@ -204,7 +204,7 @@ class Validation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watch(Placed):
+class MonitoredMetric(Positioned):
     """A metric that should keep improving. `at` is the metric's name."""
 
     metric: str
@@ -214,7 +214,7 @@ class Watch(Placed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plateau(Watch):
+class Plateau(MonitoredMetric):
     factor: float = 0.1
     min_scale: float = 0.0
 
@@ -230,13 +230,13 @@ class ScopeRule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassWeight(Placed):
+class ClassWeight(Positioned):
     labels: Expression
     weights: tuple[float, ...] | Mapping[str, float] | None  # None: balanced
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ramp(Placed):
+class Ramp(Positioned):
     start: float
     end: float
     steps: int | None = None  # None: the stage's
@@ -266,7 +266,7 @@ class TrainStage(Stage):
     sample_weight: Expression | None = None
     class_weight: ClassWeight | None = None
     validation: Validation | None = None
-    early_stopping: Watch | None = None
+    early_stopping: MonitoredMetric | None = None
     plateau: Plateau | None = None
     checkpoint_every: int | None = field(default=None, compare=False)  # it decides no result
     turns: tuple[TrainStage, ...] = ()  # each named STAGE/TURN

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
 from tfpipe.errors import Position
-from tfpipe.spec.keras.catalog import Offer
+from tfpipe.spec.keras.catalog import PluginSymbol
 
 T = TypeVar("T")
 
@@ -19,19 +19,19 @@ Argument: TypeAlias = "Scalar | ObjectConfig | tuple[Argument, ...] | Mapping[st
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placed:
+class Positioned:
     """`at` is the key that names the thing, or the value itself where it has no key."""
 
     at: Position = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
-class Located(Placed, Generic[T]):
+class Located(Positioned, Generic[T]):
     value: T
 
 
 @dataclass(frozen=True)
-class ObjectConfig(Placed):
+class ObjectConfig(Positioned):
     """A Keras class and its arguments. `at` is the class name."""
 
     type: str
@@ -48,8 +48,17 @@ class SeedPolicy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plugin(Placed):
+class Plugin(Positioned):
     path: Path | None = None  # None: it could not be read
     installed_as: str | None = None
     sources: tuple[Path, ...] = ()  # its own file, and those that it imports from beside it
-    offers: tuple[Offer, ...] = ()
+    symbols: tuple[PluginSymbol, ...] = ()
+
+
+def shape_of(value: Constant) -> tuple[int, ...] | None:
+    """The shape of nested lists; None for a list whose rows differ in length."""
+    if not isinstance(value, tuple):
+        return ()
+    inner = {shape_of(item) for item in value} or {()}
+    only = inner.pop()
+    return None if inner or only is None else (len(value), *only)

@@ -52,7 +52,7 @@ def too_deep(at: Position) -> Diagnostic:
     return Diagnostic(at, f"the spec is nested more than {MAX_NESTING} levels deep")
 
 
-def weight(scalar: object) -> int:
+def scalar_size(scalar: object) -> int:
     return 1 + len(scalar) // CHARACTERS_PER_VALUE if isinstance(scalar, str) else 1
 
 
@@ -62,11 +62,11 @@ def measure(tree: Tree) -> Extent:
     while level:
         below: list[Tree] = []
         for part in level:
-            values += weight(part.value) if isinstance(part, Leaf) else 1
+            values += scalar_size(part.value) if isinstance(part, Leaf) else 1
             if isinstance(part, Seq):
                 below += part.items
             elif isinstance(part, Map):
-                values += sum(map(weight, part.entries))
+                values += sum(map(scalar_size, part.entries))
                 below += part.entries.values()
         depth += any(isinstance(part, (Seq, Map)) for part in level)
         level = below

@@ -18,7 +18,7 @@ from tfpipe.spec.yaml.limits import (
     Budget,
     Extent,
     check_nesting,
-    weight,
+    scalar_size,
 )
 from tfpipe.spec.yaml.scalars import read_scalar
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree
@@ -169,7 +169,7 @@ class _Builder:
     def _written(self, event: Any, depth: int, in_flow: bool) -> Tree:
         at = self._place(event)
         if isinstance(event, yaml.ScalarEvent):
-            self._budget.spend(weight(event.value), at)
+            self._budget.spend(scalar_size(event.value), at)
             return self._scalar(event, at, in_flow)
         self._budget.spend(1, at)
         self._reach(depth + 1, at)

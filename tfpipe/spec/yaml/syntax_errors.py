@@ -29,12 +29,12 @@ def expression_end(text: str, start: int) -> tuple[int, bool]:
     """Where the expression that begins at `start` stops, and whether its brackets match."""
     opened: list[str] = []
     for found in _PUNCTUATION.finditer(text, start):
-        mark = found[0]
-        if mark in _OPENER.values():
-            opened.append(mark)
-        elif not opened and mark in (",", "\n", "]", "}"):
+        char = found[0]
+        if char in _OPENER.values():
+            opened.append(char)
+        elif not opened and char in (",", "\n", "]", "}"):
             return start + len(text[start : found.start()].rstrip()), True
-        elif mark in _OPENER and (not opened or opened.pop() != _OPENER[mark]):
+        elif char in _OPENER and (not opened or opened.pop() != _OPENER[char]):
             return found.start(), False
     return len(text), False
 

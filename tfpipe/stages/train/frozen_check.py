@@ -8,7 +8,7 @@ import numpy as np
 
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
-from tfpipe.graph.optimizing import idle_selectors
+from tfpipe.graph.optimizing import unused_selector_warnings
 from tfpipe.graph.partition import NO_GRADIENT, Partition, Reason
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Slice, covering_scopes
@@ -69,7 +69,7 @@ def late_warnings(
     """Those that only the built graph shows. The plan has told the others."""
     found = [warning for warning in decided.warnings if warning not in context.plan.warnings]
     if not _unfreezes_more_later(plan.stage, context):
-        found += idle_selectors(plan.stage, decided.trained, context.variables)
+        found += unused_selector_warnings(plan.stage, decided.trained, context.variables)
     if stuck := [name for name, reason in decided.frozen.items() if reason == NO_GRADIENT]:
         names = listing(covering_scopes(stuck, context.model.variables))
         message = f"the loss depends on {names}, but has no gradient for it, so it will not train"

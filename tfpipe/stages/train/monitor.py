@@ -12,10 +12,10 @@ from tfpipe.backend.training.cache.feature_cache import InputSource
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.training.validation import Validation
 from tfpipe.errors import Diagnostic
-from tfpipe.graph.optimizing import optimizer_groups, updates_made
+from tfpipe.graph.optimizing import optimizer_groups, update_count
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import TrainStage, Watch
+from tfpipe.spec.types import MonitoredMetric, TrainStage
 from tfpipe.stages.context import Context
 
 Row = dict[str, float]
@@ -26,7 +26,7 @@ class Patience:
     best: float | None = None
     waited: int = 0
 
-    def after(self, row: Row, watch: Watch, counts: bool) -> Patience:
+    def after(self, row: Row, watch: MonitoredMetric, counts: bool) -> Patience:
         value = row[watch.metric] * (-1 if watch.higher_is_better else 1)
         improved = value < (math.inf if self.best is None else self.best - watch.min_delta)
         return Patience(value, 0) if improved else Patience(self.best, self.waited + counts)
@@ -56,7 +56,7 @@ class Pace:
             # A training metric dates from its turn's last batch, before that turn's update.
             before = (done - 1) // every * every + (index < self._reporter)
             stage, until = self._turns[index].stage, done if self._validated else before
-            total += updates_made(stage, group.optimizer(stage), until, self._steps)
+            total += update_count(stage, group.optimizer(stage), until, self._steps)
         return total
 
 
@@ -116,7 +116,7 @@ class Monitor:
                 trainer.mark()
         seen.history.append(row)
 
-    def _counts(self, rule: Watch) -> bool:
+    def _counts(self, rule: MonitoredMetric) -> bool:
         """Against patience: only if an update has reached the metric since the last row."""
         updates_seen, history = self._paces[rule.metric].updates_seen, self.seen.history
         earlier = updates_seen(int(history[-1]["step"])) if history else -1

@@ -13,7 +13,7 @@ from tfpipe.data.readers.tables import read_table
 from tfpipe.errors import Diagnostic, InputError, Problems
 from tfpipe.files import relative_path
 from tfpipe.spec import schema
-from tfpipe.spec.types import Located, Reading
+from tfpipe.spec.types import Located, ReadOptions
 from tfpipe.spec.yaml.tree import Leaf, Seq
 from tfpipe.starters.starter import NOWHERE, Starter, name_line
 from tfpipe.starters.tabular.design import design
@@ -27,9 +27,9 @@ def from_table(
     """`reading` holds keys of a data source, such as `delimiter`."""
     name = name_line(path)
     try:
-        pieces = read_table(table, str(table), NOWHERE, _checked(reading))
-        first = next(pieces)
-        chosen = design(survey(chain([first], pieces), target, NOWHERE), target, task)
+        chunks = read_table(table, str(table), NOWHERE, _checked(reading))
+        first = next(chunks)
+        chosen = design(survey(chain([first], chunks), target, NOWHERE), target, task)
     except InputError as error:
         raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
     guess = [f"{first.warning.message}. {first.warning.hint}"] if first.warning else []
@@ -38,7 +38,7 @@ def from_table(
     return Starter(path, spec_text(name, source, chosen), notes=chosen.notes)
 
 
-def _checked(reading: Mapping[str, Any]) -> Reading:
+def _checked(reading: Mapping[str, Any]) -> ReadOptions:
     """The flags, held to the rules of the keys that they become."""
     rules, problems, at = schema.rule("source").properties, Problems(), NOWHERE
     keys: dict[str, Any] = {}
@@ -48,11 +48,11 @@ def _checked(reading: Mapping[str, Any]) -> Reading:
         schema.check(tree, rules[key], f"--{key}", at, problems)
         keys[key] = Located(tuple(value) if many else value, at=at)
     problems.raise_errors()
-    return Reading(**keys)
+    return ReadOptions(**keys)
 
 
 def _for_the_command_line(problem: Diagnostic) -> Diagnostic:
     """A reader's advice names keys of a spec, and there is no spec yet."""
-    keys = [key for key in vars(Reading()) if re.search(rf"\b{key}:|'{key}'", problem.hint)]
+    keys = [key for key in vars(ReadOptions()) if re.search(rf"\b{key}:|'{key}'", problem.hint)]
     flags = f" With init, give it as {' or '.join(f'--{key}' for key in keys)}." if keys else ""
     return replace(problem, at=None, hint=problem.hint + flags)

@@ -62,7 +62,7 @@ def design(columns: Sequence[Profile], target_name: str, task: str | None) -> De
     target = next(column for column in columns if column.name == target_name)
     _check_target(target)
     classifies = task == "classification" if task else target.kind != "number" or _are_codes(target)
-    spellings = likely_spellings(target.pieces) if classifies else {}
+    spellings = likely_spellings(target.chunks) if classifies else {}
     classes = _classes(target, spellings) if classifies else ()
     why = _classification(target, len(classes), task) if classifies else _regression(target, task)
     features: dict[Role, list[Profile]] = {role: [] for role in Role}
@@ -103,9 +103,9 @@ def _check_target(target: Profile) -> None:
 
 def _classes(target: Profile, spellings: Mapping[str, str]) -> tuple[Scalar, ...]:
     """As the run will find them."""
-    at = target.pieces[0].at
+    at = target.chunks[0].at
     meant: dict[str, Located[Scalar]] = {k: Located(v, at=at) for k, v in spellings.items()}
-    return find_classes([respell(piece, meant) for piece in target.pieces])
+    return find_classes([respell(chunk, meant) for chunk in target.chunks])
 
 
 def _classification(target: Profile, count: int, task: str | None) -> str:

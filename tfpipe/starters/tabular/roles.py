@@ -57,16 +57,16 @@ def role_of(column: Profile) -> Role | str:
 
 
 def _role_of_text(column: Profile) -> Role | str:
-    if _share(column, lambda cell: _DATE.fullmatch(str(cell))) > 0.9:
+    if _fraction(column, lambda cell: _DATE.fullmatch(str(cell))) > 0.9:
         return "a date"
-    if _share(column, lambda cell: _TIME.fullmatch(str(cell).strip())) > 0.9:
+    if _fraction(column, lambda cell: _TIME.fullmatch(str(cell).strip())) > 0.9:
         return "times of day"
-    if _share(column, lambda cell: _WITH_UNIT.fullmatch(str(cell).strip())) > 0.9:
+    if _fraction(column, lambda cell: _WITH_UNIT.fullmatch(str(cell).strip())) > 0.9:
         return WITH_UNIT
     refuse_stray_text(column)
     distinct = len(column.counts)
     seldom_repeats = distinct > FEW and distinct > column.counts.total() / 2
-    wordy = _share(column, lambda cell: len(str(cell).split()) >= 3) > 0.5
+    wordy = _fraction(column, lambda cell: len(str(cell).split()) >= 3) > 0.5
     if wordy and (seldom_repeats or distinct > 5 * FEW):
         return Role.TEXT
     return "an identifier" if seldom_repeats else Role.CATEGORY
@@ -74,7 +74,7 @@ def _role_of_text(column: Profile) -> Role | str:
 
 def refuse_stray_text(column: Profile) -> None:
     """One slip should not turn a column of numbers into categories."""
-    if column.not_a_number and len(column.counts) > FEW and _share(column, is_number) > 0.95:
+    if column.not_a_number and len(column.counts) > FEW and _fraction(column, is_number) > 0.95:
         hint = "Most of the column is numbers. Correct it or, if it means no value, give --missing."
         raise input_error(None, column.not_a_number, hint)
 
@@ -97,5 +97,5 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
 
 
-def _share(column: Profile, test: Callable[[Any], object]) -> float:
+def _fraction(column: Profile, test: Callable[[Any], object]) -> float:
     return sum(n for cell, n in column.counts.items() if test(cell)) / column.counts.total()

@@ -29,7 +29,7 @@ class Profile:
     counts: Counter[Any] = field(default_factory=Counter)  # in the order of first appearance
     not_a_number: str = ""  # the reader's words on the first cell that is none
     too_large: str = ""  # the same, on the first number that a network cannot take
-    pieces: list[Column] = field(default_factory=list)  # kept for the target alone
+    chunks: list[Column] = field(default_factory=list)  # kept for the target alone
 
     @property
     def kind(self) -> Kind:
@@ -46,7 +46,7 @@ class Profile:
         column = column.take(present)
         kind = column.kind()
         self.kinds.add(kind)
-        is_target = bool(self.pieces)  # whose range and mean go into the spec
+        is_target = bool(self.chunks)  # whose range and mean go into the spec
         if is_target or len(self.counts) < _MOST_COUNTED:
             self.counts.update(column.read(kind).tolist())
         if kind == "number" and not self.too_large:
@@ -61,20 +61,20 @@ class Profile:
                 self.not_a_number = refusal.diagnostics[0].message
 
 
-def survey(pieces: Iterable[Table], target: str, at: Position) -> list[Profile]:
+def survey(chunks: Iterable[Table], target: str, at: Position) -> list[Profile]:
     """One profile a column, in the file's order."""
     profiles: list[Profile] = []
-    for piece in pieces:
+    for chunk in chunks:
         if not profiles:
-            _check_header(piece, target, at)
+            _check_header(chunk, target, at)
             profiles = [
                 Profile(column.name, isinstance(column, WrittenColumn), column.row_shape)
-                for column in piece.columns
+                for column in chunk.columns
             ]
-        for profile, column in zip(profiles, piece.columns, strict=True):
-            in_use = column if piece.rows is None else column.take(piece.rows)
+        for profile, column in zip(profiles, chunk.columns, strict=True):
+            in_use = column if chunk.rows is None else column.take(chunk.rows)
             if profile.name == target:
-                profile.pieces.append(in_use)
+                profile.chunks.append(in_use)
             try:
                 profile.add(in_use)
             except InputError:

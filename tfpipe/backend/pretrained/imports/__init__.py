@@ -10,7 +10,7 @@ from tfpipe.backend.pretrained.imports.saved_models import load_signature
 from tfpipe.backend.pretrained.imports.unfolding import Unfolder
 from tfpipe.errors import Problems
 from tfpipe.graph import Plan
-from tfpipe.graph.nodes import Contents, ImportNode
+from tfpipe.graph.nodes import ImportedNodes, ImportNode
 from tfpipe.graph.plan import with_imports
 
 
@@ -26,7 +26,7 @@ def expanded(plan: Plan) -> Iterator[Plan]:
     yield with_imports(plan, opened) if opened else plan
 
 
-def _open(node: ImportNode) -> Contents:
+def _open(node: ImportNode) -> ImportedNodes:
     decl = node.decl
     if decl.application:
         model, initializers = load_application(decl.application, decl.arguments)

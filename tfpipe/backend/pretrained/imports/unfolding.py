@@ -18,10 +18,10 @@ from tfpipe.backend.pretrained.imports.saved_models import Signature
 from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter, receiving, replaying
 from tfpipe.errors import Position
 from tfpipe.graph.nodes import (
-    Contents,
     ExpressionNode,
+    ImportedConfig,
+    ImportedNodes,
     LayerNode,
-    Loaded,
     Node,
     Ref,
     ScopeNode,
@@ -67,22 +67,22 @@ class Unfolder:
         self._nodes: list[Node] = []
         self._owners: dict[int, str] = {}  # the node of each layer's first call, by `id`
 
-    def keras_model(self, model: Any, scope: str) -> Contents:
+    def keras_model(self, model: Any, scope: str) -> ImportedNodes:
         if graph := keras_layers.graph_of(model):
             entry, output = self._graph(graph, scope)
         else:
             whole = Adapter(lambda given, training: model(given, training=training), model)
             entry = self._layer(Names(scope).take(OPAQUE), type(model).__name__, whole)
             output = Ref(entry.name, at=self._at)
-        return Contents(entry, tuple(self._nodes), output)
+        return ImportedNodes(entry, tuple(self._nodes), output)
 
-    def signature(self, signature: Signature, scope: str) -> Contents:
+    def signature(self, signature: Signature, scope: str) -> ImportedNodes:
         names = Names(scope, [OPAQUE])
         entry, inputs = self._entry(signature.inputs, names)
         node = self._layer(names.take(OPAQUE, own=True), "SavedModel", signature.layer)
         self._nodes.append(replace(node, argument=self._one_or_list(inputs), training=False))
         self._label(signature.outputs, self._results(node.name, len(signature.outputs)), names)
-        return Contents(entry, tuple(self._nodes), Ref(node.name, at=self._at))
+        return ImportedNodes(entry, tuple(self._nodes), Ref(node.name, at=self._at))
 
     def _graph(self, graph: Any, scope: str) -> tuple[LayerNode, Expression]:
         calls = keras_layers.calls_in(graph)
@@ -151,7 +151,7 @@ class Unfolder:
         ]
 
     def _layer(self, name: str, type: str, layer: Any) -> LayerNode:
-        config = Loaded(type, layer=layer, initializers=self._initializers, at=self._at)
+        config = ImportedConfig(type, layer=layer, initializers=self._initializers, at=self._at)
         return LayerNode(**self._place(name), config=config)
 
     def _label(

@@ -20,7 +20,7 @@ from tfpipe.data.readers.tables.parquet import read_parquet
 from tfpipe.data.readers.tables.workbook import read_workbook
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Position
-from tfpipe.spec.types import Reading
+from tfpipe.spec.types import ReadOptions
 
 _READERS = {
     ".parquet": read_parquet, ".pq": read_parquet,
@@ -30,7 +30,7 @@ _READERS = {
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz", *_READERS)
 
 
-def read_table(path: Path, origin: str, at: Position, reading: Reading) -> Iterator[Table]:
+def read_table(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
     """At least one piece. All have the same columns, and only a lone piece can have no rows."""
     file = TableFile(path, origin, at, reading)
     try:

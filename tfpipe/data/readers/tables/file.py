@@ -15,7 +15,7 @@ import chardet
 
 from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
-from tfpipe.spec.types import Reading
+from tfpipe.spec.types import ReadOptions
 
 PIECE_BYTES = 1 << 22
 
@@ -28,7 +28,7 @@ class TableFile:
     path: Path
     origin: str
     at: Position
-    reading: Reading
+    reading: ReadOptions
 
     @property
     def suffix(self) -> str:

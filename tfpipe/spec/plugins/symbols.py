@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.keras.catalog import Kind, Offer, Signature
+from tfpipe.spec.keras.catalog import Kind, PluginSymbol, Signature
 from tfpipe.spec.plugins.modules import Module
 
 _ANYTHING = Signature((), None, (), open=True)
@@ -27,17 +27,17 @@ _ROOTS: dict[str, Kind] = {
 _DEEPEST_BASE = 10
 
 
-def offers_of(module: Module) -> Iterator[Offer]:
+def symbols_of(module: Module) -> Iterator[PluginSymbol]:
     for name in module.public:
         home, definition = module.lookup(name) or (module, None)
         if not isinstance(definition, ast.ClassDef):
             signature = _signature(definition.args) if definition else _ANYTHING
-            yield Offer(name, "function", signature)
+            yield PluginSymbol(name, "function", signature)
         elif ancestry := _ancestry(home, definition, _DEEPEST_BASE):
-            yield _class_offer(name, *ancestry)
+            yield _class_symbol(name, *ancestry)
 
 
-def _class_offer(name: str, kind: Kind, base: str, classes: list[ast.ClassDef]) -> Offer:
+def _class_symbol(name: str, kind: Kind, base: str, classes: list[ast.ClassDef]) -> PluginSymbol:
     """`classes` runs from the class itself to its last base before Keras's `base`."""
     inherited = catalog.classes(kind).get(base) or Signature(("name", "dtype"), 0, (), open=False)
     for arguments in reversed(list(_methods(classes, "__init__"))):
@@ -46,7 +46,7 @@ def _class_offer(name: str, kind: Kind, base: str, classes: list[ast.ClassDef]) 
         parameters = tuple(dict.fromkeys([*own.parameters, *passed_on]))
         inherited = Signature(parameters, own.positional, own.required, open=False)
     call = next(_methods(classes, "call"), None)
-    return Offer(
+    return PluginSymbol(
         name, kind, inherited, _signature(call, ("self", "training")) if call else _ANYTHING
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfpipe.errors import Position, Problems, listing, nearest, suggest
-from tfpipe.graph.nodes import LayerNode, Loaded, MetricNode
+from tfpipe.graph.nodes import ImportedConfig, LayerNode, MetricNode
 from tfpipe.spec.expressions import Call, Items
 from tfpipe.spec.keras import catalog, hints
 from tfpipe.wording import counted
@@ -21,9 +21,9 @@ def check_function_call(call: Call, problems: Problems) -> None:
             hint = _function_hint(name) if problems.may_suggest() else ""
             problems.error(call.function.at, f"unknown function {name!r}", hint)
         return
-    twin = functions.get(f"losses.{name}")
+    loss = functions.get(f"losses.{name}")
     for keyword in call.keywords:
-        if twin and keyword in twin.parameters and keyword not in functions[name].parameters:
+        if loss and keyword in loss.parameters and keyword not in functions[name].parameters:
             problems.error(
                 call.keyword_at[keyword],
                 f"{name} is the one of keras.ops, which has no argument {keyword!r}",
@@ -42,7 +42,7 @@ def check_layer_call(node: LayerNode, problems: Problems) -> None:
             "The stage sets the mode. To pin it, write `training:` beside `type:`.",
         )
         return
-    if isinstance(node.config, Loaded):
+    if isinstance(node.config, ImportedConfig):
         return  # its class need not be in the catalog
     _check_arguments(
         f"the call of {node.config.type}",

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from tfpipe.errors import Position, Problems
-from tfpipe.graph.calls import check_layer_call, check_metric_call
-from tfpipe.graph.cycles import break_cycles
-from tfpipe.graph.graph import Graph
-from tfpipe.graph.names import Namespace
+from tfpipe.graph.flatten.calls import check_layer_call, check_metric_call
+from tfpipe.graph.flatten.names import Namespace
+from tfpipe.graph.flatten.reuse import Reuse, ReuseExpander
+from tfpipe.graph.graph import Graph, prerequisites
 from tfpipe.graph.nodes import (
     IS_TRAINING,
-    Contents,
     ExpressionNode,
+    ImportedNodes,
     ImportNode,
     InputNode,
     InvalidNode,
@@ -28,17 +29,57 @@ from tfpipe.graph.nodes import (
     VariableNode,
     join,
 )
-from tfpipe.graph.reuse import Copier, Reuse
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Invalid
 from tfpipe.spec.types.imports import IMPORT, ImportDecl
+
+LONGEST_SHOWN = 12
+
+
+def break_cycles(nodes: dict[str, Node], problems: Problems) -> None:
+    """Reports each cycle once, and makes the node that closes it invalid."""
+    done: set[str] = set()
+    reported: set[str] = set()
+    for root in list(nodes):
+        path: dict[str, Iterator[str]] = {}
+        if root not in done:
+            path[root] = iter(prerequisites(nodes[root]))
+        while path:
+            current = next(reversed(path))
+            following = next((name for name in path[current] if name not in done), None)
+            if following is not None and following not in path:
+                path[following] = iter(prerequisites(nodes[following]))
+                continue
+            if following is not None:
+                if following not in reported:
+                    cycle = [following, *reversed([*takewhile(following.__ne__, reversed(path))])]
+                    reported.update(cycle)
+                    _report([nodes[name] for name in cycle], problems)
+                node = nodes[current]
+                nodes[current] = InvalidNode(name=current, scope=node.scope, at=node.at)
+            done.add(current)
+            del path[current]
+
+
+def _report(cycle: list[Node], problems: Problems) -> None:
+    if not problems.is_first_at(cycle[0].at):
+        return
+    names = [node.name for node in cycle]
+    if len(names) > LONGEST_SHOWN:
+        names = [*names[: LONGEST_SHOWN - 2], "...", names[-1]]
+    hint = (
+        "Give one of these variables a value that does not come from the others."
+        if any(isinstance(node, VariableNode) for node in cycle)
+        else "Each reads the next. A value carried between steps is a Variable, set by `updates`."
+    )
+    problems.error(cycle[0].at, f"cycle: {' -> '.join([*names, names[0]])}", hint)
 
 
 def flatten(
     declared: spec.GraphSpec,
     builtin_at: Position,
     problems: Problems,
-    opened: Mapping[str, Contents] | None = None,
+    opened: Mapping[str, ImportedNodes] | None = None,
 ) -> Graph:
     """`builtin_at` lends a place to `is_training`, which no line declares."""
     flat = _Flattener(opened or {})
@@ -53,12 +94,12 @@ def flatten(
     # A name may point into a reuse, so the copies get their names before anything is looked up,
     # and their contents after.
     nodes = flat.nodes
-    copier = Copier(nodes, flat.reuses, problems, declared.sound)
-    copier.name_copies()
-    names = Namespace(nodes, problems, declared.sound)
-    for name, scope in flat.looks_from.items():
+    expander = ReuseExpander(nodes, flat.reuses, problems, declared.valid)
+    expander.name_copies()
+    names = Namespace(nodes, problems, declared.valid)
+    for name, scope in flat.lookup_scope.items():
         nodes[name] = nodes[name].rewrite(partial(names.resolve, scope=scope))
-    copier.fill_copies(names)
+    expander.fill_copies(names)
 
     for node in nodes.values():
         if isinstance(node, LayerNode):
@@ -66,7 +107,7 @@ def flatten(
         elif isinstance(node, MetricNode):
             check_metric_call(node, problems)
     break_cycles(nodes, problems)
-    graph = Graph(nodes, declared.dtype, declared.sound)
+    graph = Graph(nodes, declared.dtype, declared.valid)
     _check_initial_values(graph, problems)
     return graph
 
@@ -81,10 +122,10 @@ def _leaf(name: str, decl: spec.InputDecl | spec.PlaceholderDecl | spec.InvalidD
 
 
 class _Flattener:
-    def __init__(self, opened: Mapping[str, Contents]) -> None:
+    def __init__(self, opened: Mapping[str, ImportedNodes]) -> None:
         self._opened = opened
         self.nodes: dict[str, Node] = {}
-        self.looks_from: dict[str, str] = {}  # the scope in which each node's names are looked up
+        self.lookup_scope: dict[str, str] = {}  # the scope in which each node's names are looked up
         self.reuses: dict[str, Reuse] = {}
 
     def declare(
@@ -103,7 +144,7 @@ class _Flattener:
             "seed": decl.seed,
         }
         self.nodes[name] = InvalidNode(**common)
-        self.looks_from[name] = wiring_scope
+        self.lookup_scope[name] = wiring_scope
         match decl:
             case spec.ExpressionDecl():
                 self.nodes[name] = ExpressionNode(**common, expression=decl.expression)
@@ -115,7 +156,7 @@ class _Flattener:
                 self.nodes[name] = VariableNode(**common, decl=decl, initial=decl.value)
             case spec.ScopeDecl():
                 self.nodes[name] = ScopeNode(**common, output=decl.output)
-                self.looks_from[name] = name
+                self.lookup_scope[name] = name
                 for child, inner in decl.nodes.items():
                     self.declare(join(name, child), name, inner)
             case spec.ChainDecl() if decl.layers:
@@ -124,14 +165,14 @@ class _Flattener:
                 entry = contents.entry
                 self.nodes[name] = ScopeNode(**common, output=contents.output, first=entry.name)
                 self.nodes[entry.name] = entry.wired(wiring)
-                self.looks_from[entry.name] = wiring_scope
+                self.lookup_scope[entry.name] = wiring_scope
                 self.nodes.update((node.name, node) for node in contents.others)
             case ImportDecl():
                 config = spec.ObjectConfig(IMPORT, at=decl.at)
                 self.nodes[name] = ImportNode(**common, config=config, decl=decl).wired(wiring)
             case spec.ReuseDecl():
                 self.reuses[name] = Reuse(self.nodes[name], decl.target, wiring, wiring_scope)
-                del self.looks_from[name]
+                del self.lookup_scope[name]
 
     def _chain(
         self, chain: ScopeNode, layers: Mapping[str, spec.Decl], piped: tuple[spec.Wiring, str]

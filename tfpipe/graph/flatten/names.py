@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from tfpipe.errors import Problems, listing, nearest, suggest
-from tfpipe.graph.calls import check_function_call
+from tfpipe.graph.flatten.calls import check_function_call
 from tfpipe.graph.nodes import (
     Classes,
     ImportNode,
+    ImportRef,
     InputNode,
-    Inside,
     InvalidNode,
     LayerNode,
     Node,
@@ -28,10 +28,10 @@ from tfpipe.spec.keras import hints
 
 
 class Namespace:
-    def __init__(self, nodes: Mapping[str, Node], problems: Problems, sound: bool) -> None:
+    def __init__(self, nodes: Mapping[str, Node], problems: Problems, valid: bool) -> None:
         self._nodes = nodes
         self._problems = problems
-        self._sound = sound
+        self._valid = valid
 
     def resolve(self, expression: Expression, scope: str = "") -> Expression:
         """The expression with each `Name` replaced by what it stands for."""
@@ -61,7 +61,7 @@ class Namespace:
         if home is None:
             if name.text == "pi":
                 return Literal(math.pi, at=name.at)
-            if self._sound and self._problems.is_first_at(name.at):
+            if self._valid and self._problems.is_first_at(name.at):
                 self._problems.error(
                     name.at, f"unknown node {name.text!r}", self._hint(name, scope)
                 )
@@ -73,10 +73,10 @@ class Namespace:
         if not rest:
             return Ref(node.name, at=name.at)
         if isinstance(node, ImportNode):
-            return Inside(node.name, rest, at=name.at)
+            return ImportRef(node.name, rest, at=name.at)
         if isinstance(node, LayerNode):
             return Weight(node.origin, join(node.origin, rest), at=name.at)
-        reportable = self._sound and not isinstance(node, InvalidNode)
+        reportable = self._valid and not isinstance(node, InvalidNode)
         if reportable and self._problems.is_first_at(name.at):
             missing = rest.partition(".")[0]
             known = self._children[node.name] if self._problems.may_suggest() else ()

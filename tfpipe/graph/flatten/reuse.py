@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tfpipe.errors import Problems, input_error, listing, suggest
+from tfpipe.graph.flatten.names import Namespace
 from tfpipe.graph.graph import depth_first, live_parts
-from tfpipe.graph.names import Namespace
 from tfpipe.graph.nodes import (
     CallNode,
     ExpressionNode,
@@ -38,14 +38,14 @@ class Reuse:
     wiring_scope: str
 
 
-class Copier:
+class ReuseExpander:
     def __init__(
-        self, nodes: dict[str, Node], reuses: Mapping[str, Reuse], problems: Problems, sound: bool
+        self, nodes: dict[str, Node], reuses: Mapping[str, Reuse], problems: Problems, valid: bool
     ) -> None:
         self._nodes = nodes
         self._reuses = reuses
         self._problems = problems
-        self._sound = sound
+        self._valid = valid
         self._children: dict[str, list[str]] = defaultdict(list)
         for name, node in nodes.items():
             self._children[node.scope].append(name)
@@ -97,7 +97,7 @@ class Copier:
             for prefix in reversed(lineage(join(scope, text))):
                 if prefix in self._reuses and prefix != reuse.node.name:
                     self._name_copies(prefix, waiting)
-        names = Namespace(self._nodes, self._problems, self._sound)
+        names = Namespace(self._nodes, self._problems, self._valid)
         found = names.find(Name(text, at=at), reuse.node.scope)
         node = self._nodes[found.node] if isinstance(found, Ref) else None
         if isinstance(node, LayerNode | ScopeNode | ImportNode) or node is reuse.node:
