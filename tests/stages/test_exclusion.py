@@ -205,6 +205,22 @@ def test_a_random_draw_cannot_be_held(lab):
     assert "depends on a random draw" in lab.error(FOUNDING, changes).message
 
 
+@pytest.mark.filterwarnings("ignore:.*has no gradient")
+@pytest.mark.parametrize(
+    ("term", "expected"), [("c", [True]), ("(c > 0)", [True, False])], ids=["gradient", "none"]
+)
+def test_only_a_missing_gradient_makes_a_second_step(lab, monkeypatch, term, expected):
+    trains_c, call = [], Step.__call__
+
+    def traced(step, *arguments):
+        trains_c.append("c" in step.partition.trained)
+        return call(step, *arguments)
+
+    monkeypatch.setattr(Step, "__call__", traced)
+    lab.run(FOUNDING, {"graph.nodes.T3": f"T1 + T2 + {term}"})
+    assert trains_c == expected
+
+
 def test_a_variable_with_no_gradient_gets_a_warning_and_is_left_alone(lab):
     changes = {"graph.nodes.T3": "T1 + T2 + (c > 0)", "stages.train.optimizer": "AdamW"}
     with pytest.warns(UserWarning, match="depends on c, but has no gradient"):

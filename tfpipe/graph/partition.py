@@ -50,19 +50,30 @@ class Partition:
         """All that is proved unchanged: whole variables, and parts such as `fc.bias[:2]`."""
         return sorted([*self.frozen, *map(str, self.slices)])
 
-    def settled(self, plan: StagePlan[TrainStage], with_gradient: Collection[str]) -> Partition:
-        """The final answer. Only a backward pass shows a missing gradient, as through `argmax`."""
-        missing = [name for name in self.trained if name not in with_gradient]
+    def settled(self, plan: StagePlan[TrainStage], missing: Collection[str]) -> Partition:
+        """The partition that no longer trains the variables that `MissingGradients` names."""
         final = replace(
             self,
-            trained=tuple(name for name in self.trained if name in with_gradient),
+            trained=tuple(name for name in self.trained if name not in missing),
             updated=tuple(sorted({*self.updated, *(n for n in missing if n in plan.targets)})),
             frozen={**self.frozen, **{n: NO_GRADIENT for n in missing if n not in plan.targets}},
-            frozen_slices={n: s for n, s in self.frozen_slices.items() if n in with_gradient},
+            frozen_slices={n: s for n, s in self.frozen_slices.items() if n not in missing},
         )
         if not final.trained:
             raise nothing_to_train(plan, final)
         return final
+
+
+class MissingGradients(Exception):
+    """Abandons a trace whose partition trains variables that the loss has no gradient for.
+
+    Only a backward pass shows that, as through `argmax`. The caller traces the settled one afresh.
+    """
+
+    def __init__(self, stage: str, names: Sequence[str]) -> None:
+        super().__init__(f"{stage!r} has no gradient for {', '.join(names)}")
+        self.stage = stage  # or the turn
+        self.names = names
 
 
 def across_turns(turns: Sequence[Partition]) -> Partition:

@@ -15,7 +15,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import tracing
 from tfpipe.backend.compat.keras_optimizers import exempt_from_decay, renamed
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
@@ -99,14 +98,13 @@ class Optimizer:
         for name in [n for n, variable in variables.items() if variable.overwrite_with_gradient]:
             self._overwritten[name] = variables.pop(name).value
             if self._span > 1:
-                with tracing.outside_the_trace():
-                    self._maxima[name] = _zeros_like(self._overwritten[name])
+                self._maxima[name] = _zeros_like(self._overwritten[name])
         if not variables:
             return
         declared = self._declared
         if rule and rule.learning_rate is not None:
             declared = rule.learning_rate
-        with self._blamed(), tracing.outside_the_trace(), renamed(variables):
+        with self._blamed(), renamed(variables):
             optimizer = self._bare(scheduled=isinstance(declared, ObjectConfig))
             if all(variable.dtype == "float64" for variable in variables.values()):
                 _widen_betas(optimizer)

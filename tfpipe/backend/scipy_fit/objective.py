@@ -18,7 +18,7 @@ from tfpipe.backend.training.loss import Loss
 from tfpipe.backend.training.metric_means import Numbers
 from tfpipe.data.rows import Rows
 from tfpipe.errors import input_error
-from tfpipe.graph.partition import Partition
+from tfpipe.graph.partition import MissingGradients, Partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import TrainStage
 
@@ -27,22 +27,28 @@ _VECTOR = tf.TensorSpec([None], tf.float64)
 
 
 class Objective:
-    """Every call first writes its vector to the variables."""
+    """Every call first writes its vector to the variables.
 
-    def __init__(self, model: BuiltModel, plan: StagePlan[TrainStage], declared: Partition) -> None:
+    Making it raises `MissingGradients` unless every trained variable gets a gradient.
+    """
+
+    def __init__(
+        self, model: BuiltModel, plan: StagePlan[TrainStage], partition: Partition
+    ) -> None:
         self.model = model
         self.plan = plan
-        self._mode = declared.mode
+        self.partition: Final = partition
         self.squares = plan.stage.optimizer.type == "LeastSquares"
         self.data: Tensors = {}
         self.draws = False  # whether anything in it is random
         self.penalised = False  # whether any regularizer applies
-        self._loss = Loss(model, plan, declared, None)
+        self._loss = Loss(model, plan, partition, None)
         self._signature = model.signature(plan.inputs)
         with errors_at(plan.stage.loss.at, "the loss cannot be differentiated"):
-            survey = tf.function(lambda data: self._survey(data, declared), autograph=False)
+            survey = tf.function(self._survey, autograph=False)
             terms, gradients = survey.get_concrete_function(self._signature).structured_outputs
-        self.partition: Final = declared.settled(plan, gradients)
+        if missing := [name for name in partition.trained if gradients[name] is None]:
+            raise MissingGradients(plan.stage.name, missing)
         floats = [*terms, *(model.variables[name].value for name in self.partition.trained)]
         self.dtype = min((each.dtype for each in floats), key=lambda dtype: dtype.size)  # coarsest
         self.parameters = Parameters(model, self.partition)
@@ -91,7 +97,7 @@ class Objective:
     def _forward(self, data: Tensors) -> ForwardPass:
         # The step never advances, so each draw is the same at every evaluation.
         rng_context = RngContext(self.plan.stage.name, tf.constant(0))
-        return ForwardPass(self.model, self._mode, rng_context, data)
+        return ForwardPass(self.model, self.partition.mode, rng_context, data)
 
     def _terms(self, forward: ForwardPass) -> list[tf.Tensor]:
         if not self.squares:
@@ -101,14 +107,15 @@ class Objective:
             return [to_float(as_tensor(v, forward.floatx), forward.floatx) for v in value]
         return [forward.number(self.plan.loss)]
 
-    def _survey(self, data: Tensors, declared: Partition) -> tuple[list[tf.Tensor], Tensors]:
-        """The terms, and the gradients that exist."""
+    def _survey(self, data: Tensors) -> tuple[list[tf.Tensor], Tensors]:
+        """The terms, and each trained variable's gradient, or None."""
         forward = self._forward(data)
         terms = self._terms(forward)
-        found = tf.gradients(terms, [self.model.variables[name].value for name in declared.trained])
+        trained = self.partition.trained
+        found = tf.gradients(terms, [self.model.variables[name].value for name in trained])
         self.penalised = bool(self._loss.penalties(forward))
         self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
-        return terms, {n: g for n, g in zip(declared.trained, found, strict=True) if g is not None}
+        return terms, dict(zip(trained, found, strict=True))
 
     def _loss_and_gradient(self, data: Tensors) -> tf.Tensor:
         loss = self.values(data)

@@ -9,7 +9,6 @@ from typing import Final
 import keras
 import tensorflow as tf
 
-from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
 from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replica
@@ -25,10 +24,9 @@ from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
 from tfpipe.data.rows import Rows
-from tfpipe.errors import Diagnostic
 from tfpipe.graph.nodes import MetricNode
 from tfpipe.graph.optimizing import optimizer_groups, undecayed
-from tfpipe.graph.partition import Partition
+from tfpipe.graph.partition import MissingGradients, Partition
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.types import ObjectConfig, TrainStage
@@ -37,36 +35,29 @@ Batch = Mapping[str, tf.Tensor]
 
 
 class Step:
-    """The forward and backward pass follow `declared`, and the optimizers follow `partition`."""
+    """Tracing it raises `MissingGradients` unless every trained variable gets a gradient."""
 
     def __init__(
         self,
         model: BuiltModel,
         plan: StagePlan[TrainStage],
-        declared: Partition,
+        partition: Partition,
         steps: int,
         rows: Rows | None,
     ) -> None:
         self.steps = steps
         self.model = model
         self.plan = plan
-        self.declared: Final = declared
-        self.warnings: list[Diagnostic] = []  # those that only the trace shows
-        self._final: Partition | None = None
-        self._slices = FrozenSlices(model, declared.frozen_slices)
-        self.loss = Loss(model, plan, declared, rows)
+        self.partition: Final = partition
+        self._slices = FrozenSlices(model, partition.frozen_slices)
+        self.loss = Loss(model, plan, partition, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
-        self._optimizers = [self._optimizer(plan.stage.optimizer)]  # the stage's own comes first
+        self._optimizers = self._build_optimizers()
+        self.warnings = [w for each in self._optimizers for w in each.warnings()]
         self._strategy = strategy_of(model.runtime)
         precision = model.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
-
-    @property
-    def partition(self) -> Partition:
-        """`declared`, with each variable frozen that the backward pass gives no gradient."""
-        assert self._final, "the step has not been traced"
-        return self._final
 
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Returns the batch's mean of each reported value, from before the step.
@@ -83,9 +74,8 @@ class Step:
         else:
             means, found = self._pass(forward)
         gradients = {name: self._slices.mask(name, gradient) for name, gradient in found.items()}
-        if self._final is None:
-            self._final = self.declared.settled(self.plan, gradients)
-            self._build_optimizers()
+        if missing := [name for name in self.partition.trained if name not in gradients]:
+            raise MissingGradients(stage.name, missing)
 
         def descend(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
@@ -103,7 +93,7 @@ class Step:
 
     def _pass(self, forward: ForwardPass, weight: tf.Tensor | None = None) -> Pass:
         """Forward and backward. `weight` is the trace's part of the batch, if it has not all."""
-        watched = {name: self.model.variables[name].value for name in self.declared.trained}
+        watched = {name: self.model.variables[name].value for name in self.partition.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
             loss = self.loss(forward)
@@ -146,12 +136,12 @@ class Step:
         rng_context = RngContext(self.plan.stage.name, step)
         given = {**batch, **fed}
         return ForwardPass(
-            self.model, self.declared.mode, rng_context, given, writes_state=writes_state
+            self.model, self.partition.mode, rng_context, given, writes_state=writes_state
         )
 
     @property
     def state(self) -> list[tf.Variable]:
-        """Every variable of its own that changes, in a fixed order. Complete once it is traced."""
+        """Every variable of its own that changes, in a fixed order."""
         parts: list[Optimizer | LossScale] = [*self._optimizers, *filter(None, [self._loss_scale])]
         return [self._rate_scale, *(variable for part in parts for variable in part.state)]
 
@@ -192,14 +182,15 @@ class Step:
         warmup = stage.warmup.value if stage.warmup else None
         return Optimizer(config, self.model, self._slices, batches, warmup)
 
-    def _build_optimizers(self) -> None:
+    def _build_optimizers(self) -> list[Optimizer]:
+        """The stage's own comes first, then those of `per_scope`."""
         stage, variables = self.plan.stage, Variables(self.model.graph, self.model.info)
         exempt = undecayed(stage, variables)
+        optimizers = [self._optimizer(stage.optimizer)]
         for group in optimizer_groups(stage, self.partition.trained, variables):
-            optimizer = self._optimizers[0]
+            optimizer = optimizers[0]
             if group.rule and group.rule.optimizer:
-                with tracing.outside_the_trace():
-                    optimizer = self._optimizer(group.rule.optimizer)
-                self._optimizers.append(optimizer)
+                optimizer = self._optimizer(group.rule.optimizer)
+                optimizers.append(optimizer)
             optimizer.add(group.variables, group.rule, exempt)
-        self.warnings += (warning for each in self._optimizers for warning in each.warnings())
+        return optimizers

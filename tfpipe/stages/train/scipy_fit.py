@@ -17,6 +17,7 @@ from tfpipe.errors import Diagnostic, input_error, listing, run_error
 from tfpipe.events import Noted, Progress, TrainingStarted
 from tfpipe.graph.exclusions import partition
 from tfpipe.graph.nodes import IS_TRAINING
+from tfpipe.graph.partition import MissingGradients
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage
@@ -37,10 +38,12 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
     if IS_TRAINING not in stage.feed:
         forced = context.plan.graph.in_training_mode(False)
         plan = replace(plan, mode=replace(plan.mode, training=forced))
-    objective = Objective(
-        context.model, plan, partition(plan, context.variables, moves_state=False)
-    )
-    decided = objective.partition
+    decided = partition(plan, context.variables, moves_state=False)
+    try:
+        objective = Objective(context.model, plan, decided)
+    except MissingGradients as missing:
+        decided = decided.settled(plan, missing.names)
+        objective = Objective(context.model, plan, decided)
     _refuse_constraints(objective)
     for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
         context.tell(Noted(warning))

@@ -16,6 +16,7 @@ from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
 from tfpipe.graph.exclusions import partition
 from tfpipe.graph.optimizing import optimizer_groups
+from tfpipe.graph.partition import MissingGradients
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.tables import write_history
 from tfpipe.spec.types import TrainStage
@@ -53,15 +54,20 @@ def traced(
     size = min(stage.batch_size or count, count)
     batches = Batches(count, size, stage.shuffle, model.seed, stage.name)
     steps = stage.steps or (stage.epochs or 0) * batches.per_epoch
-    turns = [
-        Step(model, turn, partition(turn, context.variables), steps, every)
-        for turn in plan.turns or [plan]
-    ]
-    rows = every and sample(every, size)
-    cache = FeatureCache(plan, turns, batches, rows, held_out and sample(held_out, size))
+    rows, validation_rows = every and sample(every, size), held_out and sample(held_out, size)
     period = _period(stage, steps, batches.per_epoch)
     taken = replace(batches, rows=rows.count) if rows else batches
-    trainer = Trainer(plan, turns, taken, cache.training, period)
+    plans = {turn.stage.name: turn for turn in plan.turns or [plan]}
+    partitions = {name: partition(turn, context.variables) for name, turn in plans.items()}
+    while True:  # once, and once more for each turn in which a gradient is missing
+        turns = [Step(model, plans[name], partitions[name], steps, every) for name in plans]
+        cache = FeatureCache(plan, turns, batches, rows, validation_rows)
+        try:
+            trainer = Trainer(plan, turns, taken, cache.training, period)
+            break
+        except MissingGradients as missing:
+            name = missing.stage
+            partitions[name] = partitions[name].settled(plans[name], missing.names)
     monitor = Monitor(plan, trainer, cache.validation, context)
     late = (w for turn in turns for w in late_warnings(turn.plan, turn.partition, context))
     for warning in (*trainer.warnings, *late):

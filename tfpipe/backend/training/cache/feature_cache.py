@@ -74,7 +74,7 @@ class FeatureCache:
         self._widest = 1  # the most values that a node on that way has for one example
         self.training = InputSource(rows, plan.inputs)
         self.validation = InputSource(held_out, list(held_out.inputs) if held_out else [])
-        self._uses = [(self.training, [Use(t.plan.roots, t.declared.mode) for t in turns])]
+        self._uses = [(self.training, [Use(t.plan.roots, t.partition.mode) for t in turns])]
         if held_out:
             measuring = Use(list(plan.validated.values()), validation_mode(model, plan))
             self._uses.append((self.validation, [measuring]))
@@ -134,7 +134,7 @@ class FeatureCache:
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
     def _invariance(self, turns: Sequence[Step]) -> Invariance:
-        moving = {name for t in turns for name in (*t.declared.trained, *t.declared.updated)}
+        moving = {name for t in turns for name in (*t.partition.trained, *t.partition.updated)}
         scheduled = {name for turn in turns for name in turn.plan.stage.scheduled}
         # One function fills both supplies, so it can take only the inputs that both have.
         bound = [set(supply.source.inputs) for supply, _ in self._uses if supply.source]
