@@ -37,7 +37,7 @@ def parse_stages(top: Fields) -> tuple[spec.Stage, ...]:
             "data": data(fields),
             "feed": _feed(fields, "feed"),
             "skip": fields.get("skip", False),
-            "sound": is_valid(item),
+            "valid": is_valid(item),
         }
         found = _PARSERS[type](fields, common)
         for stage in found if isinstance(found, list) else [found]:

@@ -24,7 +24,7 @@ _OF_EVERY_FORM = ("type", "name", "skip", "before", "after", "data", "feed", "me
 
 def parse_train(fields: Fields, shared: dict[str, Any]) -> list[spec.Stage]:
     fields = _check_form(fields)
-    shared = shared | {"sound": is_valid(fields.tree)}
+    shared = shared | {"valid": is_valid(fields.tree)}
     if method_of(fields):
         given = {"exclusions": _exclusions(fields), "metrics": common.labelled(fields, "metrics")}
         stage: spec.TrainStage = parse_scipy_fit(fields, shared | given)
