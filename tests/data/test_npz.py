@@ -16,8 +16,8 @@ def pieces(path, **keys):
 
 
 @pytest.mark.parametrize("array", [GRID, np.asfortranarray(GRID), GRID.astype(">i8")])
-def test_arrays_come_in_pieces(tmp_path, monkeypatch, array):
-    monkeypatch.setattr(typed, "PIECE_BYTES", 200)
+def test_arrays_come_in_chunks(tmp_path, monkeypatch, array):
+    monkeypatch.setattr(typed, "CHUNK_BYTES", 200)
     np.save(tmp_path / "x.npy", array)
     np.savez_compressed(tmp_path / "t.npz", x=array, y=np.arange(10, dtype="u1"))
     for name in ("x.npy", "t.npz"):

@@ -40,8 +40,8 @@ def pieces(path, **keys):
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
-def test_reads_what_tensorflow_wrote_in_pieces(write, monkeypatch, compression):
-    monkeypatch.setattr(typed, "PIECE_ROWS", 128)
+def test_reads_what_tensorflow_wrote_in_chunks(write, monkeypatch, compression):
+    monkeypatch.setattr(typed, "CHUNK_ROWS", 128)
     rows = [
         {"x": [i / 2, 1.0], "n": [2**60 + i], "s": [b"\xc3\xa9" + b"a" * i]} for i in range(300)
     ]
@@ -60,8 +60,8 @@ def test_an_absent_feature_is_a_missing_value(write):
     assert table.column("s", AT).missing().tolist() == [True, False, True]
 
 
-def test_a_feature_may_first_appear_in_a_later_piece(write, monkeypatch):
-    monkeypatch.setattr(typed, "PIECE_ROWS", 1)
+def test_a_feature_may_first_appear_in_a_later_chunk(write, monkeypatch):
+    monkeypatch.setattr(typed, "CHUNK_ROWS", 1)
     tables = pieces(write([{"n": [1]}, {"n": [2], "s": [b"a"], "v": [1.0, 2.0]}]))
     assert [table.column("s", AT).texts().tolist() for table in tables] == [[""], ["a"]]
     found = [table.column("v", AT).numbers() for table in tables]

@@ -10,12 +10,12 @@ import numpy as np
 from tfpipe.data.readers import Shard, read_shard
 from tfpipe.data.table.columns import Array
 from tfpipe.data.table.table import Table
-from tfpipe.data.table.where import holds
+from tfpipe.data.table.where import row_mask
 from tfpipe.errors import input_error, listing
 from tfpipe.spec.types import DataSource
 
 
-def read_pieces(shards: Sequence[Shard], source: DataSource) -> Iterator[tuple[int, Table]]:
+def read_chunks(shards: Sequence[Shard], source: DataSource) -> Iterator[tuple[int, Table]]:
     """Each piece, with the index of its shard."""
     names: list[str] = []
     first = ""
@@ -33,7 +33,7 @@ def kept_rows(table: Table, source: DataSource) -> Array:
     if source.where is None:
         return np.ones(table.count, bool)
     with np.errstate(all="ignore"):
-        return holds(source.where, table)
+        return row_mask(source.where, table)
 
 
 def _reordered(table: Table, names: list[str], first: str, shard: Shard) -> Table:

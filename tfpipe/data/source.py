@@ -9,11 +9,10 @@ import numpy as np
 
 from tfpipe.data import storage
 from tfpipe.data.binding.filler import Filler
-from tfpipe.data.chunks import kept_rows, read_pieces
+from tfpipe.data.chunks import kept_rows, read_chunks
 from tfpipe.data.readers import Shard, list_shards
 from tfpipe.data.rows import Rows, Stored
-from tfpipe.data.split import fold_rows, split_rows
-from tfpipe.data.split_keys import SplitKey
+from tfpipe.data.split import SplitKey, fold_rows, split_rows
 from tfpipe.data.table.columns import Array
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, Problems, input_error
@@ -95,19 +94,19 @@ def _read(
         SplitKey(column, source) if column else None for column in (source.stratify, source.group)
     ]
     flags, counts, warning = [], np.zeros(len(shards), int), None
-    for index, table in read_pieces(shards, source):
+    for index, table in read_chunks(shards, source):
         flags.append(kept := kept_rows(table, source))
         counts[index] += table.count
         warning = warning or table.warning
         for key in filter(None, keys):
             key.add(table, kept)
-        sound = []
+        valid = []
         for filler in fillers:
             with problems.catching():
                 for _ in filler.add(table, kept, shards[index]):
-                    _make_room(source, fillers)
-                sound.append(filler)
-        fillers[:] = sound
+                    _spill_if_needed(source, fillers)
+                valid.append(filler)
+        fillers[:] = valid
     origin = shards[0].origin if len(shards) == 1 else f"the source {source.name!r}"
     if not flags:
         raise input_error(shards[0].at, f"{origin} has no rows")
@@ -119,7 +118,7 @@ def _read(
     return _Layout(np.concatenate(flags), owners, strata, groups, warning)
 
 
-def _make_room(source: DataSource, fillers: Sequence[Filler]) -> None:
+def _spill_if_needed(source: DataSource, fillers: Sequence[Filler]) -> None:
     held = [filler.store for filler in fillers if filler.store]
     is_large = sum(store.bytes for store in held) > storage.MOST_BYTES_IN_MEMORY
     streams = is_large if source.stream is None else source.stream.value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from fractions import Fraction
 from itertools import accumulate
 from math import floor, fsum
@@ -9,16 +11,19 @@ from math import floor, fsum
 import numpy as np
 
 from tfpipe import seeds
+from tfpipe.data.binding.convert import refuse_missing
+from tfpipe.data.binding.labels import respell, spelled_cells
 from tfpipe.data.table.columns import Array
+from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error
-from tfpipe.spec.types import Fold, Split
+from tfpipe.spec.types import DataSource, Fold, Located, Scalar, Split
 
 
 def split_rows(
     split: Split, count: int, seed: int, strata: Array | None = None, groups: Array | None = None
 ) -> dict[str, Array]:
     """Each part's rows, in ascending order. `strata` and `groups` hold a number for each row."""
-    return _share_out(split, _shares(split), count, seed, strata, groups)
+    return _assign_parts(split, _fractions(split), count, seed, strata, groups)
 
 
 def fold_rows(
@@ -39,9 +44,11 @@ def fold_rows(
         message = f"the groups are too unequal in size to fill {fold.count:,} consecutive folds"
         raise input_error(fold.at, message, "Use fewer folds, or write `split` as a mapping.")
     rest = np.flatnonzero(folds != fold.index)
-    shares = {name: share for name, share in _shares(split).items() if name != fold.part}
+    fractions = {
+        name: fraction for name, fraction in _fractions(split).items() if name != fold.part
+    }
     strata, groups = (codes if codes is None else codes[rest] for codes in (strata, groups))
-    others = _share_out(split, shares, len(rest), seed, strata, groups)
+    others = _assign_parts(split, fractions, len(rest), seed, strata, groups)
     parts = {name: rest[rows] for name, rows in others.items()}
     return parts | {fold.part: np.flatnonzero(folds == fold.index)}
 
@@ -55,7 +62,7 @@ def _folds(
         groups = _by_first_appearance(groups)
         if consecutive:
             return _cut_groups(groups, ends)[groups]
-        return _deal_groups(groups, strata, [1 / folds] * folds, key)[groups]
+        return _assign_groups(groups, strata, [1 / folds] * folds, key)[groups]
     if consecutive:
         return np.repeat(np.arange(folds), np.diff([0, *ends]))
     order = seeds.permutation(key, count)
@@ -64,38 +71,40 @@ def _folds(
     return np.argsort(order) % folds
 
 
-def _shares(split: Split) -> dict[str, Fraction]:
+def _fractions(split: Split) -> dict[str, Fraction]:
     # Exact decimals, so that no boundary hangs on the rounding of a float.
-    return {name: Fraction(str(share)) for name, share in split.fractions.items()}
+    return {name: Fraction(str(fraction)) for name, fraction in split.fractions.items()}
 
 
-def _share_out(
+def _assign_parts(
     split: Split,
-    shares: dict[str, Fraction],
+    fractions: dict[str, Fraction],
     count: int,
     seed: int,
     strata: Array | None,
     groups: Array | None,
 ) -> dict[str, Array]:
-    total = sum(shares.values())
-    names = list(shares) if split.consecutive else sorted(shares)
-    shares = {name: shares[name] / total for name in names}
+    total = sum(fractions.values())
+    names = list(fractions) if split.consecutive else sorted(fractions)
+    fractions = {name: fractions[name] / total for name in names}
     key = seeds.derive(seed, "split")
-    ends = [floor(reached * count + Fraction(1, 2)) for reached in accumulate(shares.values())]
+    ends = [floor(reached * count + Fraction(1, 2)) for reached in accumulate(fractions.values())]
     if groups is not None:
         groups = _by_first_appearance(groups)
         if split.consecutive:
             owners = _cut_groups(groups, ends)
         else:
-            owners = _deal_groups(groups, strata, [*map(float, shares.values())], key)
+            owners = _assign_groups(groups, strata, [*map(float, fractions.values())], key)
         found = [np.flatnonzero(owners[groups] == part) for part in range(len(names))]
     else:
         order = np.arange(count) if split.consecutive else seeds.permutation(key, count)
-        found = np.split(order, ends[:-1]) if strata is None else _deal_rows(order, strata, ends)
+        found = (
+            np.split(order, ends[:-1]) if strata is None else _stratify_rows(order, strata, ends)
+        )
     for name, rows in zip(names, found, strict=True):
         if not len(rows):
             number, unit = (count, "rows") if groups is None else (groups.max() + 1, "groups")
-            message = f"the part {name!r} is empty: its share is {float(shares[name]):g}"
+            message = f"the part {name!r} is empty: its share is {float(fractions[name]):g}"
             hint = f"Give it a larger fraction, or use more {unit}."
             raise input_error(split.at, f"{message} of {number:,} {unit}", hint)
     return {name: np.sort(rows) for name, rows in zip(names, found, strict=True)}
@@ -106,7 +115,7 @@ def _by_first_appearance(codes: Array) -> Array:
     return np.argsort(np.argsort(firsts))[dense]
 
 
-def _deal_rows(order: Array, strata: Array, ends: list[int]) -> list[Array]:
+def _stratify_rows(order: Array, strata: Array, ends: list[int]) -> list[Array]:
     """With the rows lined up by stratum, each part takes evenly spaced ones of those left."""
     left = order[np.argsort(_by_first_appearance(strata)[order], kind="stable")]
     parts = []
@@ -124,7 +133,7 @@ def _cut_groups(groups: Array, ends: list[int]) -> Array:
     return np.searchsorted(2 * np.array(ends), 2 * np.cumsum(sizes) - sizes)
 
 
-def _deal_groups(groups: Array, strata: Array | None, shares: list[float], key: int) -> Array:
+def _assign_groups(groups: Array, strata: Array | None, fractions: list[float], key: int) -> Array:
     """Each group's part: in shuffled order, the one furthest behind its share of such rows."""
     strata = np.zeros_like(groups) if strata is None else _by_first_appearance(strata)
     totals = np.bincount(strata).tolist()
@@ -133,12 +142,16 @@ def _deal_groups(groups: Array, strata: Array | None, shares: list[float], key: 
     for pair, rows in zip(pairs.tolist(), counts.tolist(), strict=True):
         contents[pair // len(totals)].append((pair % len(totals), rows))
 
-    held = [[0] * len(totals) for _ in shares]
-    owners, empty = np.empty(len(contents), int), set(range(len(shares)))
-    for dealt, group in enumerate(seeds.permutation(key, len(contents)).tolist()):
-        candidates = empty if len(contents) - dealt <= len(empty) else range(len(shares))
+    held = [[0] * len(totals) for _ in fractions]
+    owners, empty = np.empty(len(contents), int), set(range(len(fractions)))
+    for assigned, group in enumerate(seeds.permutation(key, len(contents)).tolist()):
+        candidates = empty if len(contents) - assigned <= len(empty) else range(len(fractions))
         _, part = min(
-            (fsum(n * (2 * held[p][s] + n) / totals[s] for s, n in contents[group]) / shares[p], p)
+            (
+                fsum(n * (2 * held[p][s] + n) / totals[s] for s, n in contents[group])
+                / fractions[p],
+                p,
+            )
             for p in candidates
         )
         for stratum, rows in contents[group]:
@@ -146,3 +159,36 @@ def _deal_groups(groups: Array, strata: Array | None, shares: list[float], key: 
         owners[group] = part
         empty.discard(part)
     return owners
+
+
+_WHOLE = re.compile(r"^(-?\d+)\.0*$")  # 1.0 is the same group as 1
+
+
+class SplitKey:
+    """Numbers a column's values as they first appear, which no file format can change."""
+
+    def __init__(self, column: Located[str], source: DataSource) -> None:
+        self._column = column
+        self._spellings: Mapping[str, Located[Scalar]] = {
+            spelling: label
+            for name, binding in sorted(source.inputs.items())
+            if source.columns_for(name) == [column.value]
+            for spelling, label in binding.spellings.items()
+        }
+        self._numbers: dict[str, int] = {}
+        self._chunks: list[Array] = []
+
+    def add(self, table: Table, kept: Array) -> None:
+        column = respell(table.column(self._column.value, self._column.at), self._spellings)
+        if np.prod(column.row_shape) != 1:
+            message = f"each row of {column.name!r} holds several values"
+            raise input_error(column.at, message, "Name a column with one value a row.")
+        refuse_missing(column, column.missing().ravel() & kept)
+        known = self._numbers
+        texts = (_WHOLE.sub(r"\1", text.strip()) for text in spelled_cells(column))
+        codes = [known.setdefault(text, len(known)) for text in texts]
+        self._chunks.append(np.array(codes, np.int32))
+
+    def codes(self) -> Array:
+        """For every row, whether `where` keeps it or not."""
+        return np.concatenate(self._chunks)

@@ -17,13 +17,13 @@ from tfpipe.errors import run_error
 
 MOST_BYTES_IN_MEMORY = 2**29
 _MAPPED_BYTES = 2**24  # mapped pages count as the process's memory, so few are mapped at once
-_BYTES_A_TEXT = 56  # what Python spends on a string, beside its characters
+_STRING_OVERHEAD = 56  # what Python spends on a string, beside its characters
 
 
-def bytes_of(block: Array) -> int:
-    if block.dtype != object:
-        return block.nbytes
-    return block.nbytes + sum(map(len, block.flat)) + _BYTES_A_TEXT * block.size
+def bytes_of(chunk: Array) -> int:
+    if chunk.dtype != object:
+        return chunk.nbytes
+    return chunk.nbytes + sum(map(len, chunk.flat)) + _STRING_OVERHEAD * chunk.size
 
 
 class Store:
@@ -32,32 +32,32 @@ class Store:
     def __init__(self, first: Array) -> None:
         self.dtype, self.shape = first.dtype, first.shape[1:]
         self.count = self.bytes = 0
-        self._blocks: list[Array] = []
+        self._chunks: list[Array] = []
         self._spool: _Spool | None = None
 
     @property
     def on_disk(self) -> bool:
         return self._spool is not None
 
-    def append(self, block: Array) -> None:
-        self.count += len(block)
-        self.bytes += bytes_of(block)
+    def append(self, chunk: Array) -> None:
+        self.count += len(chunk)
+        self.bytes += bytes_of(chunk)
         if self._spool:
-            self._spool.append(block)
+            self._spool.append(chunk)
         else:
-            self._blocks.append(block)
+            self._chunks.append(chunk)
 
     def move_to_disk(self) -> None:
         self._spool = self._spool or _Spool(self.dtype, self.shape)
-        while self._blocks:
-            self._spool.append(self._blocks.pop(0))
+        while self._chunks:
+            self._spool.append(self._chunks.pop(0))
 
     def take(self, rows: Array) -> Array:
         if self._spool:
             return self._spool.take(rows)
-        if len(self._blocks) > 1:
-            self._blocks = [np.concatenate(self._blocks)]
-        return self._blocks[0][rows]
+        if len(self._chunks) > 1:
+            self._chunks = [np.concatenate(self._chunks)]
+        return self._chunks[0][rows]
 
 
 class _Spool:
@@ -71,13 +71,13 @@ class _Spool:
         self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def append(self, block: Array) -> None:
+    def append(self, chunk: Array) -> None:
         if self._dtype.hasobject:
-            records = [marshal.dumps(row) for row in block.tolist()]
+            records = [marshal.dumps(row) for row in chunk.tolist()]
             self._ends.extend((self._ends[-1] + np.cumsum([*map(len, records)])).tolist())
             unwritten = memoryview(b"".join(records))
         else:
-            unwritten = np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
+            unwritten = np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data
         try:
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
@@ -103,8 +103,8 @@ class _Spool:
         """Goes through the file once, from front to back."""
         width = prod(self._shape) * self._dtype.itemsize
         places = np.argsort(rows)
-        stretches = rows[places] // max(1, _MAPPED_BYTES // width)
-        for near in np.split(places, np.flatnonzero(np.diff(stretches)) + 1):
+        regions = rows[places] // max(1, _MAPPED_BYTES // width)
+        for near in np.split(places, np.flatnonzero(np.diff(regions)) + 1):
             first, last = int(rows[near[0]]), int(rows[near[-1]])
             shape = (last - first + 1, *self._shape)
             mapped = np.memmap(self._file, self._dtype, "r", first * width, shape)

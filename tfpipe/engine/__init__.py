@@ -8,9 +8,9 @@ from typing import Any
 
 from tfpipe import events
 from tfpipe.engine.execution import Execution
-from tfpipe.engine.interrupts import terminating_gently
+from tfpipe.engine.interrupts import interrupting_on_sigterm
 from tfpipe.engine.prepare import built
-from tfpipe.engine.workers import dismiss, distributed, follow
+from tfpipe.engine.workers import distributed, release_workers, run_as_worker
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph import Plan
 from tfpipe.spec.types import Stage
@@ -45,12 +45,12 @@ def execute(
     count = len(up_to(plan.spec.stages, until))
     for warning in plan.warnings:
         listener(events.Noted(warning))
-    with distributed(plan, listener) as (plan, group), terminating_gently():
+    with distributed(plan, listener) as (plan, group), interrupting_on_sigterm():
         if group and group.cluster.rank:
-            return Run(*follow(plan, group, listener))
+            return Run(*run_as_worker(plan, group, listener))
         execution = Execution(plan, listener, out=out, fresh=fresh, group=group)
         execution.run(plan.stages[:count])
         run = Run(execution.folder.path.resolve(), execution.record.to_json())
         if group:
-            dismiss(group, run.path, run.record)
+            release_workers(group, run.path, run.record)
     return run

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tfpipe import events
 from tfpipe.engine.inputs import HashedInputs, changed_while_read
 from tfpipe.engine.prepare import built, with_local_replicas
-from tfpipe.engine.workers import summon
+from tfpipe.engine.workers import start_stage
 from tfpipe.errors import Diagnostic, input_error, run_error
 from tfpipe.files import sha256_of
 from tfpipe.graph import Plan
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tfpipe.backend.distribute.strategy import WorkerGroup
     from tfpipe.stages import Outcome, Pipeline
 
-_MOST_READINGS = 3
+_MAX_READ_ATTEMPTS = 3
 
 
 class Execution:
@@ -82,17 +82,17 @@ class Execution:
         earlier = {} if self._fresh else read_json(self.folder.path / RECORD)
         self._is_upgrade = bool(earlier) and revision_of(earlier) != RESULTS_REVISION
 
-    def tell(self, event: events.Event) -> None:
+    def emit(self, event: events.Event) -> None:
         for listener in self._listeners:
             listener(event)
 
     def _note(self, diagnostic: Diagnostic) -> None:
-        self.tell(events.Noted(diagnostic))
+        self.emit(events.Noted(diagnostic))
 
     @property
     def pipeline(self) -> Pipeline:
         if self._pipeline is None:  # a stage that was to be reused has gone meanwhile
-            self._pipeline = self._open.enter_context(built(self.plan, self.tell))
+            self._pipeline = self._open.enter_context(built(self.plan, self.emit))
             self.inputs.check_unchanged()
         return self._pipeline
 
@@ -120,10 +120,10 @@ class Execution:
 
         All inputs are read by then. If data was saved since it was hashed, both are done again.
         """
-        for _ in range(_MOST_READINGS):
+        for _ in range(_MAX_READ_ATTEMPTS):
             if not self.check(stages):
                 return False
-            self._pipeline = self._open.enter_context(built(self.plan, self.tell))
+            self._pipeline = self._open.enter_context(built(self.plan, self.emit))
             if not (changed := self.inputs.changed()):
                 return True
             anew = HashedInputs.of(self.plan, self.inputs)
@@ -144,8 +144,8 @@ class Execution:
             if has_work or not is_logged(self.folder.path, self.inputs.run_id, names):
                 self._listeners.insert(0, TensorBoardLog(self.plan))
             try:
-                self.tell(events.RunStarted(self.record.name, self.folder.path, names))
-                self._take_all(stages, has_work)
+                self.emit(events.RunStarted(self.record.name, self.folder.path, names))
+                self._run_stages(stages, has_work)
                 self.record.status = "succeeded"
             except KeyboardInterrupt:
                 self.record.status = "interrupted"
@@ -156,7 +156,7 @@ class Execution:
             finally:
                 self._finish()
 
-    def _take_all(self, stages: Sequence[StagePlan[Stage]], has_work: bool) -> None:
+    def _run_stages(self, stages: Sequence[StagePlan[Stage]], has_work: bool) -> None:
         with self._writing():
             self.folder.write_record(self.record.to_json())
             self.folder.write_spec(self._spec_text)
@@ -196,7 +196,7 @@ class Execution:
             with self._writing():
                 self.folder.write_record(self.record.to_json())
         finally:
-            self.tell(events.RunFinished(self.folder.path, self.record.to_json()))
+            self.emit(events.RunFinished(self.folder.path, self.record.to_json()))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -211,22 +211,22 @@ class Execution:
 
     def _build(self, anew: bool) -> None:
         key = self.keys.build()
-        if anew or not self._adopt(BUILD, key):
+        if anew or not self._reuse(BUILD, key):
             with self.folder.draft(BUILD) as draft:
                 self.pipeline.save_graph(draft)
                 record = {"weights_sha256": self._save_weights(draft)}
                 self.folder.publish(draft, {"key": key, "record": record})
-            self._now_in_force(BUILD, self._loaded)
+            self._set_current_weights(BUILD, self._loaded)
 
     def _save_weights(self, draft: Path) -> str:
         self.pipeline.save_weights(draft)
         self._loaded = sha256_of(draft / WEIGHTS)
         return self._loaded
 
-    def _now_in_force(self, stage: str, weights: str) -> None:
+    def _set_current_weights(self, stage: str, weights: str) -> None:
         self._weights, self._weights_file = weights, self.folder.path / stage / WEIGHTS
 
-    def _adopt(self, stage: str, key: Key) -> Finished | None:
+    def _reuse(self, stage: str, key: Key) -> Finished | None:
         """Makes a finished stage this run's own, if there is one."""
         if not (found := self.stage_cache.find(stage, key)):
             return None
@@ -236,7 +236,7 @@ class Execution:
                     return None
                 self.folder.publish(draft, found.manifest)
         if WEIGHTS in found.files:
-            self._now_in_force(stage, found.files[WEIGHTS])
+            self._set_current_weights(stage, found.files[WEIGHTS])
         return found
 
     def _stage(self, bound: StagePlan[Stage]) -> None:
@@ -246,7 +246,7 @@ class Execution:
             self.folder.path, stage.name, label, self.stage_cache.runs, self._note
         )
         began = time.perf_counter()
-        if found := self._adopt(stage.name, key):
+        if found := self._reuse(stage.name, key):
             self._reused(stage, found, time.perf_counter() - began)
         else:
             self._compute(stage, key, checkpoints)
@@ -257,13 +257,13 @@ class Execution:
         self._started(stage, found.manifest.get("description", {}).get("rows"))
         entries = sorted({name.partition("/")[0] for name in found.files})
         files = tuple(self.folder.path / stage.name / entry for entry in entries)
-        self.tell(
+        self.emit(
             events.StageFinished(record.to_json(), tuple(found.manifest.get("proofs", ())), files)
         )
 
     def _started(self, stage: Stage, rows: int | None, reason: str = "") -> None:
         data = str(stage.data) if stage.data else None
-        self.tell(events.StageStarted(stage.name, stage.type, data, rows, reason))
+        self.emit(events.StageStarted(stage.name, stage.type, data, rows, reason))
 
     def _compute(self, stage: Stage, key: Key, checkpoints: Checkpoints) -> None:
         """Whatever happens, the record and the listeners learn how far the stage got."""
@@ -288,7 +288,7 @@ class Execution:
             details = {**record.details, **({"ran_because": reason} if reason else {})}
             record = replace(record, seconds=time.perf_counter() - began, details=details)
             self.record.stages[stage.name] = record
-            self.tell(events.StageFinished(record.to_json(), proofs, files))
+            self.emit(events.StageFinished(record.to_json(), proofs, files))
 
     def _outcome(self, stage: Stage, key: Key, checkpoints: Checkpoints, draft: Path) -> Outcome:
         if self._loaded != self._weights:
@@ -297,7 +297,7 @@ class Execution:
                 raise changed_while_read([self._weights_file])
             self._loaded = self._weights
         if self._group and stage.type == "train":
-            checkpoints = summon(self._group, key, self._weights_file, checkpoints)
+            checkpoints = start_stage(self._group, key, self._weights_file, checkpoints)
         return self.pipeline.run(stage, draft, checkpoints)
 
     def _publish(
@@ -314,7 +314,7 @@ class Execution:
         }
         files = self.folder.publish(draft, manifest)
         if stage.changes_weights:
-            self._now_in_force(stage.name, weights)
+            self._set_current_weights(stage.name, weights)
         return record, files
 
 

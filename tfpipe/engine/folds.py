@@ -72,8 +72,8 @@ class CrossValidation:
 
     def _plan(self, index: int) -> Plan:
         fold = json.dumps({"part": self.part, "count": self.count, "index": index})
-        setting = Override.parse(f'data."{self.source}".fold={fold}')
-        plan = load_plan(self.path, [*self.overrides, setting])
+        override = Override.parse(f'data."{self.source}".fold={fold}')
+        plan = load_plan(self.path, [*self.overrides, override])
         if (how := plan.spec.runtime.distribute) and how.value == "multi_worker":
             hint = "Set runtime.distribute to none."
             raise input_error(how.at, "crossval cannot run on several workers", hint)

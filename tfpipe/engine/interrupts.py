@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 
-def terminating_gently() -> AbstractContextManager[None]:
+def interrupting_on_sigterm() -> AbstractContextManager[None]:
     """SIGTERM, which schedulers send before they kill, ends a run as Ctrl-C does."""
     return _handled(signal.SIGTERM, usually=signal.SIG_DFL, now=signal.default_int_handler)
 

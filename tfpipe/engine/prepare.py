@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from tfpipe.stages import Pipeline
 
 
-def started(plan: Plan, tell: events.Listener) -> PlanData:
+def started(plan: Plan, listener: events.Listener) -> PlanData:
     """Reads the data, and starts TensorFlow on the plan's devices."""
-    tell(events.Working("reading the data"))
+    listener(events.Working("reading the data"))
     from tfpipe.data.load import read_data  # pyarrow, which a reused run does without
 
     data = read_data(plan)
     for note in data.notes:
-        tell(events.Noted(note))
-    tell(events.Working("starting TensorFlow"))
+        listener(events.Noted(note))
+    listener(events.Working("starting TensorFlow"))
     start(plan.spec.seed, plan.spec.plugins)
     # TensorFlow, which `start` has to import first.
     from tfpipe.backend.distribute.strategy import strategy_of
@@ -35,13 +35,13 @@ def started(plan: Plan, tell: events.Listener) -> PlanData:
 
 
 @contextmanager
-def built(plan: Plan, tell: events.Listener) -> Iterator[Pipeline]:
+def built(plan: Plan, listener: events.Listener) -> Iterator[Pipeline]:
     """Reads the data, starts TensorFlow, builds the graph and prepares every stage."""
-    data = started(plan, tell)
+    data = started(plan, listener)
     from tfpipe.stages import prepared
 
-    tell(events.Working("building the graph"))
-    with prepared(plan, data, tell) as pipeline:
+    listener(events.Working("building the graph"))
+    with prepared(plan, data, listener) as pipeline:
         yield pipeline
 
 

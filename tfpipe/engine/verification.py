@@ -9,7 +9,7 @@ from typing import Any
 
 from tfpipe import events
 from tfpipe.engine.execution import Execution
-from tfpipe.engine.interrupts import terminating_gently
+from tfpipe.engine.interrupts import interrupting_on_sigterm
 from tfpipe.errors import RunError, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.compare.result_diff import Change, Difference, changes, differences
@@ -31,7 +31,7 @@ def verify(run: StoredRun, listener: events.Listener = lambda event: None) -> Ve
     names = [entry["name"] for entry in reached]
     plan = _plan(run, names)
     failure = None
-    with tempfile.TemporaryDirectory(prefix="tfpipe-verify-") as folder, terminating_gently():
+    with tempfile.TemporaryDirectory(prefix="tfpipe-verify-") as folder, interrupting_on_sigterm():
         execution = Execution(plan, listener, out=Path(folder), fresh=True)
         try:
             execution.run(plan.stages[: len(names)])

@@ -37,26 +37,26 @@ _PARTS = {
 
 
 @contextmanager
-def distributed(plan: Plan, tell: events.Listener) -> Iterator[tuple[Plan, WorkerGroup | None]]:
+def distributed(plan: Plan, listener: events.Listener) -> Iterator[tuple[Plan, WorkerGroup | None]]:
     """Joins the other workers, if there are any. The plan then has their number of replicas."""
     how = plan.spec.runtime.distribute
     if not (how and how.value == "multi_worker"):
         yield plan, None
         return
     cluster = read_cluster(how.at)
-    tell(events.Working("starting TensorFlow"))
+    listener(events.Working("starting TensorFlow"))
     start(plan.spec.seed, plan.spec.plugins)
     from tfpipe.backend.distribute import strategy  # TensorFlow, which `start` has to import first
 
     with ExitStack() as stack:
         with ending_on_ctrl_c():  # nothing has been written yet
-            tell(events.Working(f"waiting for the workers {listing(cluster.addresses, 4)}"))
+            listener(events.Working(f"waiting for the workers {listing(cluster.addresses, 4)}"))
             group = stack.enter_context(strategy.joined(cluster, how.at))
         yield with_replicas(plan, group.strategy.num_replicas_in_sync), group
 
 
 @dataclass(frozen=True)
-class _Agreed(Checkpoints):
+class _ChiefCheckpoints(Checkpoints):
     """All workers go on from the chief's checkpoint, and only the chief saves any."""
 
     start: Checkpoint | None
@@ -70,7 +70,9 @@ class _Agreed(Checkpoints):
             super().save(checkpoint)
 
 
-def summon(group: WorkerGroup, key: Key, weights: Path, checkpoints: Checkpoints) -> Checkpoints:
+def start_stage(
+    group: WorkerGroup, key: Key, weights: Path, checkpoints: Checkpoints
+) -> Checkpoints:
     """Has the others run a stage along with the chief, from the same weights and checkpoint."""
     found = checkpoints.latest()
     progress = found and {"step": found.step, "notes": found.notes}
@@ -79,47 +81,49 @@ def summon(group: WorkerGroup, key: Key, weights: Path, checkpoints: Checkpoints
     if found:
         np.savez(packed := io.BytesIO(), allow_pickle=False, **found.arrays)
         group.broadcast(packed.getvalue())
-    return _Agreed(**vars(checkpoints), start=found, is_chief=True)
+    return _ChiefCheckpoints(**vars(checkpoints), start=found, is_chief=True)
 
 
-def dismiss(group: WorkerGroup, path: Path, record: Mapping[str, Any]) -> None:
+def release_workers(group: WorkerGroup, path: Path, record: Mapping[str, Any]) -> None:
     _send(group, {"path": str(path), "record": record})
 
 
-def _send(group: WorkerGroup, order: Mapping[str, Any]) -> None:
-    group.broadcast(json.dumps(order).encode())
+def _send(group: WorkerGroup, command: Mapping[str, Any]) -> None:
+    group.broadcast(json.dumps(command).encode())
 
 
-def follow(plan: Plan, group: WorkerGroup, tell: events.Listener) -> tuple[Path, dict[str, Any]]:
+def run_as_worker(
+    plan: Plan, group: WorkerGroup, listener: events.Listener
+) -> tuple[Path, dict[str, Any]]:
     """Works for the chief until its run ends. Returns the chief's folder and record."""
     inputs = HashedInputs.of(plan)
     stages = {bound.stage.name: bound for bound in plan.stages}
 
     def note(text: str) -> None:
         message = f"worker {group.cluster.rank} {text}"
-        tell(events.Noted(Diagnostic(None, message, severity="note")))
+        listener(events.Noted(Diagnostic(None, message, severity="note")))
 
     # The chief shows the warnings and the progress.
     with built(plan, lambda event: None) as pipeline:
         inputs.check_unchanged()
-        while "stage" in (order := json.loads(group.broadcast())):
+        while "stage" in (command := json.loads(group.broadcast())):
             # A stage that this worker's spec lacks counts as one with other settings.
-            bound, key = stages.get(order["stage"]), order["key"]
+            bound, key = stages.get(command["stage"]), command["key"]
             own = inputs.keys.stage(bound, key["weights"]) if bound else {**key, "settings": ""}
-            _check_alike(order["stage"], own, key)
-            stage = stages[order["stage"]].stage
+            _check_same_key(command["stage"], own, key)
+            stage = stages[command["stage"]].stage
             note(f"joins the stage {stage.name!r}")
             with tempfile.TemporaryDirectory(prefix="tfpipe-") as name:
                 scratch = Path(name)
                 (scratch / WEIGHTS).write_bytes(group.broadcast())
                 pipeline.load_weights(scratch / WEIGHTS)
-                found = _received(group, order["checkpoint"])
+                found = _received(group, command["checkpoint"])
                 unused = Checkpoints(scratch, stage.name, "", (), lambda _: None)
-                checkpoints = _Agreed(**vars(unused), start=found, is_chief=False)
+                checkpoints = _ChiefCheckpoints(**vars(unused), start=found, is_chief=False)
                 if failure := pipeline.run(stage, scratch, checkpoints).failure:
                     raise failure
-    note(f"is done; the chief has the run in {order['path']}")
-    return Path(order["path"]), order["record"]
+    note(f"is done; the chief has the run in {command['path']}")
+    return Path(command["path"]), command["record"]
 
 
 def _received(group: WorkerGroup, progress: Mapping[str, Any] | None) -> Checkpoint | None:
@@ -129,7 +133,7 @@ def _received(group: WorkerGroup, progress: Mapping[str, Any] | None) -> Checkpo
     return Checkpoint(progress["step"], arrays, progress["notes"])
 
 
-def _check_alike(stage: str, own: Key, chiefs: Key) -> None:
+def _check_same_key(stage: str, own: Key, chiefs: Key) -> None:
     if parts := [_PARTS.get(name, name) for name in CAUSES if own.get(name) != chiefs.get(name)]:
         raise input_error(
             None,

@@ -87,7 +87,7 @@ class RunFolder:
     def _write(self, name: str, text: str) -> None:
         stored, path = WrittenHashes(self.path), self.path / name
         if os.path.lexists(path) and not stored.knows(name):  # saved while the run was going
-            self._tell_moved(path, path.rename(self.path / _aside(Path(name), self.path)))
+            self._warn_moved(path, path.rename(self.path / _aside(Path(name), self.path)))
         stored.add(name, text.encode())
         write_atomically(path, text)
 
@@ -111,10 +111,10 @@ class RunFolder:
         moved = _carry_over(target, draft, hashes) if target.exists() else {}
         put_in_place(draft, target)
         for old, new in moved.items():
-            self._tell_moved(target / old, target / new)
+            self._warn_moved(target / old, target / new)
         return written
 
-    def _tell_moved(self, old: Path, new: Path) -> None:
+    def _warn_moved(self, old: Path, new: Path) -> None:
         message = f"{old} is not as tfpipe wrote it, so it was moved to {new}"
         self.note(Diagnostic(None, message, severity="warning"))
 

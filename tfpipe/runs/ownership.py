@@ -80,7 +80,7 @@ def check_free(
     names = [stage.name for stage in stages]
     folders = [BUILD, DRAFTS, CHECKPOINTS, TENSORBOARD, *names]
     folders += (f"{parent}/{name}" for parent in (CHECKPOINTS, TENSORBOARD) for name in names)
-    faults = list(_misfits(run, folders, [LOCK, HASHES]))
+    faults = list(_wrong_file_types(run, folders, [LOCK, HASHES]))
     if not faults:
         written = {BUILD: outputs_of(None)} | {stage.name: outputs_of(stage) for stage in stages}
         for name in staying:
@@ -91,7 +91,7 @@ def check_free(
 
 
 def check_report(run: Path) -> None:
-    faults = list(_misfits(run, [], [HASHES]))
+    faults = list(_wrong_file_types(run, [], [HASHES]))
     if os.path.lexists(run / REPORT) and not is_ours(run, REPORT):
         faults.append(f"{run / REPORT} is not as tfpipe wrote it, and would be overwritten")
     if faults:
@@ -99,7 +99,7 @@ def check_report(run: Path) -> None:
         raise InputError(*(Diagnostic(None, fault, hint) for fault in faults))
 
 
-def _misfits(run: Path, folders: Sequence[str], files: Sequence[str]) -> Iterator[str]:
+def _wrong_file_types(run: Path, folders: Sequence[str], files: Sequence[str]) -> Iterator[str]:
     for name in (*folders, *files):
         if (path := run / name).is_symlink():
             yield f"{path} is a link, and tfpipe writes through none"

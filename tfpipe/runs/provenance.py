@@ -20,7 +20,7 @@ from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.cache.stage_keys import version_of
 from tfpipe.runs.folder import RECORD, RUNS, read_json
 
-_PATIENCE = 10  # seconds
+_GIT_TIMEOUT = 10  # seconds
 # Looking must neither start a program that the repository names as a hook, nor write its index.
 _GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 # Set inside a hook, where they may point to another repository than the spec's.
@@ -29,10 +29,10 @@ _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 def git_state(folder: Path) -> dict[str, Any] | None:
     """None without git, a repository or a commit. `dirty` is None if git could not tell."""
-    if not (head := _ask(folder, "rev-parse", "--show-toplevel", "HEAD")):
+    if not (head := _git(folder, "rev-parse", "--show-toplevel", "HEAD")):
         return None
     root, _, commit = head.rstrip("\n").rpartition("\n")
-    status = _ask(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     return {"commit": commit, "dirty": None if status is None else _is_dirty(Path(root), status)}
 
 
@@ -51,7 +51,7 @@ def _is_dirty(root: Path, status: str) -> bool:
     return not all(is_output(entry) for entry in status.split("\0") if entry)
 
 
-def _ask(folder: Path, *arguments: str) -> str | None:
+def _git(folder: Path, *arguments: str) -> str | None:
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
@@ -59,7 +59,7 @@ def _ask(folder: Path, *arguments: str) -> str | None:
             env={name: value for name, value in os.environ.items() if name not in _REDIRECTS},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_GIT_TIMEOUT,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):

@@ -130,7 +130,7 @@ def find_runs(
 
 def _fault(record: dict[str, Any]) -> str:
     """What a reader would trip on. Validating against the whole schema would slow every listing."""
-    if name := _misfit(record, name=str, status=str, stages=list):
+    if name := _mistyped_field(record, name=str, status=str, stages=list):
         return f"`{name}` is missing or of the wrong type"
     if not isinstance(record.get("seed", {}), dict):
         return "`seed` is of the wrong type"
@@ -138,7 +138,7 @@ def _fault(record: dict[str, Any]) -> str:
         if not isinstance(entry, dict):
             return f"stage {number} is not an object"
         kinds = {"seconds": int | float, "metrics": dict, "weights_sha256": str | None}
-        if name := _misfit(entry, name=str, type=str, status=str, **kinds):
+        if name := _mistyped_field(entry, name=str, type=str, status=str, **kinds):
             return f"`{name}` of stage {number} is missing or of the wrong type"
         if not all(isinstance(value, int | float | None) for value in entry["metrics"].values()):
             return f"a metric of stage {number} is not a number"
@@ -147,7 +147,7 @@ def _fault(record: dict[str, Any]) -> str:
     return ""
 
 
-def _misfit(entry: dict[str, Any], /, **kinds: Any) -> str:
+def _mistyped_field(entry: dict[str, Any], /, **kinds: Any) -> str:
     return next((k for k, kind in kinds.items() if not isinstance(entry.get(k, ...), kind)), "")
 
 

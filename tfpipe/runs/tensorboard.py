@@ -21,7 +21,7 @@ _FILE = "events.out.tfevents.{}.tfpipe"
 _FILE_VERSION = "brain.Event:2"
 # At START, a running TensorBoard drops what it read before.
 _OPENING = ({"file_version": _FILE_VERSION}, {"session_log": {"status": "START"}})
-_NOT_SETTINGS = {"name", "type", "from", "expect", "checkpoint_every", "skip", "before", "after"}
+_NOT_HPARAMS = {"name", "type", "from", "expect", "checkpoint_every", "skip", "before", "after"}
 
 
 class TensorBoardLog:
@@ -126,7 +126,7 @@ def _scalars(row: Mapping[str, float]) -> dict[str, Any]:
 def _hyperparameters(settings: Mapping[str, Scalar]) -> dict[str, Any]:
     from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData  # slow to import
 
-    hparams = {name: _setting(value) for name, value in settings.items()}
+    hparams = {name: _hparam_value(value) for name, value in settings.items()}
     session = {"hparams": hparams, "start_time_secs": time.time()}
     content = HParamsPluginData(session_start_info=session).SerializeToString()
     summary = {
@@ -137,7 +137,7 @@ def _hyperparameters(settings: Mapping[str, Scalar]) -> dict[str, Any]:
     return {"summary": {"value": [summary]}}
 
 
-def _setting(value: Scalar) -> dict[str, Scalar]:
+def _hparam_value(value: Scalar) -> dict[str, Scalar]:
     # A seed may have more digits than a double holds.
     if isinstance(value, str) or (isinstance(value, int) and abs(value) > 2**53):
         return {"string_value": str(value).encode(errors="replace").decode()}
@@ -151,7 +151,7 @@ def settings_of(plan: Plan) -> dict[str, Scalar]:
     found = {"params": written.get("params"), "seed.value": plan.spec.seed.value}
     for stage in plan.spec.stages:
         entry = stages.get(stage.name, {})
-        found |= {f"stages.{stage.name}.{k}": entry[k] for k in entry.keys() - _NOT_SETTINGS}
+        found |= {f"stages.{stage.name}.{k}": entry[k] for k in entry.keys() - _NOT_HPARAMS}
     return dict(sorted(pair for path, value in found.items() for pair in _leaves(path, value)))
 
 

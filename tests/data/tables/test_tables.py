@@ -202,7 +202,7 @@ def test_bare_quotes_in_a_tsv_are_text(saved, texts):
 @pytest.mark.parametrize("delimiter", ",\t;")
 @pytest.mark.parametrize("size", [7, 64, 1000])
 def test_the_cut_changes_nothing(tmp_path, monkeypatch, delimiter, size):
-    monkeypatch.setattr(delimited, "PIECE_BYTES", size)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", size)
     texts = ["a\n\nb", 'say "x", "y"', "tab\there", "é;", "plain"] * 30
     with (path := tmp_path / "t.txt").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("n", "text"), *enumerate(texts, 2)])
@@ -238,7 +238,7 @@ def test_a_name_is_found_in_any_case_but_its_own_case_wins(saved):
 
 
 def test_json_lines_with_lists_and_late_keys(saved, monkeypatch):
-    monkeypatch.setattr(jsonl, "PIECE_BYTES", 1)
+    monkeypatch.setattr(jsonl, "CHUNK_BYTES", 1)
     rows = [{"id": 2**60 + 1}, {"v": [[1, None]], "ok": True}, {"id": 3, "a": {"b": "c"}}]
     path = saved("\n".join(map(json.dumps, rows)), "t.jsonl")
     assert len(pieces(path)) == 3
@@ -252,7 +252,7 @@ def test_json_lines_with_lists_and_late_keys(saved, monkeypatch):
 
 @pytest.mark.parametrize("size", [1, 1 << 20])
 def test_parquet_types(saved, monkeypatch, size):
-    monkeypatch.setattr(parquet, "PIECE_BYTES", size)
+    monkeypatch.setattr(parquet, "CHUNK_BYTES", size)
     plain = {"id": [None, 2**60 + 1], "ok": [False, None], "zip": ["007", None]}
     table = {
         **plain,
@@ -295,7 +295,7 @@ def test_an_empty_parquet_file_has_its_columns(saved):
 
 
 def test_workbook(saved, monkeypatch):
-    monkeypatch.setattr(workbook, "PIECE_BYTES", 1)
+    monkeypatch.setattr(workbook, "CHUNK_BYTES", 1)
     rows = [["Report"], [], ["x", "name"], [1.5, "José"], [], [1234.25, "b c"]]
     path = saved({"data": rows}, "t.xlsx")
     assert contents(path) == VALUES

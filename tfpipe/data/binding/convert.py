@@ -74,15 +74,15 @@ class Rounding:
 
 
 def find_rounding(
-    name: str, decl: InputDecl, columns: Sequence[Column], block: Array
+    name: str, decl: InputDecl, columns: Sequence[Column], chunk: Array
 ) -> Rounding | None:
-    """The worst among the columns that filled `block`, of those that hold only whole numbers."""
+    """The worst among the columns that filled `chunk`, of those that hold only whole numbers."""
     limit = _EXACT_UP_TO.get(decl.dtype)
-    if not (limit and block.size):
+    if not (limit and chunk.size):
         return None
-    if not (np.fmax.reduce(block, None) >= limit or np.fmin.reduce(block, None) <= -limit):
+    if not (np.fmax.reduce(chunk, None) >= limit or np.fmin.reduce(chunk, None) <= -limit):
         return None
-    found = filter(None, (_in_column(name, decl, column, block.dtype) for column in columns))
+    found = filter(None, (_in_column(name, decl, column, chunk.dtype) for column in columns))
     return max(found, key=lambda rounding: rounding.merges, default=None)
 
 

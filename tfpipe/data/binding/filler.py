@@ -85,7 +85,7 @@ class Filler:
 
     def _convert(self, columns: list[Column], classes: tuple[Scalar, ...] | None) -> None:
         try:
-            block = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
+            chunk = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
         except UnknownLabelError as error:
             if classes is not self._loaded:
                 raise
@@ -97,16 +97,16 @@ class Filler:
                 "or give `classes` as a list.",
             ) from None
         if classes is None and not (self.rounding and self.rounding.merges):
-            self.rounding = find_rounding(self.name, self._decl, columns, block) or self.rounding
-        self._keep(block, columns[0])
+            self.rounding = find_rounding(self.name, self._decl, columns, chunk) or self.rounding
+        self._keep(chunk, columns[0])
 
-    def _keep(self, block: Array, column: Column) -> None:
-        store = self.store = self.store or storage.Store(block)
-        if (block.shape[1:], block.dtype) != (store.shape, store.dtype):
+    def _keep(self, chunk: Array, column: Column) -> None:
+        store = self.store = self.store or storage.Store(chunk)
+        if (chunk.shape[1:], chunk.dtype) != (store.shape, store.dtype):
             raise input_error(
                 column.at,
-                f"{column.origin} gives {self.name!r} rows of {block.dtype} "
-                f"{list(block.shape[1:])}, but earlier ones are {store.dtype} {list(store.shape)}",
+                f"{column.origin} gives {self.name!r} rows of {chunk.dtype} "
+                f"{list(chunk.shape[1:])}, but earlier ones are {store.dtype} {list(store.shape)}",
                 "The rows of a source have one shape.",
             )
-        store.append(block)
+        store.append(chunk)

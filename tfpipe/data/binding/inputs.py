@@ -56,14 +56,14 @@ def fill(
 ) -> Array:
     at = source.inputs[name].at if name in source.inputs else decl.at
     shape = _row_shape(name, decl.shape, columns, at)
-    blocks = [
+    arrays = [
         _converted(name, each, decl.dtype, may_miss)
         if classes is None
         else class_indices(each, classes, decl.dtype)
         for each in columns
     ]
-    count = len(blocks[0])
-    flat = [block.reshape(count, -1) for block in blocks]
+    count = len(arrays[0])
+    flat = [array.reshape(count, -1) for array in arrays]
     return (flat[0] if len(flat) == 1 else np.hstack(flat)).reshape(count, *shape)
 
 
@@ -81,7 +81,7 @@ def _row_shape(name: str, wanted: Shape, columns: list[Column], at: Position) ->
     """The declared shape, with its free axes settled by the data."""
     size = sum(prod(column.row_shape) for column in columns)
     given = columns[0].row_shape if len(columns) == 1 else (size,)
-    if shape := _fit(given, wanted):
+    if shape := _resolve_shape(given, wanted):
         return shape
     if size == 1 and not wanted:
         return ()
@@ -97,7 +97,7 @@ def _row_shape(name: str, wanted: Shape, columns: list[Column], at: Position) ->
     )
 
 
-def _fit(given: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+def _resolve_shape(given: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
     if len(given) == len(wanted) and all(
         want in (None, have) for have, want in zip(given, wanted, strict=True)
     ):

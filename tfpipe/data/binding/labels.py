@@ -57,28 +57,28 @@ def _written(value: Scalar) -> str:
     return _spelling(int(value) if _is_whole_float(value) else value)
 
 
-def find_classes(pieces: Sequence[Column]) -> tuple[Scalar, ...]:
+def find_classes(chunks: Sequence[Column]) -> tuple[Scalar, ...]:
     """A column's distinct labels, sorted. A missing value is not one."""
-    kind, counts = _count_labels(pieces)
+    kind, counts = _count_labels(chunks)
     if kind == "text":
-        _refuse_lookalikes(pieces, _lookalikes(counts))
+        _refuse_lookalikes(chunks, _lookalikes(counts))
     labels = set(counts)
     if all(_is_whole_float(label) for label in labels):
         labels = set(map(int, labels))
     return tuple(sorted(labels))
 
 
-def likely_spellings(pieces: Sequence[Column]) -> dict[str, str]:
+def likely_spellings(chunks: Sequence[Column]) -> dict[str, str]:
     """The `spellings` that would join the labels which `find_classes` refuses as too alike."""
-    kind, counts = _count_labels(pieces)
+    kind, counts = _count_labels(chunks)
     return _lookalikes(counts) if kind == "text" else {}
 
 
-def _count_labels(pieces: Sequence[Column]) -> tuple[Kind, Counter[Any]]:
-    filled = [(piece, present) for piece in pieces if (present := ~piece.missing()).any()]
-    kinds = {piece.kind() for piece, _ in filled}
+def _count_labels(chunks: Sequence[Column]) -> tuple[Kind, Counter[Any]]:
+    filled = [(chunk, present) for chunk in chunks if (present := ~chunk.missing()).any()]
+    kinds = {chunk.kind() for chunk, _ in filled}
     kind: Kind = kinds.pop() if len(kinds) == 1 else "text"
-    return kind, Counter(x for piece, present in filled for x in piece.read(kind)[present].tolist())
+    return kind, Counter(x for chunk, present in filled for x in chunk.read(kind)[present].tolist())
 
 
 def class_indices(column: Column, classes: tuple[Scalar, ...], dtype: str) -> Array:
@@ -112,19 +112,19 @@ def _lookalikes(counts: Counter[str]) -> dict[str, str]:
     """`Cat` beside `cat` is more likely a slip than a class. Single letters may differ by case."""
     best: dict[str, str] = {}
     meant = {}
-    for label in sorted(counts, key=lambda each: (_blemishes(each), -counts[each], each)):
+    for label in sorted(counts, key=lambda each: (_irregularities(each), -counts[each], each)):
         plain = unicodedata.normalize("NFKC", label).strip()
         plain = plain.removesuffix(".") or plain
         meant[label] = best.setdefault(plain.casefold() if len(plain) > 1 else plain, label)
     return {label: usual for label, usual in sorted(meant.items()) if label != usual}
 
 
-def _blemishes(label: str) -> int:
+def _irregularities(label: str) -> int:
     bare = label.strip()
     return (bare != label) + bare.endswith(".") + (not unicodedata.is_normalized("NFKC", bare))
 
 
-def _refuse_lookalikes(pieces: Sequence[Column], spellings: Mapping[str, str]) -> None:
+def _refuse_lookalikes(chunks: Sequence[Column], spellings: Mapping[str, str]) -> None:
     if not spellings:
         return
     odd, usual = next(iter(spellings.items()))
@@ -134,10 +134,10 @@ def _refuse_lookalikes(pieces: Sequence[Column], spellings: Mapping[str, str]) -
     # Unlike Python's, JSON's quoting means the same in YAML.
     mapping = json.dumps(spellings, ensure_ascii=False)
     hint = f"To join such labels, add spellings: {mapping}. To keep them, give 'classes' as a list."
-    for piece in pieces:
-        if not piece.missing().all():
-            is_odd = piece.texts() == np.array(odd, dtype=object)
-            piece.refuse(is_odd, f"differs from the label {usual!r} only in {how}", hint)
+    for chunk in chunks:
+        if not chunk.missing().all():
+            is_odd = chunk.texts() == np.array(odd, dtype=object)
+            chunk.refuse(is_odd, f"differs from the label {usual!r} only in {how}", hint)
 
 
 def _kind_to_read(column: Column, classes: tuple[Scalar, ...]) -> Kind:

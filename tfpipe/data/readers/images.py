@@ -18,8 +18,8 @@ SUFFIXES = (
     ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
 )  # fmt: skip
 
-_PIECE_ROWS = 256  # few, since each row becomes a whole image
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+_CHUNK_ROWS = 256  # few, since each row becomes a whole image
+_SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def read_image_folder(
@@ -27,11 +27,11 @@ def read_image_folder(
 ) -> Iterator[Table]:
     allow_only(reading, (), origin, "a folder of images")
     images = [file for file in _files(path) if _is_example(file, path)]
-    for start in range(0, len(images), _PIECE_ROWS):
-        piece = images[start : start + _PIECE_ROWS]
-        numbers = np.arange(start + 1, start + len(piece) + 1)
-        paths = np.array([str(file.absolute()) for file in piece], object)
-        labels = pa.array([_label(file, path, origin, at) for file in piece], pa.string())
+    for start in range(0, len(images), _CHUNK_ROWS):
+        chunk = images[start : start + _CHUNK_ROWS]
+        numbers = np.arange(start + 1, start + len(chunk) + 1)
+        paths = np.array([str(file.absolute()) for file in chunk], object)
+        labels = pa.array([_label(file, path, origin, at) for file in chunk], pa.string())
         image = TypedColumn("image", origin, numbers, at, paths)
         # As written, so that the folders 0 to 10 count as they would in a CSV file.
         yield Table(origin, [image, WrittenColumn("label", origin, numbers, at, labels)])
@@ -61,7 +61,7 @@ def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
         return
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if not entry.name.startswith(".") and entry.name not in _LITTER:
+        if not entry.name.startswith(".") and entry.name not in _SYSTEM_FILES:
             yield from _files(entry, (*above, real)) if entry.is_dir() else [entry]
 
 

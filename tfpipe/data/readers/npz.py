@@ -35,7 +35,7 @@ def read_npz(
     if not zipfile.is_zipfile(path):
         hint = "Write it with numpy.savez(path, x=..., y=...)."
         raise input_error(at, f"{origin} is not a complete .npz archive", hint)
-    with _naming_damage(origin, at), ExitStack() as stack:
+    with _reporting_damage(origin, at), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path))
         members: dict[str, _Member] = {}
         for member in archive.namelist():
@@ -46,15 +46,15 @@ def read_npz(
             except InputError as error:
                 members[name] = error.diagnostics[0]
         if members:
-            yield from _pieces(_of_one_length(members, bound), origin, at, reading)
+            yield from _chunks(_of_one_length(members, bound), origin, at, reading)
 
 
 def read_npy(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
     """One column, named after the file, unless `columns` names each place of the second axis."""
     allow_only(reading, ("missing", "columns"), origin, "a NumPy array")
-    with _naming_damage(origin, at), path.open("rb") as file:
-        for piece in _pieces({path.stem: _OpenArray(file, origin, at)}, origin, at, reading):
-            yield _named(piece, reading.columns) if reading.columns else piece
+    with _reporting_damage(origin, at), path.open("rb") as file:
+        for chunk in _chunks({path.stem: _OpenArray(file, origin, at)}, origin, at, reading):
+            yield _named(chunk, reading.columns) if reading.columns else chunk
 
 
 class _OpenArray:
@@ -139,12 +139,12 @@ def _of_one_length(members: Mapping[str, _Member], bound: Sequence[str]) -> dict
     return {**members, **others}
 
 
-def _pieces(
+def _chunks(
     members: Mapping[str, _Member], origin: str, at: Position, reading: ReadOptions
 ) -> Iterator[Table]:
     arrays = [each for each in members.values() if isinstance(each, _OpenArray)]
     count, row_bytes = arrays[0].shape[0], sum(array.row_bytes for array in arrays)
-    step = max(1, typed.PIECE_BYTES // max(1, row_bytes))
+    step = max(1, typed.CHUNK_BYTES // max(1, row_bytes))
     for start in range(0, max(count, 1), step):
         stop = min(start + step, count)
         place = (origin, np.arange(start + 1, stop + 1), at)
@@ -158,20 +158,20 @@ def _pieces(
         yield Table(origin, columns)
 
 
-def _named(piece: Table, names: Located[tuple[str, ...]]) -> Table:
-    (whole,) = piece.columns
+def _named(chunk: Table, names: Located[tuple[str, ...]]) -> Table:
+    (whole,) = chunk.columns
     assert isinstance(whole, TypedColumn)
     cells = whole.cells if whole.row_shape else whole.cells[:, None]
     if len(names.value) != cells.shape[1]:
-        message = f"'columns' has {len(names.value)} names, but {piece.origin} needs"
+        message = f"'columns' has {len(names.value)} names, but {chunk.origin} needs"
         hint = "Give one name for each place of the array's second axis."
         raise input_error(names.at, f"{message} {cells.shape[1]}", hint)
     columns = [replace(whole, name=name, cells=cells[:, i]) for i, name in enumerate(names.value)]
-    return Table(piece.origin, columns)
+    return Table(chunk.origin, columns)
 
 
 @contextmanager
-def _naming_damage(origin: str, at: Position) -> Iterator[None]:
+def _reporting_damage(origin: str, at: Position) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -5,10 +5,14 @@ TensorFlow is not used, since its first op would fix its thread count before a r
 
 from __future__ import annotations
 
+import gzip
+import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,12 +21,85 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from tfpipe.data.readers import typed
-from tfpipe.data.readers.framing import read_records
 from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.table.table import Table
-from tfpipe.errors import Position, input_error
+from tfpipe.errors import InputError, Position, input_error
+from tfpipe.runs.tensorboard import masked_crc32c
 from tfpipe.spec.types import ReadOptions
+
+_HEADER = struct.Struct("<Q4s")
+
+
+def read_records(
+    path: Path, origin: str, at: Position, verify: bool = True
+) -> Iterator[list[bytes]]:
+    """Runs of records of bounded size. Without `verify`, only their lengths are checked."""
+    done = 0
+
+    def damaged(index: int, cause: str, hint: str = typed.WRITE_AGAIN) -> InputError:
+        return input_error(at, f"{origin}, record {done + index + 1}: {cause}", hint)
+
+    with _open(path) as file:
+        while True:
+            records: list[bytes] = []
+            try:
+                _read_chunk(file, records, verify)
+            except EOFError:
+                raise damaged(len(records), "the file is cut short here") from None
+            except _BadContent:
+                raise damaged(
+                    len(records), "it is corrupt (its content fails the checksum)"
+                ) from None
+            except (_BadLength, zlib.error, gzip.BadGzipFile) as error:
+                other_kind = "Is it a TFRecord file, plain or in gzip?"
+                hint = typed.WRITE_AGAIN if done or records else other_kind
+                raise damaged(len(records), f"it is corrupt ({error})", hint) from None
+            if not records:
+                return
+            yield records
+            done += len(records)
+
+
+class _BadContent(Exception):
+    pass
+
+
+class _BadLength(Exception):
+    pass
+
+
+def _open(path: Path) -> BufferedIOBase:
+    with path.open("rb") as file:
+        start = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+    # The length of a plain record can begin as gzip does.
+    zipped = start.startswith(b"\x1f\x8b") and _length(start) is None
+    return gzip.open(path) if zipped else path.open("rb")
+
+
+def _read_chunk(file: BufferedIOBase, records: list[bytes], verify: bool) -> None:
+    size = 0
+    while size < typed.CHUNK_BYTES and len(records) < typed.CHUNK_ROWS:
+        if not (header := file.read(_HEADER.size)):
+            return
+        if len(header) < _HEADER.size:
+            raise EOFError
+        if (length := _length(header)) is None:
+            raise _BadLength("its length fails the checksum")
+        content, checksum = file.read(length), file.read(4)
+        if len(checksum) < 4:
+            raise EOFError
+        if verify and masked_crc32c(content) != checksum:
+            raise _BadContent
+        records.append(content)
+        size += length
+
+
+@lru_cache(maxsize=4096)
+def _length(header: bytes) -> int | None:
+    length, checksum = _HEADER.unpack(header)
+    return length if masked_crc32c(header[:8]) == checksum and length < 2**31 else None
+
 
 SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
 
@@ -31,7 +108,7 @@ _DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int6
 
 def read_tfrecord(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
     allow_only(reading, ("missing",), origin, "a TFRecord file")
-    features = _survey(path, origin, at)
+    features = _infer_columns(path, origin, at)
     done = 0
     for records in read_records(path, origin, at):
         for row, record in enumerate(records):
@@ -45,20 +122,20 @@ def read_tfrecord(path: Path, origin: str, at: Position, reading: ReadOptions) -
         yield Table(origin, [])
 
 
-def _survey(path: Path, origin: str, at: Position) -> dict[str, _Feature]:
+def _infer_columns(path: Path, origin: str, at: Position) -> dict[str, _Feature]:
     """A feature may first appear in the last record, so a first pass finds the columns."""
     features: dict[str, _Feature] = {}
-    settled: set[str] = set()
+    inferred: set[str] = set()
     records = chain.from_iterable(read_records(path, origin, at, verify=False))
     for number, record in enumerate(records, 1):
         try:
             stored = _example_class().FromString(record).features.feature
         except message.DecodeError:
             continue  # the second pass tells whether it is corrupt or another message
-        for name in set(stored) - settled:
+        for name in set(stored) - inferred:
             feature = features.setdefault(name, _Feature(name, origin, at))
-            if feature.settle(stored[name], number):
-                settled.add(name)
+            if feature.infer(stored[name], number):
+                inferred.add(name)
     return features
 
 
@@ -88,7 +165,7 @@ class _Feature:
         self.rows: list[int] = []
         self.values: list[Any] = []
 
-    def settle(self, stored: Any, number: int) -> bool:
+    def infer(self, stored: Any, number: int) -> bool:
         """False if the record holds no value to go by."""
         kind = stored.WhichOneof("kind")
         if kind and (values := getattr(stored, kind).value):

@@ -11,8 +11,8 @@ from tfpipe.data.table.columns import EXACT_IN_FLOAT64, Array
 from tfpipe.errors import input_error
 from tfpipe.spec.types import ReadOptions
 
-PIECE_BYTES = 1 << 23
-PIECE_ROWS = 1 << 15
+CHUNK_BYTES = 1 << 23
+CHUNK_ROWS = 1 << 15
 WRITE_AGAIN = "Copy or write the file again."
 
 

@@ -31,8 +31,8 @@ def read_values(values: Mapping[str, Located[Constant]], origin: str) -> Table:
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts `x2` before `x10`."""
-    pieces = re.split(r"([0-9]+)", name)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def _column(name: str, rows: Located[Constant], origin: str) -> TypedColumn:

@@ -44,7 +44,7 @@ _ARITY = {
 _NOUNS = {"number": "a number", "flag": "true or false", "text": "text"}
 
 
-def holds(condition: Expression, table: Table) -> Array:
+def row_mask(condition: Expression, table: Table) -> Array:
     """One flag a row."""
     flags = _read(_evaluate(condition, table), "flag", condition)
     return np.broadcast_to(flags, table.count).copy()
@@ -71,14 +71,14 @@ def _evaluate(expression: Expression, table: Table) -> Value:
         case Index((Name(name) as target, *axes)):
             return _index(table.column(name, target.at), axes, expression)
         case Operation((operand,), "not"):
-            return ~holds(operand, table)
+            return ~row_mask(operand, table)
         case Operation((operand,), sign):
             return _calculate(_ARITHMETIC[sign], np.array(0), *numbers(operand))
         case Operation((left, right), "and" | "or" as word):
             # As in Python, the right side sees only the rows that the left leaves open.
-            flags = holds(left, table)
+            flags = row_mask(left, table)
             undecided = np.flatnonzero(flags if word == "and" else ~flags)
-            flags[undecided] = holds(right, table.take(undecided))
+            flags[undecided] = row_mask(right, table.take(undecided))
             return flags
         case Operation((left, Items(choices)), "in"):
             subject, flags = _evaluate(left, table), np.zeros(table.count, dtype=bool)
@@ -92,11 +92,11 @@ def _evaluate(expression: Expression, table: Table) -> Value:
         case Operation(operands, symbol) if symbol in _ARITHMETIC:
             return _calculate(_ARITHMETIC[symbol], *numbers(*operands))
         case Conditional((condition, then, otherwise)):
-            return _choose(holds(condition, table), then, otherwise, table)
+            return _choose(row_mask(condition, table), then, otherwise, table)
         case Call(Name(name), arguments):
             _check_call(expression)
             if name == "isnan" and isinstance(column := _evaluate(arguments[0], table), Column):
-                return _one_a_row(column).missing()
+                return _scalar_column(column).missing()
             return _calculate(getattr(np, name), *numbers(*arguments))
     raise input_error(expression.at, "this is not supported in 'where'")
 
@@ -111,7 +111,7 @@ def _kind(value: Value) -> Kind:
 
 def _read(value: Value, kind: Kind, expression: Expression) -> Array:
     if isinstance(value, Column):
-        column = _one_a_row(value)
+        column = _scalar_column(value)
         return column.numbers_or_nan() if kind == "number" else column.read(kind)
     if _kind(value) != kind and (_kind(value), kind) != ("flag", "number"):
         message = f"expected {_NOUNS[kind]} here, but got {_NOUNS[_kind(value)]}"
@@ -120,7 +120,7 @@ def _read(value: Value, kind: Kind, expression: Expression) -> Array:
     return value
 
 
-def _one_a_row(column: Column) -> Column:
+def _scalar_column(column: Column) -> Column:
     if column.row_shape:
         pick = ", ".join([":", *"0" * len(column.row_shape)])
         message = f"each row of {column.name!r} has the shape {list(column.row_shape)}"

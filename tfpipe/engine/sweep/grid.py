@@ -62,7 +62,7 @@ def trials_of(
             hint = "Give all its values in one `--over`, and no `--set`."
             raise input_error(first.keys[0].at, f"{first.path} is given twice", hint)
         taken.add(first.path)
-    problems = _Once()
+    problems = _DistinctProblems()
     trials = []
     for chosen in itertools.product(*axes):
         with problems.catching():
@@ -71,7 +71,7 @@ def trials_of(
     return trials
 
 
-class _Once(Problems):
+class _DistinctProblems(Problems):
     """Each trial reads the spec anew, so one mistake comes as several that only read alike."""
 
     @property

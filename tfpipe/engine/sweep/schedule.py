@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe import events
-from tfpipe.engine.interrupts import terminating_gently
+from tfpipe.engine.interrupts import interrupting_on_sigterm
 from tfpipe.engine.sweep.grid import Trial
 from tfpipe.engine.sweep.worker import Ended, Job, Worker
 from tfpipe.errors import Diagnostic
@@ -35,17 +35,17 @@ class Schedule:
 
     def run(self) -> list[Outcome]:
         """One for each trial. Trials with the same ID are one run."""
-        with terminating_gently():
+        with interrupting_on_sigterm():
             try:
-                while self._fill():
+                while self._start_trials():
                     ready = wait([worker.pipe for worker in self._busy])
                     for worker in [worker for worker in self._busy if worker.pipe in ready]:
-                        self._hear(worker)
+                        self._receive(worker)
             finally:
-                self._dismiss(self._workers)
+                self._stop(self._workers)
         return [self._outcomes[trial.folder] for trial in self.trials]
 
-    def _fill(self) -> bool:
+    def _start_trials(self) -> bool:
         """Starts what can start. False when nothing is left."""
         for trial in self.trials:
             if len(self._busy) < self.jobs and self._may_start(trial):
@@ -69,12 +69,12 @@ class Schedule:
             if worker.threads == threads and worker.is_alive:
                 return worker
         if len(self._workers) == self.jobs:
-            self._dismiss(idle[:1])
+            self._stop(idle[:1])
             self._workers.remove(idle[0])
         self._workers.append(Worker(threads))
         return self._workers[-1]
 
-    def _hear(self, worker: Worker) -> None:
+    def _receive(self, worker: Worker) -> None:
         trial, message = self._busy[worker], worker.receive()
         outcome = self._outcomes[trial.folder]
         match message:
@@ -89,7 +89,7 @@ class Schedule:
         self.listener(trial, message)
 
     @staticmethod
-    def _dismiss(workers: Sequence[Worker]) -> None:
+    def _stop(workers: Sequence[Worker]) -> None:
         for worker in workers:
             worker.stop()
         for worker in workers:

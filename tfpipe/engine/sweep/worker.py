@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tfpipe import events
 from tfpipe.engine.execution import Execution
-from tfpipe.engine.interrupts import terminating_gently
+from tfpipe.engine.interrupts import interrupting_on_sigterm
 from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.lookup import Finished, StageCache
@@ -101,7 +101,7 @@ def _run(job: Job, pipe: Connection) -> None:
             pipe.send(event)
 
     plan = load_plan(job.spec, job.overrides)
-    with terminating_gently():
+    with interrupting_on_sigterm():
         execution = Execution(plan, report)
         if job.only_from is not None:
             execution.stage_cache = _FreshStageCache(job.only_from)
@@ -113,9 +113,9 @@ class _FreshStageCache(StageCache):
 
     def __init__(self, runs_by_stage: Mapping[str, Sequence[Path]]) -> None:
         super().__init__([], lambda note: None)
-        self._shelves = {
+        self._caches = {
             stage: StageCache(runs, self._note) for stage, runs in runs_by_stage.items()
         }
 
     def find(self, stage: str, key: Key) -> Finished | None:
-        return self._shelves[stage].find(stage, key) if stage in self._shelves else None
+        return self._caches[stage].find(stage, key) if stage in self._caches else None

@@ -54,7 +54,7 @@ class StageCache:
 
     def find(self, stage: str, key: Key) -> Finished | None:
         matching = (found for found in self._all(stage) if found.manifest["key"] == key)
-        return next(filter(self._is_whole, matching), None)
+        return next(filter(self._is_intact, matching), None)
 
     def why_not(self, stage: str, key: Key) -> str:
         earlier = [found.manifest["key"] for found in self._all(stage)]
@@ -67,7 +67,7 @@ class StageCache:
             if (manifest := read_manifest(run / stage)).get("key"):
                 yield Finished(run / stage, manifest)
 
-    def _is_whole(self, found: Finished) -> bool:
+    def _is_intact(self, found: Finished) -> bool:
         identity = found.folder, repr(found.files)
         if identity not in self._checked:
             if damaged := found.damaged():

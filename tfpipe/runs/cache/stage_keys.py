@@ -60,20 +60,22 @@ class StageKeys:
         """
         plan = self.plan
         nodes = list(plan.graph.named.values())
-        teachers = []
+        adapt_stages = []
         if any(isinstance(node, LayerNode) and needs_adapt(node.config) for node in nodes):
-            teachers = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
-        taught_from = [bound.stage.data.source for bound in teachers if bound.stage.data]
-        sources = self.fingerprints if _holds(nodes, Classes) else taught_from
-        return self._key(nodes, list(map(self._lesson, teachers)), sources, every_plugin=True)
+            adapt_stages = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
+        adapt_sources = [bound.stage.data.source for bound in adapt_stages if bound.stage.data]
+        sources = self.fingerprints if _contains(nodes, Classes) else adapt_sources
+        return self._key(
+            nodes, list(map(self._adapt_inputs, adapt_stages)), sources, every_plugin=True
+        )
 
     def stage(self, bound: StagePlan[Stage], weights: str) -> Key:
         """`weights` is the hash of those that it starts from."""
         stage, nodes = bound.stage, self._nodes(bound)
         has_labels = any("labels" in turn.extras for turn in (bound, *bound.turns))
-        names_classes = has_labels or _holds([stage, nodes], Classes)
+        names_classes = has_labels or _contains([stage, nodes], Classes)
         sources = self.fingerprints if names_classes else [ref.source for ref in stage.reads]
-        opens_a_model = bool(stage.input_files) or _holds(nodes, ImportNode)
+        opens_a_model = bool(stage.input_files) or _contains(nodes, ImportNode)
         key = self._key(nodes, stage, sources, opens_a_model)
         if stage.packages:
             key["versions"] = digest([key["versions"], list(map(version_of, stage.packages))])
@@ -94,14 +96,17 @@ class StageKeys:
         packages = ["tensorflow", "keras", "tfpipe"]
         if any(self._may_hold_images(spec.data[name]) for name in data):
             packages.append("pillow")
-        classes = self.plan.loaded_classes if data or _holds(nodes, Classes) else {}
+        classes = self.plan.loaded_classes if data or _contains(nodes, Classes) else {}
         found = {
             "versions": [version_of(name) for name in packages],
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
             "data": [data, spec.seed.split if is_split else None, *([classes] if classes else [])],
             "plugins": [plugin.sources for plugin in plugins],
-            "graph": [self.plan.graph.dtype, {node.name: self._in_place(node) for node in nodes}],
+            "graph": [
+                self.plan.graph.dtype,
+                {node.name: self._with_inherited(node) for node in nodes},
+            ],
             "settings": settings,
         }
         hashed = {name: digest(part, self.hashes) for name, part in found.items()}
@@ -113,7 +118,7 @@ class StageKeys:
         nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
         return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)
 
-    def _in_place(self, node: Node) -> Node:
+    def _with_inherited(self, node: Node) -> Node:
         """The node with the pin and the seed that it has from the scopes around it."""
         around = list(self.plan.graph.enclosing(node.name))
         return replace(
@@ -122,7 +127,7 @@ class StageKeys:
             seed=next((n.seed for n in around if n.seed is not None), None),
         )
 
-    def _lesson(self, bound: StagePlan[Stage]) -> Any:
+    def _adapt_inputs(self, bound: StagePlan[Stage]) -> Any:
         """What a stage has to teach a layer that is fitted."""
         if isinstance(bound.stage, LoadStage):
             return bound.stage
@@ -174,7 +179,7 @@ def _parts(value: Any) -> Iterator[Any]:
             pending += part.values() if isinstance(part, Mapping) else part
 
 
-def _holds(value: Any, kind: type) -> bool:
+def _contains(value: Any, kind: type) -> bool:
     return any(isinstance(part, kind) for part in _parts(value))
 
 

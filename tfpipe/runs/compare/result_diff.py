@@ -21,7 +21,7 @@ from tfpipe.runs.record import revision_of
 
 # How a stage came by its result, and the metrics, which are compared as numbers.
 _NOT_RESULTS = {"status", "seconds", "ran_because", "resumed_from_step", "metrics"}
-_CIRCUMSTANCES = ("environment", "inputs", "id")
+_PROVENANCE = ("environment", "inputs", "id")
 _CAUSES_FIRST = ("variable", "output", "metric", "file", "field")
 
 
@@ -56,7 +56,7 @@ def differences(stored: StoredRun, rerun: StoredRun, stage: str) -> list[Differe
 
 
 def changes(stored: Mapping[str, Any], rerun: Mapping[str, Any]) -> list[Change]:
-    known = [name for name in _CIRCUMSTANCES if name in stored]
+    known = [name for name in _PROVENANCE if name in stored]
     known += ["git"] if stored.get("git") and rerun.get("git") else []
     was, now = (
         {"results_revision": revision_of(record)} | _flat({name: record[name] for name in known})

@@ -36,11 +36,11 @@ def read_table(path: Path, origin: str, at: Position, reading: ReadOptions) -> I
     try:
         read, last = _reader(file), None
         warning = file.warning() if read in (read_delimited, read_jsonl) else None
-        for piece in read(file):
-            if piece.count:
-                yield (last := replace(piece, warning=warning))
+        for chunk in read(file):
+            if chunk.count:
+                yield (last := replace(chunk, warning=warning))
         if last is None:
-            yield piece
+            yield chunk
         elif ends_in_totals(last, read(file)):
             cause = f", row {last.columns[0].row_numbers[-1]}: this row holds the others' totals"
             raise file.error(cause, "It is not an example. Remove it from the file.")

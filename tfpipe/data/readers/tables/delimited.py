@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfpipe.data.readers.tables.dialect import WHITESPACE, Dialect, find_delimiter, is_padded
-from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
+from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, Layout, find_layout, usual_width
 from tfpipe.data.table.notation import Notation
 from tfpipe.data.table.table import Table
@@ -44,7 +44,7 @@ def read_delimited(file: TableFile) -> Iterator[Table]:
     dialect = replace(dialect, padded=is_padded(records[layout.rows_above :], delimiter))
     line = above + sum(record.count("\n") for record in records[: layout.rows_above])
     number = above + layout.rows_above + 1
-    for text in _pieces(file, dialect, line):
+    for text in _chunks(file, dialect, line):
         table, count = _parse(text, dialect, layout, number)
         number += count
         yield table
@@ -104,28 +104,28 @@ def _up_to_a_quote(text: IO[str]) -> list[str]:
     return lines
 
 
-def _pieces(file: TableFile, dialect: Dialect, line: int) -> Iterator[str]:
+def _chunks(file: TableFile, dialect: Dialect, line: int) -> Iterator[str]:
     """Runs of whole rows. Empty lines at the end of the file are no rows."""
     rest = ""
     with _opened_below(file, line) as text:
-        block = text.read(PIECE_BYTES)
+        chunk = text.read(CHUNK_BYTES)
         while True:
-            rest, block = rest + block, text.read(PIECE_BYTES)
-            if not block and (rest := rest.rstrip("\n")):
+            rest, chunk = rest + chunk, text.read(CHUNK_BYTES)
+            if not chunk and (rest := rest.rstrip("\n")):
                 rest += "\n"
-            end = dialect.whole_rows(rest.rstrip("\n") if block else rest)
+            end = dialect.whole_rows(rest.rstrip("\n") if chunk else rest)
             line += rest.count("\n", 0, end)
             # After a stray quote, Arrow would take the rows that follow for the text of one cell.
-            if len(rest) - end > (_LONGEST_ROW if block else 0):
+            if len(rest) - end > (_LONGEST_ROW if chunk else 0):
                 if '"' not in rest[end:]:
                     raise file.error(f", line {line + 1}: the row is longer than 16 MB")
                 raise file.error(
                     f", line {line + 1}: a cell starts with a quote, but does not end with one",
                     "Within a quoted cell, write a quote as \"\". Or set 'delimiter'.",
                 )
-            if end or not block:
+            if end or not chunk:
                 yield rest[:end]
-            if not block:
+            if not chunk:
                 return
             rest = rest[end:]
 
@@ -137,7 +137,7 @@ def _parse(text: str, dialect: Dialect, layout: Layout, first: int) -> tuple[Tab
         return layout.table([pa.array([], pa.string())] * len(keys), np.arange(0)), 0
     blank, ragged = [], []
 
-    def judge(row: Any) -> str:
+    def on_invalid_row(row: Any) -> str:
         if row.text.strip(f" \t{dialect.separator}"):
             ragged.append(row)
             return "error"
@@ -157,7 +157,7 @@ def _parse(text: str, dialect: Dialect, layout: Layout, first: int) -> tuple[Tab
                 quote_char='"' if dialect.quoted else False,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=judge,
+                invalid_row_handler=on_invalid_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )

@@ -86,15 +86,15 @@ class Dialect:
 def find_delimiter(lines: Sequence[str], suffix: str) -> str:
     """The one that cuts most of the lines into the same number of cells."""
     named = {".csv": ",", ".tsv": "\t", ".tab": "\t"}.get(suffix)
-    shares = {mark: _agreement(lines, mark, mark == named) for mark in _USUAL}
-    best = max(shares, key=shares.__getitem__)
+    agreement = {mark: _agreement(lines, mark, mark == named) for mark in _USUAL}
+    best = max(agreement, key=agreement.__getitem__)
     words = [word for line in lines for word in line.split()]
     numeric = sum(map(looks_like_number, words)) * 2 > len(words)
     aligned = _agreement(lines, WHITESPACE) if numeric or not named else 0
-    if aligned > shares[best] or (aligned == shares[best] > 0 and numeric and best == ","):
+    if aligned > agreement[best] or (aligned == agreement[best] > 0 and numeric and best == ","):
         padded = any(word.endswith(best) for word in words)
-        return best if padded and shares[best] else WHITESPACE
-    if shares[best]:
+        return best if padded and agreement[best] else WHITESPACE
+    if agreement[best]:
         return best
     return next((mark for mark in _RARE if _agreement(lines, mark) == 1), named or ",")
 
@@ -114,5 +114,5 @@ def _agreement(lines: Sequence[str], delimiter: str, expected: bool = False) -> 
     dialect = Dialect(delimiter)
     rows = [dialect.split(record) for record in dialect.records(lines) if record.strip()]
     width = usual_width([row for row in rows if len(row) > 1])
-    share = sum(len(row) == width for row in rows) / max(len(rows), 1)
-    return share if width > 1 and (share >= 0.5 or (expected and len(rows[0]) > 1)) else 0
+    fraction = sum(len(row) == width for row in rows) / max(len(rows), 1)
+    return fraction if width > 1 and (fraction >= 0.5 or (expected and len(rows[0]) > 1)) else 0

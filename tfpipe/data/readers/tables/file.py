@@ -17,7 +17,7 @@ from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.spec.types import ReadOptions
 
-PIECE_BYTES = 1 << 22
+CHUNK_BYTES = 1 << 22
 
 _SAMPLE_BYTES = 1 << 16
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -101,8 +101,8 @@ class TableFile:
         decoder, line = codecs.getincrementaldecoder(encoding)(), 1
         with self.open() as file:
             try:
-                while block := file.read(PIECE_BYTES):
-                    line += decoder.decode(block).count("\n")
+                while chunk := file.read(CHUNK_BYTES):
+                    line += decoder.decode(chunk).count("\n")
                 decoder.decode(b"", final=True)
             except UnicodeDecodeError as error:
                 return line + error.object[: error.start].count(b"\n")

@@ -159,12 +159,12 @@ def ends_in_totals(last: Table, every: Iterable[Table]) -> bool:
     if not any(_LABEL.fullmatch(str(cell.cell(0))) for cell in row.values()):
         return False
     sums, terms = dict.fromkeys(row, 0.0), dict.fromkeys(row, 0)
-    for piece in every:
+    for chunk in every:
         for index in list(sums):
-            if piece.columns[index].kind() != "number":
+            if chunk.columns[index].kind() != "number":
                 del sums[index]
                 continue
-            numbers = np.nan_to_num(piece.columns[index].numbers_or_nan())
+            numbers = np.nan_to_num(chunk.columns[index].numbers_or_nan())
             sums[index] += numbers.sum()
             terms[index] += int(np.count_nonzero(numbers))
     return any(

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
+from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.table.columns import Column, UnusableColumn, WrittenColumn
 from tfpipe.data.table.table import Table
 
@@ -23,24 +23,24 @@ def read_jsonl(file: TableFile) -> Iterator[Table]:
     shapes: dict[str, Shape | None] = {}
     faults: dict[str, str] = {}
     count, rows = 0, {}
-    for rows in _pieces(file):
+    for rows in _chunks(file):
         count += 1
-        _survey(file, rows, shapes, faults)
+        _infer_columns(file, rows, shapes, faults)
     if not shapes:
         raise file.error(" is empty")
-    for piece in [rows] if count == 1 else _pieces(file):
-        columns = [_column(file, piece, k, shapes[k] or (), faults.get(k)) for k in shapes]
+    for chunk in [rows] if count == 1 else _chunks(file):
+        columns = [_column(file, chunk, k, shapes[k] or (), faults.get(k)) for k in shapes]
         yield Table(file.origin, columns)
 
 
-def _pieces(file: TableFile) -> Iterator[dict[int, Row]]:
+def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
     # Numbers stay as written, so that none is rounded before its use is known.
     decoder = json.JSONDecoder(
         parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_flattened
     )
     skip, number = file.reading.skip.value if file.reading.skip else 0, 0
     with file.open_text() as text:
-        while lines := text.readlines(PIECE_BYTES):
+        while lines := text.readlines(CHUNK_BYTES):
             yield {
                 place: _row(file, decoder, line, place)
                 for place, line in enumerate(lines, number + 1)
@@ -77,7 +77,7 @@ def _flattened(pairs: list[tuple[str, Any]]) -> Row:
     return row
 
 
-def _survey(
+def _infer_columns(
     file: TableFile, rows: dict[int, Row], shapes: dict[str, Shape | None], faults: dict[str, str]
 ) -> None:
     for number, row in rows.items():

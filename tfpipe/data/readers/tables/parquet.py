@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
+from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.readers.typed import marked
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.table.table import Table
@@ -51,7 +51,7 @@ def _batches(reader: Any) -> Iterator[Any]:
         yield pa.RecordBatch.from_pylist([], reader.schema_arrow)
         return
     # The stored size says little: a dictionary of long texts is tiny on disk.
-    rows = PIECE_BYTES * probe.num_rows // max(probe.nbytes, 1)
+    rows = CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
     yield from reader.iter_batches(min(max(rows, 1), 1 << 16), use_threads=False)
 
 

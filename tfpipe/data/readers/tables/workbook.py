@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfpipe.data.readers.tables.file import PIECE_BYTES, TableFile
+from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, find_layout
 from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error, listing
@@ -61,17 +61,17 @@ def _tables(file: TableFile, sheet: Any) -> Iterator[Table]:
         width = len(file.reading.columns.value)
     layout = find_layout(file, [_widened(row, width) for row in sample], above + 1, "plain")
     rows, first = chain(sample[layout.rows_above :], rows), above + layout.rows_above + 1
-    size = max(PIECE_BYTES // (64 * width), 1)
-    piece = list(islice(rows, size))
+    size = max(CHUNK_BYTES // (64 * width), 1)
+    chunk = list(islice(rows, size))
     while True:
-        for number, row in enumerate(piece, first):
+        for number, row in enumerate(chunk, first):
             if len(row) > width:
                 raise file.error(f", row {number}: {row[-1]!r} is to the right of every column")
-        widened = [_widened(row, width) for row in piece]
+        widened = [_widened(row, width) for row in chunk]
         cells = [pa.array([row[i] for row in widened], pa.string()) for i in range(width)]
-        yield layout.table(cells, np.arange(first, first + len(piece)))
-        first += len(piece)
-        if not (piece := list(islice(rows, size))):
+        yield layout.table(cells, np.arange(first, first + len(chunk)))
+        first += len(chunk)
+        if not (chunk := list(islice(rows, size))):
             return
 
 
