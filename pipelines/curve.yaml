@@ -1,4 +1,4 @@
-# Fit a decay curve by least squares, with one parameter held, and get standard errors.
+# Fit a decay curve by least squares, with one parameter frozen, and get standard errors.
 #
 # The background was measured on its own, so the fit leaves it alone. Remove `hold` to fit it too.
 version: 1

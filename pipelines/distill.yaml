@@ -1,4 +1,4 @@
-# Distillation: a small student learns the digits from a teacher that is held still.
+# Distillation: a small student learns the digits from a teacher that is frozen.
 version: 1
 name: distill
 params: {softness: 4.0}
@@ -15,7 +15,7 @@ graph:
     x: {shape: [64]}
     y: {dtype: int32}
   placeholders:
-    trust: 0.0  # the teacher's share of the student's loss
+    trust: 0.0  # the teacher's fraction of the student's loss
     temperature: 1.0
   nodes:
     scaled: x / 16

@@ -1,7 +1,7 @@
 # T3 is computed from T1 and T2. Train T3's loss while T1 stays exactly the same function.
 #
 # `freeze: [T1]` would not do it: T1 also reads `scale`, which is declared elsewhere, and which T2
-# shares. `hold` follows the graph, and leaves out everything that T1 is computed from.
+# shares. `hold` follows the graph, and freezes everything that T1 is computed from.
 version: 1
 name: hold
 seed: {value: 7, threads: 2}
@@ -35,7 +35,7 @@ stages:
     type: train
     data: line
     loss: loss
-    # Weight decay moves even a variable whose gradient is zero, but not a held one.
+    # Weight decay moves even a variable whose gradient is zero, but not a frozen one.
     optimizer: {type: AdamW, learning_rate: 0.1, weight_decay: 1e-3}
     steps: 300
     hold: [T1]

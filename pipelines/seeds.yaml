@@ -1,4 +1,4 @@
-# Every random stream derives from a seed and its own name.
+# Every random op's numbers derive from a seed and the op's own name.
 #
 # Run it twice: the numbers are the same. Add, remove or reorder a node: the others keep theirs.
 # Run it with `--set seed.value=2`: all change but `pinned`.

@@ -123,7 +123,7 @@ class Problems:
         self._claimed: set[Position] = set()
 
     def is_first_at(self, at: Position) -> bool:
-        """True once a place. A line of a block makes many nodes, but holds one mistake."""
+        """True once per position. A line of a block makes many nodes, but holds one mistake."""
         first = at not in self._claimed
         self._claimed.add(at)
         return first

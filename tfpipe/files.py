@@ -23,7 +23,7 @@ TEMPORARY = r"\.{}\.[0-9a-f]{{8}}\.tmp"  # matches what a kill leaves of `writin
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """The file takes the place of `path` once the block has ended well, and keeps its mode."""
+    """The file takes the place of `path` once the block has succeeded, and keeps its mode."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -44,7 +44,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
-    """An empty folder, whose entries move into `folder` once the block has ended well."""
+    """An empty folder, whose entries move into `folder` once the block has succeeded."""
     with tempfile.TemporaryDirectory(prefix=".unproven-", dir=folder) as draft, ExitStack() as undo:
         yield Path(draft)
         for path in sorted(Path(draft).iterdir()):

@@ -1,4 +1,4 @@
-"""How every random stream derives from a seed and a name. This never changes between releases."""
+"""How every RNG key derives from a seed and a name. This never changes between releases."""
 
 from __future__ import annotations
 

@@ -75,7 +75,7 @@ def test_it_accepts_the_shipped_files(path):
         ("stages: [{type: export, outputs: $all, formats: ['${f}']}]", "${f}", "f"),
     ],
 )
-def test_it_tells_a_slip_from_the_right_spelling(text, right, wrong):
+def test_it_tells_a_typo_from_the_right_spelling(text, right, wrong):
     assert accepts(text)
     assert not accepts(text.replace(right, wrong))
 

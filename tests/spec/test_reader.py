@@ -87,7 +87,7 @@ def test_own_keys_outrank_merged_ones_and_the_first_merge_wins():
         ("a: " + "9" * 101, "1:4", "100 digits"),
     ],
 )
-def test_a_slip_is_named_at_its_place(text, place, cause):
+def test_a_syntax_error_is_named_at_its_place(text, place, cause):
     error = only_error(read, text)
     assert str(error.at) == f"s.yaml:{place}"
     assert cause in error.message

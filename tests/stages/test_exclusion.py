@@ -202,7 +202,7 @@ def test_an_impossible_exclusion_is_refused(lab, net, keys, message):
 
 def test_a_random_draw_cannot_be_held(lab):
     changes = {"graph.nodes.u": "random_normal([])", "stages.train.hold": ["T1"]}
-    assert "depends on a random draw" in lab.error(FOUNDING, changes).message
+    assert "depends on a random op" in lab.error(FOUNDING, changes).message
 
 
 @pytest.mark.filterwarnings("ignore:.*has no gradient")

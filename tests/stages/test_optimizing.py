@@ -222,7 +222,7 @@ HALF = {"scale": 0.5}
         ({"per_scope": {"body": HALF, "**.a": HALF}}, "neither is more specific"),
         ({"per_scope": {"bodi": HALF}}, "matches nothing"),
         ({"no_decay": ["head"]}, "no optimizer here has a weight decay"),
-        ({"warmup": 2.5}, "neither a count nor a share"),
+        ({"warmup": 2.5}, "neither a count nor a fraction"),
         ({"optimizer": {"ema_momentum": 0.9}}, "does nothing without `use_ema`"),
         ({"optimizer": {"loss_scale_factor": 8}}, "loss_scale_factor"),
         ({"optimizer": {"learning_rate": LINEAR | {"decay_steps": 0}}}, "above 0"),

@@ -104,7 +104,7 @@ class _Drawer:
         self.nodes = {node["name"]: node for node in overview["nodes"]}
         self.variables = overview["variables"]
         self.frozen = frozen
-        self.slices = slices  # each frozen part's text, and its variable
+        self.slices = slices  # each frozen slice's text, and its variable
         self.boxes: list[Box] = []
         self.edges: list[Edge] = []
         self.scopes = {node["scope"] for node in overview["nodes"]}
@@ -127,7 +127,7 @@ class _Drawer:
         return name
 
     def _is_frozen(self, name: str) -> bool:
-        """What has no variables of its own goes with the scope around it."""
+        """A node with no variables is frozen if the scope around it is."""
         owner = next((n for n in self._outward(name) if self.beneath[n]), None)
         return owner is not None and self.beneath[owner] <= self.frozen.keys()
 

@@ -1,4 +1,4 @@
-"""The graph as a value: nodes, ancestry, selectors, and what each stage trains."""
+"""The graph without TensorFlow: its nodes, their ancestors, and what each stage trains."""
 
 from tfpipe.graph.plan import Plan, load_plan
 

@@ -30,7 +30,7 @@ ClassOrders: TypeAlias = Mapping[str, ClassOrder]  # by input
 
 
 def store_orders(archive: zipfile.ZipFile, orders: ClassOrders) -> None:
-    """After the last member, and not as one: `numpy.load` would list that among the arrays.
+    """Writes them after the last member. As a member, `numpy.load` would list them as an array.
 
     The archive's comment only points to it, since a comment holds no more than 64 KB.
     """
@@ -45,7 +45,7 @@ def store_orders(archive: zipfile.ZipFile, orders: ClassOrders) -> None:
 
 
 def stored_orders(path: Path) -> dict[str, ClassOrder]:
-    """Empty for any other file. Raises `ValueError` if what is stored is damaged."""
+    """The file's class orders, if it has any. Raises `ValueError` if they are damaged."""
     try:
         with zipfile.ZipFile(path) as archive:
             pointer = _POINTER.fullmatch(archive.comment)
@@ -66,7 +66,7 @@ def stored_orders(path: Path) -> dict[str, ClassOrder]:
 
 
 def orders_kept_by(stage: LoadStage, in_graph: Callable[[str], bool]) -> dict[str, ClassOrder]:
-    """Those of the file whose head the stage loads, under the graph's names."""
+    """The file's class orders whose head the stage loads, under the graph's names."""
     try:
         stored = stored_orders(stage.file.value)
     except ValueError:

@@ -74,7 +74,7 @@ class _Partitioner:
     def _select(
         self, selectors: Iterable[Selector], beneath: bool = True
     ) -> list[tuple[Selector, Selection]]:
-        """Those with no index."""
+        """The selections of the selectors that have no index."""
         selections = []
         for selector in (each for each in selectors if not each.index):
             with self.problems.catching():
@@ -137,9 +137,9 @@ class _Partitioner:
                 if isinstance(part, Call) and part.function.text in RANDOM_FUNCTIONS:
                     self.problems.error(
                         selector.at,
-                        f"{selector.value!r} cannot be held: it depends on a random draw, "
+                        f"{selector.value!r} cannot be held: it depends on a random op, "
                         f"{part.function.text} in {name!r}",
-                        "Hold what comes before the draw, or use `freeze`.",
+                        "Hold what comes before that op, or use `freeze`.",
                     )
                     return
 
@@ -163,7 +163,7 @@ class _Partitioner:
         self._freeze_weightless_nodes()
 
     def _freeze_weightless_nodes(self) -> None:
-        """One is frozen if its own scope has variables and none of them trains."""
+        """Freezes a node with no variables if its scope has some and none of them trains."""
         training: dict[str, bool] = defaultdict(bool)  # by scope that has variables
         for name, node in self.graph.named.items():
             for variable in self.variables.owned[node.origin]:

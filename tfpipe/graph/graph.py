@@ -1,4 +1,4 @@
-"""A whole graph, and who reads whom in it."""
+"""The graph, its traversals, and the mode of a forward pass over it."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ForwardMode:
-    """How one stage runs the graph."""
+    """The training modes, constants and stopped gradients of one stage's forward pass."""
 
     training: frozenset[str] = frozenset()  # nodes in training mode; they see `is_training` true
     constants: Mapping[str, Constant] = field(default_factory=dict)  # by placeholder or input
     stopped: frozenset[str] = frozenset()  # nodes that pass no gradient
 
     def static_value(self, condition: Expression, node: str) -> bool | None:
-        """The value of a condition that the setting alone settles, as `node` sees it."""
+        """The value of a condition that the mode alone decides, as `node` sees it; else None."""
         match condition:
             case Ref(node=name) if name == IS_TRAINING:
                 return node in self.training
@@ -79,7 +79,7 @@ def depth_first(
     following: Callable[[T], Iterable[T]],
     key: Callable[[T], Hashable] | None = None,
 ) -> list[T]:
-    """Everything that the roots lead to, each after all that it leads to, in any kind of graph."""
+    """The nodes reachable from the roots, in post-order. It serves any kind of graph."""
     # A loop and not recursion: a chain may be thousands of nodes long.
     seen: set[object] = set()
     order: list[T] = []

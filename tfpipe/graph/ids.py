@@ -15,7 +15,7 @@ _FUNCTIONS = {"equal", "not_equal", "mod", "one_hot", "isin"}
 
 
 def id_inputs(graph: Graph) -> set[str]:
-    """Those that are looked up, hashed or tested for equality, with no other layer in between."""
+    """The inputs that are looked up, hashed or tested for equality, with no layer in between."""
 
     def sources(name: str) -> list[str]:
         node = graph.nodes[name]

@@ -24,7 +24,7 @@ class Ref(Expression):
 
 @dataclass(frozen=True)
 class ImportRef(Ref):
-    """Something in an import that is not open yet. Until it is, the whole stands in for it."""
+    """A name inside an import that is not loaded yet. Until then, it reads the whole import."""
 
     part: str
 
@@ -133,7 +133,7 @@ class MetricNode(CallNode):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportNode(CallNode, InvalidNode):
-    """A model that is not open yet. Like an invalid node, it defers the checks on what reads it."""
+    """A model that is not loaded yet. Like an invalid node, it defers its readers' checks."""
 
     decl: ImportDecl
     # On a copy: what its `reuse` names, maybe an inner layer. Only the hashes of a run read it.
@@ -142,7 +142,7 @@ class ImportNode(CallNode, InvalidNode):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportedConfig(ObjectConfig):
-    """A layer that an import has made already."""
+    """The config of an imported layer, with the Keras layer that is built already."""
 
     layer: Any = field(compare=False, repr=False)
     # By the variable's `id`, for those that came with no values.
@@ -151,7 +151,7 @@ class ImportedConfig(ObjectConfig):
 
 @dataclass(frozen=True)
 class ImportedNodes:
-    """An open import's nodes. `entry` is the one that takes the import's `in`."""
+    """A loaded import's nodes. `entry` is the one that takes the import's `in`."""
 
     entry: LayerNode
     others: tuple[Node, ...]
@@ -192,6 +192,6 @@ def is_under(name: str, scope: str) -> bool:
 
 
 def lineage(name: str) -> list[str]:
-    """`a.b.c`, `a.b`, `a`."""
+    """The name and its enclosing scopes: `a.b.c`, `a.b`, `a`."""
     segments = name.split(".")
     return [".".join(segments[:end]) for end in range(len(segments), 0, -1)]

@@ -1,4 +1,4 @@
-"""Which rule each trained variable follows, and the checks of a stage's optimizing keys."""
+"""Optimizer groups, and the checks of `per_scope`, `no_decay` and scheduled placeholders."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class OptimizerGroup:
 
 
 def update_count(stage: TrainStage, optimizer: ObjectConfig, done: int, steps: int) -> int:
-    """By an optimizer of this stage or turn, in the first `done` of its `steps`."""
+    """How many updates an optimizer of this stage or turn makes in the first `done` of `steps`."""
     span = cast(int, optimizer.arguments.get("gradient_accumulation_steps") or 1)
     taken, in_all = -(-done // stage.every), -(-steps // stage.every)
     return -(-taken // span) if taken == in_all else taken // span

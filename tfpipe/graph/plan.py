@@ -1,4 +1,7 @@
-"""A plan: a spec whose graph and stages have passed every check that needs no TensorFlow."""
+"""The plan: a spec whose graph and stages have passed every check that needs no TensorFlow.
+
+The checks of a stage against its data, its fed values and its type are here too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Binds each stage to the graph: the nodes that it computes, and what it needs for them."""
+"""Binds each stage to the graph: the nodes it computes, its inputs and its checked constants."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class StagePlan(Generic[S]):
 
     @property
     def reported(self) -> dict[str, str]:
-        """What each training step measures, by label."""
+        """The nodes that each training step reports, by label."""
         if self.turns:
             return {label: node for turn in self.turns for label, node in turn.reported.items()}
         assert isinstance(self.stage, spec.TrainStage)
@@ -177,7 +177,7 @@ class StageBinder:
 def with_mode_and_inputs(
     plan: StagePlan[spec.Stage], graph: Graph, problems: Problems
 ) -> StagePlan[spec.Stage]:
-    """Works out the stage's constants, its modes and the inputs that it needs."""
+    """The plan with its constants, its nodes' training modes and the inputs that it needs."""
     stage = plan.stage
     trains = isinstance(stage, spec.TrainStage)
     exports = isinstance(stage, spec.ExportStage)

@@ -1,4 +1,4 @@
-"""What the graph's side knows of variables, and which of them a selector picks."""
+"""The graph's variables and their slices, and which of them a selector picks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class VariableInfo:
 
 @dataclass(frozen=True)
 class Slice:
-    """A block of one variable's elements."""
+    """A rectangular slice of one variable."""
 
     variable: str
     shape: tuple[int, ...]  # of the whole variable
@@ -58,7 +58,7 @@ class Slice:
         return self if box == self.box else replace(self, box=box, written="")
 
     def without(self, others: Iterable[Slice]) -> list[Slice]:
-        """What is left of it, in blocks that do not overlap."""
+        """What remains after removing the others, as slices that do not overlap."""
         left = [self]
         for other in others:
             left = [rest for block in left for rest in block._around(other)]
@@ -98,7 +98,7 @@ class Variables:
 
     @classmethod
     def declared(cls, graph: Graph) -> Variables:
-        """What the spec alone says: one stand-in, `LAYER.?`, holds each layer's place."""
+        """The variables before the build: `LAYER.?` stands for all those of a layer."""
         info = {}
         for name, node in graph.nodes.items():
             if isinstance(node, VariableNode):
@@ -127,7 +127,7 @@ class Variables:
         return found
 
     def _aliases(self) -> Iterator[tuple[str, str]]:
-        """Each variable under each name that it answers to: a reuse gives it another."""
+        """Each variable under each of its names: a reuse gives it another."""
         for name, node in self.graph.named.items():
             for variable in self.owned[node.origin]:
                 if not variable.endswith(UNBUILT):

@@ -1,8 +1,8 @@
 """The JSON Schema for editors, derived from the engine's and from the catalog.
 
-The engine judges a spec once its templates are applied, whereas an editor sees the file as it is
-written. So any value may be a `$param` here, and each definition has a `partial` twin for a spec
-that leans on other files: keys may be missing or `null`, and a class may be a plugin's.
+The engine validates a spec once its templates are applied, whereas an editor sees the file as it is
+written. So any value may be a `$param` here, and each definition has a `partial` variant for a spec
+that needs other files: keys may be missing or `null`, and a class may be a plugin's.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ def _widen(rule: Schema, prefix: str) -> Schema:
 
 def _value(key: str, rule: Schema, prefix: str) -> Schema:
     wide = _widen(rule, prefix)
-    if key in _KIND_OF_KEY and rule.get("$ref") == "#/$defs/thing":
+    if key in _KIND_OF_KEY and rule.get("$ref") == "#/$defs/objectConfig":
         wide["$ref"] = _ref(f"keras.{_KIND_OF_KEY[key]}")["$ref"]
     notes: Schema = {note: wide.pop(note) for note in ("description", "default") if note in wide}
     return {**notes, "anyOf": [wide, _ref(f"{prefix}template")]}

@@ -1,4 +1,4 @@
-"""The shipped pipelines, as starting points."""
+"""The shipped pipelines as templates, each with the files that it needs."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from tfpipe.starters.starter import Starter, name_line
 
 
 def needed_files(spec: Path) -> list[Path]:
-    """Data, plugins, and the other specs that it is made from."""
+    """The spec's data, plugins and bases, found without knowing which keys name files."""
     problems = Problems()
     loaded = load(spec, (), problems)
     problems.raise_errors()
     found = [spec.resolve(), *{path.resolve() for path in _paths(loaded)} - {spec.resolve()}]
-    # A parent whose every value is overridden leaves no trace in what was loaded.
+    # A parent whose every value is overridden does not show in what was loaded.
     for path in found:
         if path.suffix in (".yaml", ".yml"):
             found += _specs_named_in(path).difference(found)

@@ -1,4 +1,4 @@
-"""Turns the spec's nested declarations into a flat `Graph`."""
+"""Turns the spec's nested declarations into a flat `Graph`, with no cycles."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def flatten(
     problems: Problems,
     opened: Mapping[str, ImportedNodes] | None = None,
 ) -> Graph:
-    """`builtin_at` lends a place to `is_training`, which no line declares."""
+    """`builtin_at` is the position given to `is_training`, which no line declares."""
     flat = _Flattener(opened or {})
     flat.nodes[IS_TRAINING] = PlaceholderNode(
         name=IS_TRAINING, at=builtin_at, default=False, dtype="bool"
@@ -131,7 +131,7 @@ class _Flattener:
     def declare(
         self, name: str, scope: str, decl: spec.Decl, piped: tuple[spec.Wiring, str] | None = None
     ) -> None:
-        """`piped` is what a chain hands to its entry, with the scope that it was written in."""
+        """`piped` is the input that a chain passes to this entry, and the scope of its names."""
         own_wiring = getattr(decl, "wiring", None)
         wiring, wiring_scope = piped if piped and own_wiring is None else (own_wiring, scope)
         if wiring is None:

@@ -39,7 +39,7 @@ def check_layer_call(node: LayerNode, problems: Problems) -> None:
         problems.error(
             keyword_at["training"],
             "`training` is not passed through `in`",
-            "The stage sets the mode. To pin it, write `training:` beside `type:`.",
+            "The stage sets the mode. To force it, write `training:` beside `type:`.",
         )
         return
     if isinstance(node.config, ImportedConfig):

@@ -1,4 +1,4 @@
-"""Looks the names in expressions up, from the innermost scope outward."""
+"""Resolves the names in expressions, from the innermost scope outward."""
 
 from __future__ import annotations
 

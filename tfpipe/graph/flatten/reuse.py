@@ -32,7 +32,7 @@ DEEPEST_REUSE = 100
 
 @dataclass(frozen=True)
 class Reuse:
-    node: Node  # its name, place, pin and seed
+    node: Node  # its name, position, forced mode and seed
     target: Located[str]
     wiring: Expression | Mapping[str, Expression]
     wiring_scope: str
@@ -199,7 +199,7 @@ class ReuseExpander:
     def _swaps(
         self, reuse: Reuse, scope: Node, wiring: Expression | Mapping[str, Expression]
     ) -> Mapping[str, Expression]:
-        """What stands in for each outer node that a reused scope reads."""
+        """The replacement for each outer node that a reused scope reads."""
         parts = [p for name in self._beneath(scope.name) for p in live_parts(self._nodes[name])]
         if any(isinstance(part, Invalid) for part in parts):
             return {}

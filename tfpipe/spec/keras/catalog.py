@@ -47,7 +47,7 @@ _COMPLETE = ContextVar("complete", default=True)
 
 @contextmanager
 def extended_by(symbols: Iterable[PluginSymbol], complete: bool = True) -> Iterator[None]:
-    """Within the block, the catalog holds these too."""
+    """Within the block, the catalog holds these plugin symbols too."""
     extra: dict[str, dict[str, Signature]] = {}
     for symbol in symbols:
         extra.setdefault(symbol.kind, {})[symbol.name] = symbol.signature

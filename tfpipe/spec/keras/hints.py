@@ -1,4 +1,4 @@
-"""What to write in a spec for things that people are used to from Keras, TensorFlow and NumPy."""
+"""Hints for names and arguments that users know from Keras, TensorFlow and NumPy."""
 
 from __future__ import annotations
 

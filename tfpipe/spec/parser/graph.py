@@ -42,7 +42,7 @@ def parse_graph(spec: Fields) -> GraphSpec:
 def _claim(
     declared: dict[str, D], noun: str, taken: dict[str, str], problems: Problems
 ) -> dict[str, D]:
-    """Those whose names are free. Inputs, placeholders and nodes share one set of names."""
+    """The declarations with free names. Inputs, placeholders and nodes share one set of names."""
     free = {}
     for name, decl in declared.items():
         if name in taken:

@@ -66,7 +66,7 @@ class NodeParser:
         return decl
 
     def _declaration(self, at: Position, tree: Map) -> tuple[spec.Decl, Fields]:
-        """Also gives the fields, in which a layer's misspelt keys are put right only now."""
+        """Also gives the fields, in which a layer's misspelt keys are corrected only now."""
         fields = Fields(tree, self._problems)
         if fields.get("type") == "Variable":
             return self._variable(at, fields), fields

@@ -42,7 +42,7 @@ _SURE_GUESS = 0.85
 
 
 def parse_config(tree: Tree, kinds: tuple[Kind, ...], problems: Problems) -> ObjectConfig | None:
-    """From a bare class name or a `type:` mapping. None if no class can be told."""
+    """The config for a bare class name or a `type:` mapping; None if the class is unknown."""
     tree = as_mapping(tree)
     if not isinstance(tree, Map) or not (found := find_class(tree, kinds, problems)):
         return None
@@ -162,7 +162,7 @@ def _argument(name: str, tree: Tree, problems: Problems) -> Argument:
 def _nested(
     name: str, tree: Tree, kinds: tuple[Kind, ...], problems: Problems
 ) -> ObjectConfig | None:
-    checked = schema.check(tree, schema.rule("thing"), f"`{name}`", tree.at, problems)
+    checked = schema.check(tree, schema.rule("objectConfig"), f"`{name}`", tree.at, problems)
     return parse_config(checked, kinds, problems)
 
 

@@ -1,4 +1,4 @@
-"""The keys of a train stage that shape its updates: rates, decay, weights and scheduled values."""
+"""The keys of a train stage for learning rates, weight decay, loss weights and schedules."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def optimizing(fields: Fields) -> dict[str, Any]:
 def _warmup(fields: Fields) -> spec.Located[float] | None:
     warmup = fields.located("warmup")
     if warmup and warmup.value > 1 and warmup.value % 1 != 0:
-        message = f"`warmup` is {warmup.value}, which is neither a count nor a share"
+        message = f"`warmup` is {warmup.value}, which is neither a count nor a fraction"
         fields.problems.error(warmup.at, message, "Give a whole number, or a number below 1.")
     return warmup
 

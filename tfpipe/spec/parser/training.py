@@ -1,4 +1,4 @@
-"""Train stages, in their three forms: with one optimizer, with turns, and fitted by SciPy."""
+"""Train stages, in their three forms: with one optimizer, with turns, and a SciPy fit."""
 
 from __future__ import annotations
 

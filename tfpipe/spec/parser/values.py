@@ -1,4 +1,4 @@
-"""Reads values out of a checked tree, passing over what is `Broken`."""
+"""Reads values out of a checked tree, skipping what is `Broken`."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Fields:
         return default if found is None else found.value
 
     def given(self, *keys: str) -> dict[str, Any]:
-        """Those that are present, to pass to a type that holds the defaults for the rest."""
+        """The values that are present, as arguments for a type that has defaults for the rest."""
         return {key: found.value for key in keys if (found := self.located(key))}
 
     def located(self, key: str) -> Located[Any] | None:

@@ -21,7 +21,7 @@ MOST_SOURCES = 1000
 
 
 def read_plugins(spec: Map, problems: Problems) -> tuple[Plugin, ...]:
-    """One that cannot be read has no `path`, and unknown names are then passed over."""
+    """One that cannot be read has no `path`, and unknown names are then not reported."""
     if (listed := spec.entries.get("plugins")) is None:
         return ()
     plugins: list[Plugin] = []
@@ -38,7 +38,7 @@ def read_plugins(spec: Map, problems: Problems) -> tuple[Plugin, ...]:
 
 
 def known(plugins: Sequence[Plugin]) -> AbstractContextManager[None]:
-    """Within the block, the catalog holds what the plugins offer."""
+    """Within the block, the catalog holds the plugins' symbols."""
     symbols = (symbol for plugin in plugins for symbol in plugin.symbols)
     return catalog.extended_by(symbols, complete=all(plugin.path for plugin in plugins))
 

@@ -1,4 +1,4 @@
-"""The classes and functions that a plugin offers, with their signatures, read from its source."""
+"""A plugin's public classes and functions, with their signatures, read from its source."""
 
 from __future__ import annotations
 

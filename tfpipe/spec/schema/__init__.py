@@ -1,7 +1,7 @@
-"""Checks a tree against `schemas/pipeline.schema.json`, and mends it for the parser.
+"""Checks a tree against `schemas/pipeline.schema.json`, and repairs it for the parser.
 
-jsonschema judges one value at a time while this module walks the tree. That way a misspelt key is
-put right before its value is judged, and each mistake is reported once, at its place.
+jsonschema validates one value at a time while this module walks the tree. So a misspelt key is
+corrected before its value is validated, and each mistake is reported once, at its place.
 """
 
 from __future__ import annotations

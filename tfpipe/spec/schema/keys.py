@@ -27,7 +27,7 @@ class Keys:
     fits: Callable[[str, Tree], bool] = lambda key, value: True
 
     def repair(self, tree: Map, at: Position, problems: Problems) -> Map:
-        """The mapping with misspelt keys put right, and unknown or missing ones `Broken`."""
+        """The mapping with misspelt keys corrected, and unknown or missing ones `Broken`."""
         entries, key_at = dict(tree.entries), dict(tree.key_at)
         for key in self._unknown_keys(tree):
             meant, value = self._meant(key, entries), entries[key]

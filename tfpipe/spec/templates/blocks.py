@@ -102,7 +102,7 @@ _HINT = "Write `repeat: 3`, or a value for each copy: `repeat: {units: [64, 32]}
 
 
 def repeat_params(repeat: Tree, size: int, budget: Budget) -> list[dict[str, Tree]]:
-    """`size` is that of one copy, so that too many are refused before any is made."""
+    """The params of each copy. With the `size` of one, too many are refused before any is made."""
     columns = _columns(repeat) if isinstance(repeat, Map) and repeat.entries else {}
     count = len(next(iter(columns.values()))) if columns else _count(repeat)
     budget.spend(count * size, repeat.at)

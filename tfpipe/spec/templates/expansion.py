@@ -203,7 +203,7 @@ def _truth(when: Tree) -> bool:
 
 
 def _disabled(tree: Map, site: _Site) -> list[_Entry]:
-    """An entry that is off hands its input on, under its name, so that its readers still work."""
+    """A disabled entry becomes an Identity under its name, so that its readers still work."""
     kept = site.fill(_only(tree, "name", "in"))
     if not isinstance(kept, Map):
         return [_Entry(kept)]

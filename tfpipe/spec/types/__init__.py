@@ -1,7 +1,7 @@
 """A spec as frozen, typed values, with defaults applied and the place that each came from.
 
 A spec with mistakes is still parsed as far as it goes, so that later checks can add theirs. What
-could not be read becomes `Invalid`, `InvalidDecl` or `sound=False`, and checks pass over it.
+could not be read becomes `Invalid`, `InvalidDecl` or `valid=False`, and checks skip it.
 """
 
 # ruff: noqa: F401

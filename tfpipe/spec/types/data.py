@@ -22,7 +22,7 @@ class Binding(Positioned):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read a table. What is None is told from the content."""
+    """How to read a table. An option that is None is detected from the content."""
 
     columns: Located[tuple[str, ...]] | None = None
     missing: Located[tuple[Scalar, ...]] | None = None

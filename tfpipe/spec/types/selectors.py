@@ -23,7 +23,7 @@ _Ends = tuple[int | None, int | None]  # where an index starts and stops on one 
 
 @dataclass(frozen=True)
 class Selector(Located[str]):
-    """One that cannot be read matches nothing. The plan reports it, unless its stage is skipped."""
+    """A parsed selector. A malformed one matches nothing; the plan reports it if its stage runs."""
 
     segments: tuple[str, ...] = field(default=(), compare=False)
     index: str = field(default="", compare=False)  # `:, 2:4` in `fc.kernel[:, 2:4]`

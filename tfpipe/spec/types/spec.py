@@ -13,7 +13,7 @@ from tfpipe.spec.types.values import Located, Plugin, SeedPolicy
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """What is None is at its default."""
+    """The `runtime` section. A field that is None has its default."""
 
     jit: Located[bool] | None = None
     cache: bool = True

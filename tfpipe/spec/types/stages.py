@@ -73,7 +73,7 @@ class Stage(Positioned):
 
     @property
     def input_files(self) -> list[Path]:
-        """Besides its data. Such a file may name any variable, and need any plugin."""
+        """The files it reads besides its data. One may name any variable, and need any plugin."""
         return []
 
     @property
@@ -88,7 +88,7 @@ class Stage(Positioned):
 
     @property
     def labels(self) -> list[str]:
-        """Of the metrics that it reports."""
+        """The labels of the metrics that it reports."""
         return []
 
 
@@ -295,7 +295,7 @@ class TrainStage(Stage):
 
     @property
     def labels(self) -> list[str]:
-        """Of all that it measures, on the validation rows first."""
+        """The labels of its losses and metrics, the validation's first."""
         own = [label for turn in self.turns or [self] for label in (turn.loss_label, *turn.metrics)]
         return [f"val_{label}" for label in own if self.validation] + own
 

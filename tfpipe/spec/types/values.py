@@ -20,7 +20,7 @@ Argument: TypeAlias = "Scalar | ObjectConfig | tuple[Argument, ...] | Mapping[st
 
 @dataclass(frozen=True, kw_only=True)
 class Positioned:
-    """`at` is the key that names the thing, or the value itself where it has no key."""
+    """`at` is the position of the value's key, or of the value itself if it has no key."""
 
     at: Position = field(compare=False, repr=False)
 

@@ -1,4 +1,4 @@
-"""The usual slips in writing YAML, explained in the writer's terms rather than the parser's."""
+"""Common YAML syntax errors, explained in the user's terms rather than the parser's."""
 
 from __future__ import annotations
 

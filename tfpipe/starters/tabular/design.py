@@ -102,7 +102,7 @@ def _check_target(target: Profile) -> None:
 
 
 def _classes(target: Profile, spellings: Mapping[str, str]) -> tuple[Scalar, ...]:
-    """As the run will find them."""
+    """The target's classes, as the run will find them."""
     at = target.chunks[0].at
     meant: dict[str, Located[Scalar]] = {k: Located(v, at=at) for k, v in spellings.items()}
     return find_classes([respell(chunk, meant) for chunk in target.chunks])

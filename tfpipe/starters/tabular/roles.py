@@ -73,7 +73,7 @@ def _role_of_text(column: Profile) -> Role | str:
 
 
 def refuse_stray_text(column: Profile) -> None:
-    """One slip should not turn a column of numbers into categories."""
+    """One typo should not turn a column of numbers into categories."""
     if column.not_a_number and len(column.counts) > FEW and _fraction(column, is_number) > 0.95:
         hint = "Most of the column is numbers. Correct it or, if it means no value, give --missing."
         raise input_error(None, column.not_a_number, hint)

@@ -1,4 +1,4 @@
-"""What each column of a table holds, gathered piece by piece."""
+"""What each column of a table holds, gathered chunk by chunk."""
 
 from __future__ import annotations
 

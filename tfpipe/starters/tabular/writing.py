@@ -94,7 +94,7 @@ class _Writer:
         yield "y: {dtype: int32}" if self.design.classifies else "y: {}"
 
     def nodes(self) -> Iterator[str]:
-        yield "# These are fitted on the training rows, and travel inside the export."
+        yield "# These are adapted to the training rows, and travel inside the export."
         yield from self._numbers()
         yield from self._strings()
         parts = [*(["numbers"] if self.numbers else []), *self.node_of.values()]

@@ -9,7 +9,7 @@ def optimizer(text):
     return f"stages: [{{type: train, loss: loss, steps: 1, optimizer: {text}}}]"
 
 
-def test_nested_things(parse):
+def test_nested_configs(parse):
     inner = "{type: LSTM, units: 2, kernel_initializer: he_normal, activation: null, "
     inner += "bias_regularizer: {type: L2, l2: 0.1}, recurrent_activation: relu}"
     config = parse(layer(f"type: Bidirectional, layer: {inner}")).graph.nodes["a"].config
@@ -19,7 +19,7 @@ def test_nested_things(parse):
     assert (lstm["activation"], lstm["recurrent_activation"]) == (None, "relu")
 
 
-def test_lists_of_things(parse):
+def test_lists_of_configs(parse):
     cells = "{type: StackedRNNCells, cells: [{type: GRUCell, units: 2}]}"
     config = parse(layer(f"type: RNN, cell: {cells}")).graph.nodes["a"].config
     assert [cell.type for cell in config.arguments["cell"].arguments["cells"]] == ["GRUCell"]
