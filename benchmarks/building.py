@@ -53,7 +53,7 @@ def main() -> None:
         cost(chain(2, Path(scratch)))  # imports and starts TensorFlow
         specs = {layers: chain(layers, Path(scratch)) for layers in (FEW, MANY)}
         taken = [{layers: cost(spec) for layers, spec in specs.items()} for _ in range(rounds)]
-    print(f"layers  seconds      CPU    ratio  (goal: about {MANY // FEW})")
+    print("layers  seconds      CPU    ratio")
     baseline = median(turn[FEW][0] for turn in taken)
     for layers in specs:
         seconds, cpu = map(median, zip(*(turn[layers] for turn in taken), strict=True))

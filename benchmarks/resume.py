@@ -59,11 +59,11 @@ def weights(out: Path) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    wanted, moments = parser.parse_args().kills, random.Random(1217)
+    wanted, delays = parser.parse_args().kills, random.Random(1217)
     import_tensorflow()
     with tempfile.TemporaryDirectory() as scratch:
         killed, whole = Path(scratch, "killed"), Path(scratch, "whole")
-        kills = sum(kill_once(killed, moments.uniform(0, 0.15)) for _ in range(wanted))
+        kills = sum(kill_once(killed, delays.uniform(0, 0.15)) for _ in range(wanted))
         reached = max(saved_steps(killed), default=0)
         same = weights(killed) == weights(whole)
         verdict = "the same" if same else "DIFFERENT"

@@ -124,10 +124,9 @@ def step_cells(work: Workload, timings: dict[str, Timing]) -> list[str]:
 
     ours = timings["tfpipe"]
     cells = [shown(ours) + ours.note]
-    for fit, goal in zip(FITS, (*work.goals, 1), strict=True):
+    for fit in FITS:
         ratio = timings[fit].step / ours.step
-        verdict = f"goal {goal:g}" + ", missed" * (ratio < goal)
-        cells.append(f"{shown(timings[fit])}, **{ratio:.2f}** ({verdict})")
+        cells.append(f"{shown(timings[fit])}, **{ratio:.2f}**")
     return cells
 
 

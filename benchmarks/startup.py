@@ -30,7 +30,7 @@ def main() -> None:
     for name, result in results.items():
         if result.status:
             sys.exit(f"{name} failed:\n{result.output}")
-    print_table("digits (goal: a ratio of 1 or less)", results, baseline="Keras script")
+    print_table("digits", results, baseline="Keras script")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """From a table to an export, beside plain Keras: `python benchmarks/tables.py FOLDER [--rounds N]`.
 
-FOLDER holds UCI Adult as adult-train.csv and adult-test.csv. Each command reads both, fits the
+FOLDER holds UCI Adult as adult-train.csv and adult-test.csv. Each command reads both, adapts the
 preprocessing, trains two layers of 64 for 10 epochs, tests, and writes a SavedModel.
 """
 

@@ -47,20 +47,20 @@ def start(folder: Path, rounds: int) -> Verdicts:
     }
     results = interleaved(commands, rounds)
     print_table("Start to answer", results, "import tensorflow")
-    sound, faulty = results["digits.yaml"], results["eight mistakes"]
+    valid, faulty = results["digits.yaml"], results["eight mistakes"]
     if results["import tensorflow"].status:
         raise RuntimeError(results["import tensorflow"].output)
-    yield f"eight mistakes give {errors(faulty)} errors", errors(faulty) == 8 and not sound.status
-    yield f"both take under {START_SECONDS} s", max(sound.seconds, faulty.seconds) < START_SECONDS
+    yield f"eight mistakes give {errors(faulty)} errors", errors(faulty) == 8 and not valid.status
+    yield f"both take under {START_SECONDS} s", max(valid.seconds, faulty.seconds) < START_SECONDS
 
 
 def chain(size: int, faulty: bool) -> str:
     """Each node reads the last. If `faulty`, every tenth has one of three mistakes."""
     nodes = []
     for n in range(1, size + 1):
-        sound = (f"{{type: Dense, units: 4, in: n{n - 1}}}", f"relu(n{n - 1}) * 2")
+        valid = (f"{{type: Dense, units: 4, in: n{n - 1}}}", f"relu(n{n - 1}) * 2")
         wrong = (f"n{n - 1} + m{n}", f"n{n - 1} + n{n}", f"{{type: Dens, units: 4, in: n{n - 1}}}")
-        nodes.append(f"    n{n}: {wrong[n % 3] if faulty and n % 10 == 0 else sound[n % 2]}")
+        nodes.append(f"    n{n}: {wrong[n % 3] if faulty and n % 10 == 0 else valid[n % 2]}")
     train = f"type: train, data: d, loss: n{size}, optimizer: Adam, steps: 1"
     return "\n".join(
         [

@@ -13,7 +13,6 @@ class Workload(NamedTuple):
     batch_size: int
     steps_per_epoch: int  # whole executions of the tuned `fit`, where the data is large enough
     epochs: int
-    goals: tuple[float, float]  # against the default `fit`, and the tuned one
     frozen_base: bool = False
     replicas: int = 1  # of tfpipe alone; they share the threads
 
@@ -39,7 +38,6 @@ CONV = Workload(
     batch_size=128,
     steps_per_epoch=64,
     epochs=4,
-    goals=(1.8, 1.3),
 )
 LSTM = Workload(
     "LSTM(32) over 30 steps, batch 32",
@@ -48,13 +46,10 @@ LSTM = Workload(
     batch_size=32,
     steps_per_epoch=384,
     epochs=4,
-    goals=(5, 4),
 )
 WORKLOADS = {
-    "small": Workload("dense 64-64-32-10, batch 32", (64,), dense(64, 32), 32, 1600, 8, (8, 3)),
-    "wide": Workload(
-        "dense 784-512-256-10, batch 128", (784,), dense(512, 256), 128, 192, 4, (2, 1.1)
-    ),
+    "small": Workload("dense 64-64-32-10, batch 32", (64,), dense(64, 32), 32, 1600, 8),
+    "wide": Workload("dense 784-512-256-10, batch 128", (784,), dense(512, 256), 128, 192, 4),
     "conv": CONV,
     "mirrored_conv": CONV._replace(title="the same, as two replicas of one thread", replicas=2),
     "lstm": LSTM,
@@ -67,7 +62,6 @@ WORKLOADS = {
         batch_size=32,
         steps_per_epoch=12,
         epochs=20,
-        goals=(7, 7),
         frozen_base=True,
     ),
 }

@@ -135,7 +135,7 @@ def parse_command(words):
 
 def parser_of(command):
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    import_module(f"tfpipe.cli.{command}").add_arguments(parser)
+    import_module(f"tfpipe.cli.commands.{command}").add_arguments(parser)
     return parser
 
 

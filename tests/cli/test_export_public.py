@@ -62,7 +62,7 @@ def test_its_output_is_a_candidate_and_its_mode_is_found(name, entry):
     if not opened.signatures:
         assert set(entry["outputs"]) <= set(names.candidates(opened)[:3])
     flags = [
-        found.hint.split()[-1] for found in foreign.open_source(path, entry["outputs"]).remarks
+        found.hint.split()[-1] for found in foreign.open_source(path, entry["outputs"]).diagnostics
     ]
     wanted = dict(entry["constants"])
     if name == "dcscn_l2":

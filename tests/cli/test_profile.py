@@ -6,7 +6,7 @@ import pytest
 
 from tfpipe import events
 from tfpipe.cli import main
-from tfpipe.cli.profile import Profile
+from tfpipe.cli.display.profile import Profile
 
 SPEC = """
 graph:

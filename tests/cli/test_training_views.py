@@ -7,7 +7,7 @@ import numpy as np
 from tfpipe import events
 from tfpipe.cli import main
 from tfpipe.cli.display.live import LiveProgress
-from tfpipe.cli.display.state import Reading, StageState
+from tfpipe.cli.display.state import StageState, TimedProgress
 
 
 def test_plan_shows_validation_turns_and_each_unreached_variable(lab, capsys):
@@ -46,7 +46,7 @@ def test_validation_has_its_own_line_under_the_metrics_of_training(tmp_path, mon
         monkeypatch.setenv(name, value)
     metrics = {"loss": 0.5, "accuracy": 0.75, "val_loss": 0.6, "val_accuracy": 0.25}
     training = events.TrainingStarted(20, 10, events.VariableGroup(("a",), 1, 1), ())
-    latest = Reading(events.Progress(10, metrics), 0)
+    latest = TimedProgress(events.Progress(10, metrics), 0)
     state = StageState(events.StageStarted("fit", "train", None, None), training, latest, latest)
     with (tmp_path / "screen").open("w", encoding="utf-8") as file:
         view = LiveProgress(file, symbols=True)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfpipe.errors import RunError
 from tfpipe.export import export_function
-from tfpipe.export.extremes import extreme_batch
+from tfpipe.export.samples import extreme_batch
 from tfpipe.export.sources import function as function_source
 
 A = np.array([[-7, 1_700_000_030, 1_700_000_001], [6, -1_700_000_030, -9]])

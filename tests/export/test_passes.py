@@ -68,8 +68,8 @@ def test_embed_tables():
 
 def test_name_ends_moves_an_inner_node_out_of_the_way():
     model = built(lambda x: tf.square(tf.negative(x, name="x"), name="y") + 1)
-    after(passes.name_ends, model, X**2 + 1)
-    ops = {node.name: node.op for node in passes.name_ends(model).graph.node}
+    after(passes.name_endpoints, model, X**2 + 1)
+    ops = {node.name: node.op for node in passes.name_endpoints(model).graph.node}
     assert (ops["x"], ops["y"], ops["y_1"]) == ("Placeholder", "Identity", "Square")
 
 

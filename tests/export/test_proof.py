@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tfpipe.export.model import Model
-from tfpipe.export.proof import Proof, Unproven, relative_difference
+from tfpipe.export.proof import Proof, ProofFailure, relative_difference
 
 NAN, INF = np.nan, np.inf
 
@@ -37,10 +37,10 @@ def proof_of_negation(rows):
 def test_a_fixed_batch_size_is_caught(size):
     rows = np.ones(size, "float32")
     proof, model = proof_of_negation(rows)
-    with pytest.raises(Unproven, match="where the original gives"):
+    with pytest.raises(ProofFailure, match="where the original gives"):
         proof.check(lambda _: {"y": -rows}, model, 1e-4)
 
 
 def test_no_rows_prove_nothing():
-    with pytest.raises(Unproven, match="no sample rows"):
+    with pytest.raises(ProofFailure, match="no sample rows"):
         proof_of_negation(np.ones(0, "float32"))

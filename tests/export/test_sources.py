@@ -101,8 +101,8 @@ def stored_graph(path, build):
 def test_a_checkpoint_that_is_not_read_gets_a_warning(tmp_path):
     frozen = stored_graph(tmp_path / "frozen.pb", lambda x: 2 * x)
     prefix = tf.train.Checkpoint(w=tf.Variable(3)).write(str(tmp_path / "newer"))
-    assert not open_source(frozen, ["y"]).remarks
-    [warning] = open_source(frozen, ["y"], checkpoint=Path(prefix)).remarks
+    assert not open_source(frozen, ["y"]).diagnostics
+    [warning] = open_source(frozen, ["y"], checkpoint=Path(prefix)).diagnostics
     assert "nothing is taken from" in warning.message
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tfpipe.cli import main
-from tfpipe.report.axes import Scale, thinned
+from tfpipe.report.chart import Scale, thinned
 
 
 def falling(*losses, every=10):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span, Style, cells, printable
+from tfpipe.cli.terminal import Line, Span, Style, Terminal, display_width, printable
 from tfpipe.errors import Diagnostic, Position
 from tfpipe.wording import counted
 
@@ -16,7 +15,7 @@ _CUT = "..."
 
 
 def report(terminal: Terminal, diagnostics: Sequence[Diagnostic]) -> None:
-    """The last word of a command: its diagnostics, and their JSON if that was asked for."""
+    """Prints a command's diagnostics, and their JSON if that was asked for."""
     errors = sum(found.severity == "error" for found in diagnostics)
     lines: list[Line] = []
     for found in diagnostics:
@@ -60,8 +59,8 @@ def _excerpt(at: Position, style: Style) -> Iterator[Line]:
     yield [Span(gutter, "dim"), Span(before + marked + after)]
     yield [
         Span("| ".rjust(len(gutter)), "dim"),
-        Span(" " * cells(before)),
-        Span("^" * max(1, cells(marked)), style),
+        Span(" " * display_width(before)),
+        Span("^" * max(1, display_width(marked)), style),
     ]
 
 

@@ -13,7 +13,7 @@ from tfpipe.cli.diagnostics import report
 from tfpipe.cli.terminal import Terminal
 from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, suggest, system_error
 
-# A command is the module of its name in this package, with `add_arguments(parser)` and
+# A command is the module of its name in `commands`, with `add_arguments(parser)` and
 # `execute(arguments, terminal)`. Only the one that is called is imported.
 COMMANDS = {
     "run": "Run the stages of a spec.",
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal(as_json="--json" in words)
     try:
         _dispatch(words, terminal)
-    except _Answered:
+    except _HelpPrinted:
         pass
     except TfpipeError as error:
         return _fail(terminal, error.exit_code, *error.diagnostics)
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-class _Answered(Exception):
+class _HelpPrinted(Exception):
     """The parser has printed the help, and there is nothing left to do."""
 
 
@@ -73,7 +73,7 @@ class _Parser(argparse.ArgumentParser):
 
     def print_help(self, file: object = None) -> NoReturn:
         self._terminal.results.write(self.format_help())
-        raise _Answered
+        raise _HelpPrinted
 
     def error(self, message: str) -> NoReturn:
         raise input_error(None, message, f"See `{self.prog} --help`.")
@@ -86,7 +86,7 @@ def _dispatch(words: list[str], terminal: Terminal) -> None:
     name, *rest = words
     if name not in COMMANDS:
         raise input_error(None, f"unknown command {name!r}", suggest(name, COMMANDS, "commands"))
-    command = import_module(f"{__package__}.{name}")
+    command = import_module(f"{__package__}.commands.{name}")
     parser = _Parser(f"tfpipe {name}", COMMANDS[name], terminal)
     command.add_arguments(parser)
     command.execute(parser.parse_intermixed_args(rest), terminal)

@@ -1,15 +1,49 @@
-"""The two streams of a command: results, and messages about getting them."""
+"""Styled text with control characters escaped, and a command's result and message streams."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TextIO
+from typing import Literal, NamedTuple, TextIO, TypeAlias
 
-from tfpipe.cli.text import Line, Span, printable
+Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
+
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_JOINERS = "\u200c\u200d"  # ordinary spelling in Persian and in emoji
+
+
+class Span(NamedTuple):
+    text: str
+    style: Style = ""
+
+
+Line: TypeAlias = Sequence[Span]
+
+
+def printable(text: str) -> str:
+    """Spells out every character that a terminal would obey rather than show."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in _UNPRINTABLE and char not in _JOINERS
+        else char
+        for char in text
+    )
+
+
+def display_width(text: str) -> int:
+    """How many terminal columns printable text takes."""
+    return sum(
+        2 if unicodedata.east_asian_width(char) in "WF" else 1
+        for char in text
+        if unicodedata.category(char) not in {"Mn", "Me", "Cf"}
+    )
+
 
 _ANSI = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
@@ -54,7 +88,7 @@ class Terminal:
         self.results = self.messages if as_json else Stream(sys.stdout)
         self._awaiting_document = Stream(sys.stdout) if as_json else None
 
-    def aside(self) -> Terminal:
+    def messages_only(self) -> Terminal:
         """For work whose results are only progress here: all that it shows is a message."""
         other = Terminal()
         other.results = other.messages = self.messages

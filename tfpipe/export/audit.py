@@ -1,4 +1,4 @@
-"""What must not be in a model, before the passes and after them."""
+"""Checks tensor names before the passes, and leftover training or unportable ops after them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfpipe.export.graphs import all_nodes, decided_branches, node_name
 from tfpipe.export.model import Model
 from tfpipe.export.passes.editing import Body
 from tfpipe.export.passes.switches import decided_switches
-from tfpipe.export.randomness import stray_draws
+from tfpipe.export.randomness import stray_random_ops
 
 _OP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 _PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
@@ -38,7 +38,7 @@ def check_clean(model: Model, at: Position | None) -> None:
 
 
 def _leftovers(model: Model) -> Iterator[str]:
-    for node in stray_draws(model):
+    for node in stray_random_ops(model):
         yield f"the random op {node.name!r} ({node.op})"
     for node, _ in decided_branches(model.graph):
         yield f"the dead branch of {node.name!r}"

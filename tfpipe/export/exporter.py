@@ -15,9 +15,9 @@ from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
 from tfpipe.export import audit, custom_ops, passes, randomness
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite
-from tfpipe.export.formats.converting import Unfit, with_known_ranks
+from tfpipe.export.formats.converting import UnsupportedGraph, with_known_ranks
 from tfpipe.export.model import Arrays, Model, Runner
-from tfpipe.export.proof import QUANTIZED_TOLERANCES, Proof, Unproven
+from tfpipe.export.proof import QUANTIZED_TOLERANCES, Proof, ProofFailure
 from tfpipe.export.report import ExportReport, Size, Written
 from tfpipe.export.samples import in_batches
 from tfpipe.export.sources import function as function_source
@@ -69,7 +69,7 @@ def export_model(
             hint = "No model was written. Choose a milder `quantize`, or raise `tolerance`."
         else:
             allowed, hint = usual, "No model was written."
-        with _explained(at, path.name, hint), _blamed(name, at, locate):
+        with _explained(at, path.name, hint), _at_spec_position(name, at, locate):
             if lossy:
                 tflite.write(source, path, lossy)
             else:
@@ -111,7 +111,7 @@ def rehearse(function: Any, formats: Iterable[str], at: Position | None, locate:
     model = _optimized(original, at)
     with tempfile.TemporaryDirectory() as scratch:
         for name in converted:
-            with _explained(at, FORMATS[name].FILE_NAME), _blamed(name, at, locate):
+            with _explained(at, FORMATS[name].FILE_NAME), _at_spec_position(name, at, locate):
                 FORMATS[name].write(model, Path(scratch, name))
 
 
@@ -151,14 +151,16 @@ def _all_or_none(folder: Path, at: Position | None) -> Iterator[Path]:
 
 
 @contextmanager
-def _blamed(format: str, at: Position | None, locate: Locate | None) -> Iterator[None]:
+def _at_spec_position(format: str, at: Position | None, locate: Locate | None) -> Iterator[None]:
     try:
         yield
-    except Unfit as unfit:
-        located = filter(None, map(locate, unfit.ops) if locate else ())
-        name, place = next(located, (next(iter(unfit.ops), None), at))
+    except UnsupportedGraph as unsupported:
+        located = filter(None, map(locate, unsupported.ops) if locate else ())
+        name, place = next(located, (next(iter(unsupported.ops), None), at))
         where = f", which {name!r} needs" if name else ""
-        raise input_error(place, f"{format} cannot hold {unfit}{where}", unfit.hint) from unfit
+        raise input_error(
+            place, f"{format} cannot hold {unsupported}{where}", unsupported.hint
+        ) from unsupported
 
 
 @contextmanager
@@ -167,7 +169,7 @@ def _explained(
 ) -> Iterator[None]:
     try:
         yield
-    except Unproven as failure:
+    except ProofFailure as failure:
         raise run_error(at, f"{subject} {failure}", hint) from None
     except (tf.errors.OpError, ValueError) as error:
         raise run_error(at, f"{subject} fails in TensorFlow: {cause_of(error)}", hint) from error

@@ -1,4 +1,4 @@
-"""Small questions about a GraphDef, and small edits of one."""
+"""Helpers that query and edit a GraphDef."""
 
 from __future__ import annotations
 

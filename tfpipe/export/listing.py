@@ -87,25 +87,25 @@ class _Lister:
             return
         defaults = {attr.name: attr.default_value for attr in definition.attr}
 
-        def setting(name: str) -> Any:
+        def attr_value(name: str) -> Any:
             return node.attr[name] if name in node.attr else defaults[name]
 
         for result in definition.output_arg:
             if result.type_list_attr:
-                types = list(setting(result.type_list_attr).list.type)
+                types = list(attr_value(result.type_list_attr).list.type)
             else:
-                count = setting(result.number_attr).i if result.number_attr else 1
-                types = [result.type or setting(result.type_attr).type] * count
+                count = attr_value(result.number_attr).i if result.number_attr else 1
+                types = [result.type or attr_value(result.type_attr).type] * count
             yield from ((f"{result.name}:{index}", dtype) for index, dtype in enumerate(types))
 
 
 def _imported(graph: GraphDef) -> tf.Graph:
-    """Mending drops the stored shapes, which can tell more than inference does."""
+    """Repairing drops the stored shapes, which can tell more than inference does."""
     with suppress(InputError):
         return subgraph.imported(graph)
-    mended = copy.deepcopy(graph)
-    subgraph.mend(mended)
-    return subgraph.imported(mended)
+    repaired = copy.deepcopy(graph)
+    subgraph.repair(repaired)
+    return subgraph.imported(repaired)
 
 
 def _op(node: NodeDef, function: FunctionDef | None, outputs: list[Json]) -> Json:

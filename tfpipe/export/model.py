@@ -17,7 +17,7 @@ Runner: TypeAlias = Callable[[Arrays], Arrays]
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A graph and its named ends. A pass edits a copy of the graph, never the graph it is given."""
+    """A graph and its named inputs and outputs. A pass edits a copy of the graph."""
 
     graph: GraphDef = field(repr=False)
     inputs: Mapping[str, str]  # public name to tensor, as in `x:0`

@@ -11,17 +11,16 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import random_state
 from tfpipe.export import randomness, ties
-from tfpipe.export.extremes import extreme_batch
 from tfpipe.export.graphs import all_nodes
 from tfpipe.export.model import Arrays, Model, Runner
-from tfpipe.export.samples import batched_inputs
+from tfpipe.export.samples import batched_inputs, extreme_batch
 
-# The largest difference allowed, as a share of the output's largest magnitude.
+# The largest difference allowed, as a fraction of the output's largest magnitude.
 TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 QUANTIZED_TOLERANCES = {"float16": 1e-2, "dynamic": 1e-1, "int8": 2e-1}
 
 
-class Unproven(Exception):
+class ProofFailure(Exception):
     """Its text ends a sentence that begins with the model's name."""
 
 
@@ -33,13 +32,13 @@ class Match:
 
 @dataclass(frozen=True)
 class Proof:
-    """What the original gave, ready to be held against any number of written files."""
+    """The original model's outputs, to compare with any number of written files."""
 
     batches: Sequence[Arrays]
     batch_sizes: tuple[int, ...]  # empty if no input has a batch axis
     expected: Sequence[Arrays]
     tolerance: float
-    draws: bool
+    has_random_ops: bool
     uncompared: Collection[str]  # outputs of which only type and shape can be checked
     extremes: Proof | None = None  # the same on large and negative integers
 
@@ -48,25 +47,27 @@ class Proof:
         cls, original: Model, run: Runner, samples: Arrays, *, any_batch: bool = False
     ) -> Proof:
         whole, other, sizes = _batches(original, samples)
-        draws = bool(randomness.kept_draws(original))
-        batches, expected = [whole], _results(run, [whole], draws)
+        has_random_ops = bool(randomness.kept_draws(original))
+        batches, expected = [whole], _results(run, [whole], has_random_ops)
         if other:
             # An old graph may declare a free axis and still reshape to one size.
             with nullcontext() if any_batch else suppress(tf.errors.InvalidArgumentError):
-                expected += _results(run, [other], draws)
+                expected += _results(run, [other], has_random_ops)
                 batches.append(other)
         for name in original.outputs:
             values = _joined(expected, name)
             if not (np.isfinite(values).any() if _is_float(values) else values.size):
-                raise Unproven(
+                raise ProofFailure(
                     f"gives no finite value for {name!r}, so there is nothing to compare"
                 )
         uncompared = randomness.unrepeatable_outputs(original)
         tolerance = _tolerance(original)
-        proof = cls(batches, sizes[: len(batches)], expected, tolerance, draws, uncompared)
+        proof = cls(batches, sizes[: len(batches)], expected, tolerance, has_random_ops, uncompared)
         if batch := extreme_batch(original, whole, any_batch=len(batches) > 1):
             with suppress(tf.errors.InvalidArgumentError):  # such as a division by zero
-                extremes = replace(proof, batches=[batch], expected=_results(run, [batch], draws))
+                extremes = replace(
+                    proof, batches=[batch], expected=_results(run, [batch], has_random_ops)
+                )
                 return replace(proof, extremes=extremes)
         return proof
 
@@ -82,10 +83,12 @@ class Proof:
 
     def check(self, run: Runner, model: Model, tolerance: float, *, lossy: bool = False) -> Match:
         """`model` is the graph that was written, and tells how close each decision was."""
-        actual = _results(run, self.batches, self.draws)
+        actual = _results(run, self.batches, self.has_random_ops)
         for wanted, got in zip(self.expected, actual, strict=True):
             if _layout(got) != _layout(wanted):
-                raise Unproven(f"gives {_layout(got)} where the original gives {_layout(wanted)}")
+                raise ProofFailure(
+                    f"gives {_layout(got)} where the original gives {_layout(wanted)}"
+                )
         differences = {
             name: self._difference(name, actual, model, lossy)
             for name in self.expected[0]
@@ -93,17 +96,17 @@ class Proof:
         }
         for name, difference in differences.items():
             if difference == np.inf:
-                raise Unproven(f"differs from the original in {name!r}, where it must be exact")
+                raise ProofFailure(f"differs from the original in {name!r}, where it must be exact")
             if difference > tolerance:
-                raise Unproven(
+                raise ProofFailure(
                     f"differs from the original in {name!r} by {difference:.1e} of its scale, "
                     f"beyond the tolerance of {tolerance:g}"
                 )
         if self.extremes and not lossy:
             try:
                 self.extremes.check(run, model, tolerance)
-            except Unproven as failure:
-                raise Unproven(f"{failure}, on large or negative integers") from None
+            except ProofFailure as failure:
+                raise ProofFailure(f"{failure}, on large or negative integers") from None
         changed = {}
         for name in differences:
             before, after = (_predictions(model, name, r[0][name]) for r in (self.expected, actual))
@@ -155,15 +158,15 @@ def _batches(model: Model, samples: Arrays) -> tuple[Arrays, Arrays | None, tupl
         return whole, None, ()
     size = len(whole[batched[0]])
     if size == 0:
-        raise Unproven("has no sample rows to run on")
+        raise ProofFailure("has no sample rows to run on")
     rows = [0] if size > 1 else [0, 0]
     return whole, whole | {name: whole[name][rows] for name in batched}, (size, len(rows))
 
 
-def _results(run: Runner, batches: Sequence[Arrays], draws: bool) -> list[Arrays]:
+def _results(run: Runner, batches: Sequence[Arrays], has_random_ops: bool) -> list[Arrays]:
     results = []
     for batch in batches:
-        if draws:
+        if has_random_ops:
             random_state.restart_random_ops()
         results.append(run(batch))
     return results

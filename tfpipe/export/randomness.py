@@ -1,9 +1,9 @@
-"""Tells randomness that is kept on purpose from randomness that was left behind.
+"""Separates the random ops that an export keeps on purpose from stray ones.
 
-A draw is on purpose when it is new on each call and can change an output: that of a stateful op, or
-of a stateless op whose seed comes from one. A spec's layers take theirs from a `fresh_seed` scope.
+One is kept when its value is new on each call and can change an output: a stateful op, or a
+stateless op whose seed comes from one. A spec's layers take their seeds from a `fresh_seed` scope.
 A seed that is an input is the caller's to choose.
-Left behind are a draw whose seed is frozen, and dropout that the constants made the identity.
+Stray ones are an op whose seed is constant, and dropout that the constants made the identity.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from weakref import WeakKeyDictionary
 from tfpipe.export import graphs, passes
 from tfpipe.export.graphs import GraphDef, NodeDef
 from tfpipe.export.model import Model
-from tfpipe.export.passes.dropout import settled_noise
+from tfpipe.export.passes.dropout import constant_noise
 from tfpipe.export.passes.editing import bodies_of
-from tfpipe.export.passes.seeds import is_stateless_draw
+from tfpipe.export.passes.seeds import is_stateless_random_op
 from tfpipe.export.passes.updates import WRITES
 
 _SEED_SCOPE = re.compile(r"(.*?)/?fresh_seed(_\d+)?/")
@@ -25,14 +25,16 @@ _SIMPLIFIED: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()
 
 
 def kept_draws(model: Model) -> list[str]:
-    """The scopes, or else the ops, that draw anew on each call."""
-    draws = filter(_is_stateful, graphs.all_nodes(_without_dead_draws(model).graph))
-    return sorted({(m[1] if (m := _SEED_SCOPE.match(d.name)) else "") or d.name for d in draws})
+    """The scopes, or else the ops, that give new random values on each call."""
+    random_ops = filter(_is_stateful, graphs.all_nodes(_without_dead_random_ops(model).graph))
+    return sorted(
+        {(m[1] if (m := _SEED_SCOPE.match(d.name)) else "") or d.name for d in random_ops}
+    )
 
 
-def stray_draws(model: Model) -> Iterator[NodeDef]:
+def stray_random_ops(model: Model) -> Iterator[NodeDef]:
     for body in bodies_of(model):
-        yield from (node for node, _ in settled_noise(body))
+        yield from (node for node, _ in constant_noise(body))
     graph = model.graph
     inputs = {graphs.node_name(tensor) for tensor in model.inputs.values()}
     for node in graph.node:
@@ -46,17 +48,17 @@ def stray_draws(model: Model) -> Iterator[NodeDef]:
 
 
 def unrepeatable_outputs(model: Model) -> list[str]:
-    """The outputs whose draws cannot be given to two graphs alike.
+    """The outputs whose random values cannot be reproduced in a second graph.
 
     A seeded op repeats its sequence, but a loop's iterations may overlap and reach it in any order.
     The ops of a graph made elsewhere are not restarted for the comparison, seeded or not.
     """
-    model = _without_dead_draws(model)
+    model = _without_dead_random_ops(model)
     graph = model.graph
 
     def unrepeatable(node: NodeDef) -> bool:
-        draws = filter(_is_stateful, _with_callees(graph, [node]))
-        return any(not (d is node and _is_fresh_seed(d) and _is_seeded(d)) for d in draws)
+        random_ops = filter(_is_stateful, _with_callees(graph, [node]))
+        return any(not (d is node and _is_fresh_seed(d) and _is_seeded(d)) for d in random_ops)
 
     return [
         name
@@ -65,10 +67,12 @@ def unrepeatable_outputs(model: Model) -> list[str]:
     ]
 
 
-def _without_dead_draws(model: Model) -> Model:
-    """A graph made elsewhere holds its training draws whatever the constants are."""
+def _without_dead_random_ops(model: Model) -> Model:
+    """A graph made elsewhere holds its training-only random ops whatever the constants are."""
     nodes = list(graphs.all_nodes(model.graph))
-    may_advance = any(map(is_stateless_draw, nodes)) and any(node.op in WRITES for node in nodes)
+    may_advance = any(map(is_stateless_random_op, nodes)) and any(
+        node.op in WRITES for node in nodes
+    )
     if not may_advance and all(map(_is_fresh_seed, filter(_is_stateful, nodes))):
         return model
     if model not in _SIMPLIFIED:
@@ -82,7 +86,7 @@ def _is_stateful(node: NodeDef) -> bool:
 
 
 def _seed_inputs(node: NodeDef) -> list[str]:
-    """Not the first of several: that is a shape or data, and may come from another draw."""
+    """Not the first of several: that is a shape or data, and may come from another random op."""
     inputs = graphs.operands(node)
     return inputs[1:] or inputs
 

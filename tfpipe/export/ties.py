@@ -1,4 +1,4 @@
-"""Tells a decision that rounding has tipped from one that is wrong.
+"""Separates a prediction flipped by rounding from one that is wrong.
 
 An argmax or a comparison may fall either way when its operands are within the tolerance.
 """
@@ -13,7 +13,7 @@ from tfpipe.export.formats import graph_def
 from tfpipe.export.graphs import NodeDef, node_name
 from tfpipe.export.model import Arrays, Model
 
-MOST_TIED = 0.02  # the share of decisions that the passes alone may tip
+MOST_TIED = 0.02  # the fraction of decisions that the passes alone may flip
 
 _CHOICES = ("ArgMax", "ArgMin")
 _COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
@@ -35,7 +35,7 @@ def is_decision(model: Model, output: str) -> bool:
 def widest_margin(
     model: Model, output: str, batch: Arrays, expected: np.ndarray, actual: np.ndarray
 ) -> float:
-    """How far from a tie the clearest changed decision was, as a share of its operands' scale."""
+    """How far from a tie the clearest changed decision was, relative to its operands' scale."""
     if not (changed := expected != actual).any():
         return 0.0
     # The operands come from the optimized graph, and a wrong pass could make every one a tie.

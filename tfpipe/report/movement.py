@@ -74,9 +74,9 @@ def _cell(names: Sequence[str], before: Arrays, after: Arrays, plan: Json) -> Ht
         return tag("td", "changed", reasons, class_="heat2")
     if not norm:
         return tag("td", f"{far:.3g} from zero", reasons, class_="heat2")
-    share = far / norm
-    text = f"{share:,.0%}" if 1 <= share < 1e4 else f"{100 * share:.3g}%"
-    return tag("td", text, reasons, class_=f"heat{sum(share >= bound for bound in HEAT)}")
+    fraction = far / norm
+    text = f"{fraction:,.0%}" if 1 <= fraction < 1e4 else f"{100 * fraction:.3g}%"
+    return tag("td", text, reasons, class_=f"heat{sum(fraction >= bound for bound in HEAT)}")
 
 
 def _reasons(names: Sequence[str], plan: Json) -> Iterator[str]:

@@ -26,12 +26,12 @@ def page(runs: Sequence[StoredRun]) -> str:
     if len(runs) == 1:
         [run] = runs
         title = run.record["name"]
-        body = join(summary.header(run), curves(labelled), _particulars(run))
+        body = join(summary.header(run), curves(labelled), _run_details(run))
     else:
         names = ", ".join(dict.fromkeys(run.record["name"] for run in runs))
         title = f"{len(runs)} runs of {names}"
         folds = (
-            tag("details", tag("summary", label), _particulars(run))
+            tag("details", tag("summary", label), _run_details(run))
             for label, run in labelled.items()
         )
         body = join(
@@ -68,7 +68,7 @@ def _labelled(runs: Sequence[StoredRun]) -> dict[str, StoredRun]:
     return dict(zip(labels, runs, strict=True))
 
 
-def _particulars(run: StoredRun) -> Html:
+def _run_details(run: StoredRun) -> Html:
     facts = {key: value for key, value in run.record.items() if key not in _SHOWN_ELSEWHERE}
     return join(
         movement(run),

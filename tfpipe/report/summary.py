@@ -23,7 +23,7 @@ def header(run: StoredRun) -> Html:
         record.get("id"),
         f"{overview['parameters']:,} parameters" if overview else None,
         duration(sum(stage["seconds"] for stage in record["stages"])),
-        _moment(record["started"]) if record.get("started") else None,
+        _timestamp(record["started"]) if record.get("started") else None,
     ]
     tiles = (
         tag("div", tag("b", number(value)), tag("span", label), class_="card tile")
@@ -38,7 +38,7 @@ def header(run: StoredRun) -> Html:
     )
 
 
-def _moment(written: str) -> str:
+def _timestamp(written: str) -> str:
     return datetime.fromisoformat(written).strftime("%Y-%m-%d %H:%M %Z").strip()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfpipe.cli.display.tables import table
-from tfpipe.cli.text import Line, Span, cells
+from tfpipe.cli.terminal import Line, Span, display_width
 
 _SCORES = ("precision", "recall", "f1")
 _MOST_ROWS = 12
@@ -33,7 +33,11 @@ def confusion_lines(confusion: Mapping[str, Any]) -> list[Line]:
         [*header, "taken for", *names],
         ([*row, "", *taken] for row, taken in zip(rows, counts, strict=True)),
     )
-    return wide if sum(cells(span.text) for span in wide[0]) <= _MOST_CELLS else table(header, rows)
+    return (
+        wide
+        if sum(display_width(span.text) for span in wide[0]) <= _MOST_CELLS
+        else table(header, rows)
+    )
 
 
 def _score(value: float | None) -> str:

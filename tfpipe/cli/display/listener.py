@@ -10,12 +10,40 @@ from typing import Protocol, assert_never
 
 from tfpipe import events
 from tfpipe.cli.diagnostics import render
-from tfpipe.cli.display.plain import PlainProgress
-from tfpipe.cli.display.state import Reading, StageState
+from tfpipe.cli.display.state import StageState, TimedProgress
 from tfpipe.cli.display.summary import run_summary, stage_summary
-from tfpipe.cli.terminal import Stream, Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span, Stream, Terminal
 from tfpipe.errors import Diagnostic, listing
+from tfpipe.wording import named_numbers
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class PlainProgress:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._last_line_time = 0.0
+
+    def show(self, stage: StageState | None, work: str) -> None:
+        if work:
+            self._print(f"{stage.started.name}: {work}" if stage else work)
+        elif stage and stage.latest:
+            waited = stage.latest.time - self._last_line_time
+            if stage.latest is stage.first or waited >= _SECONDS_BETWEEN_LINES:
+                self._last_line_time = stage.latest.time
+                parts = stage.place, named_numbers(stage.latest.progress.metrics), stage.time_left
+                self._print(f"{stage.started.name}: {', '.join(filter(None, parts))}")
+        elif stage and not stage.training:
+            self._print(f"{stage.started.name}: started")
+
+    def clear(self) -> None:
+        """A log keeps its lines."""
+
+    def close(self) -> None:
+        """The stream belongs to the caller."""
+
+    def _print(self, text: str) -> None:
+        self._stream.print([[Span(text)]])
 
 
 class ProgressView(Protocol):
@@ -85,14 +113,14 @@ class RunDisplay:
         # Building the graph finds the plan's warnings a second time.
         if diagnostic not in self._noted:
             self._noted.add(diagnostic)
-            self._interject([*render(diagnostic), []])
+            self._print_above_progress([*render(diagnostic), []])
 
     def _start_run(self, event: events.RunStarted) -> None:
         self._folder, self._work = event.path, ""
         title = [Span(event.name, "bold"), Span(f"  {listing(event.stages)}", "dim")]
-        self._interject([title, []])
+        self._print_above_progress([title, []])
 
-    def _interject(self, lines: list[Line]) -> None:
+    def _print_above_progress(self, lines: list[Line]) -> None:
         self._progress.clear()
         self._terminal.messages.print(lines)
         if self._terminal.messages.is_terminal and (self._stage or self._work):
@@ -104,7 +132,7 @@ class RunDisplay:
         if isinstance(event, events.TrainingStarted):
             self._show(replace(self._stage, training=event))
         else:
-            reading = Reading(event, self._clock())
+            reading = TimedProgress(event, self._clock())
             self._show(replace(self._stage, first=self._stage.first or reading, latest=reading))
 
     def _finish_stage(self, event: events.StageFinished, *, interrupted: bool = False) -> None:

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from tfpipe.cli.display.state import StageState
 from tfpipe.cli.display.summary import variable_lines
-from tfpipe.cli.text import Line, Span, printable
+from tfpipe.cli.terminal import Line, Span, printable
 from tfpipe.wording import named_numbers
 
 _METRICS_BESIDE_THE_BAR = 2

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from itertools import groupby
 
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span
 from tfpipe.drawing.labels import Json, tensors_text
 from tfpipe.errors import listing
 from tfpipe.wording import counted

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tfpipe.cli.display.summary import load_facts, replicas_text
 from tfpipe.cli.display.tables import table
-from tfpipe.cli.text import Line, Span, Style
+from tfpipe.cli.terminal import Line, Span, Style
 from tfpipe.drawing.labels import Json, kind_text, short_name, tensors_text
 from tfpipe.errors import listing
 from tfpipe.graph.partition import UNREACHED
@@ -79,11 +79,11 @@ def _training(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
     if cache := stage.get("cache"):
         yield "cached", _cached(cache)
     if not stage["turns"]:
-        yield from _fates(stage, variables)
+        yield from _variable_facts(stage, variables)
     for turn in stage["turns"]:
         name = turn["name"].removeprefix(f"{stage['name']}/")
         yield "turn", name + f", every {turn['every']:,} steps" * (turn["every"] > 1)
-        yield from ((f"  {label}", text) for label, text in _fates(turn, variables))
+        yield from ((f"  {label}", text) for label, text in _variable_facts(turn, variables))
 
 
 def _cached(cache: Json) -> str:
@@ -93,8 +93,8 @@ def _cached(cache: Json) -> str:
     return f"{listing(cache['nodes'])} ({byte_size(cache['bytes'])}, {place})"
 
 
-def _fates(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
-    """What becomes of the variables in a stage, or in one of its turns."""
+def _variable_facts(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
+    """The trained, updated and frozen variables of a stage, or of one of its turns."""
     yield "trained", _group(stage["trained"])
     updated = stage["updated"]["variables"]
     state = {name for name, variable in variables.items() if variable["kind"] == "state"}

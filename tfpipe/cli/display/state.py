@@ -9,7 +9,7 @@ from tfpipe.wording import counted, duration
 
 
 @dataclass(frozen=True)
-class Reading:
+class TimedProgress:
     progress: Progress
     time: float
 
@@ -18,8 +18,8 @@ class Reading:
 class StageState:
     started: StageStarted
     training: TrainingStarted | None = None
-    first: Reading | None = None
-    latest: Reading | None = None
+    first: TimedProgress | None = None
+    latest: TimedProgress | None = None
 
     @property
     def activity(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfpipe.cli.display.confusion import confusion_lines
 from tfpipe.cli.display.state import StageState
-from tfpipe.cli.text import Line, Span, Style, cells
+from tfpipe.cli.terminal import Line, Span, Style, display_width
 from tfpipe.errors import listing
 from tfpipe.events import RunFinished, StageFinished, TrainingStarted, VariableGroup
 from tfpipe.graph.variables import covering_scopes
@@ -17,15 +17,15 @@ from tfpipe.wording import counted, duration, number, shown_path
 
 def load_facts(stage: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """From the stage's record or its description. A stage that failed has nothing to say."""
-    for key, remark in (("loaded", ""), ("skipped", " in the file"), ("new", " not set")):
+    for key, warn in (("loaded", ""), ("skipped", " in the file"), ("new", " not set")):
         if names := stage.get(key):
             every = {*stage["loaded"], *stage["skipped"], *stage["new"]}
             side = every if key == "loaded" else {*stage["loaded"], *names}
             scopes = listing(covering_scopes(names, side), most=6)
-            yield key, f"{scopes}  ({counted(len(names), 'variable')}{remark})"
+            yield key, f"{scopes}  ({counted(len(names), 'variable')}{warn})"
 
 
-_MARKS: dict[str, Span] = {
+_STATUS_SYMBOLS: dict[str, Span] = {
     "ran": Span("✓ ", "green"),
     "reused": Span("✓ ", "dim"),
     "failed": Span("✗ ", "red"),
@@ -47,7 +47,7 @@ def stage_summary(
     status = "interrupted" if interrupted else record["status"]
     outcome = duration(record["seconds"]) if status == "ran" else status
     yield [
-        *([_MARKS.get(status, Span("- ", "dim"))] if symbols else []),
+        *([_STATUS_SYMBOLS.get(status, Span("- ", "dim"))] if symbols else []),
         Span(record["name"], "bold"),
         Span(f"  {state.activity if state else record['type']}"),
         Span(f"  ({outcome})", _OUTCOMES.get(status, "dim")),
@@ -98,9 +98,9 @@ def _labelled(label: str, rows: Iterable[Line]) -> Iterator[Line]:
 
 
 def _metrics(metrics: Mapping[str, float | None]) -> Iterator[Line]:
-    width = max(map(cells, metrics), default=0)
+    width = max(map(display_width, metrics), default=0)
     for name, value in metrics.items():
-        yield [Span(name + " " * (width - cells(name) + 2)), Span(number(value), "bold")]
+        yield [Span(name + " " * (width - display_width(name) + 2)), Span(number(value), "bold")]
 
 
 def _checkpoint(state: StageState, folder: Path) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 
-from tfpipe.cli.text import Line, Span, cells, printable
+from tfpipe.cli.terminal import Line, Span, display_width, printable
 from tfpipe.wording import number
 
 
@@ -36,16 +36,16 @@ def _span(cell: str | Span) -> Span:
 
 
 def _width(cell: Span) -> int:
-    return cells(printable(cell.text))
+    return display_width(printable(cell.text))
 
 
 _WIDEST = 48
 
 
-def written(value: object) -> str:
+def value_text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _WIDEST else f"{text[: _WIDEST // 2]}...{text[3 - _WIDEST // 2 :]}"
 
 
-def score(value: float | None) -> str:
+def metric_text(value: float | None) -> str:
     return "-" if value is None else number(value)

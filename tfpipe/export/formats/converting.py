@@ -20,7 +20,7 @@ from tfpipe.export.model import Arrays, Model
 LONGEST_CAUSE = 300
 OTHER_FORMAT = "Export outputs that do not need it, or use saved_model or graph_def."
 
-_BYSTANDERS = ("Const", "Identity", "Placeholder")
+_TRIVIAL_OPS = ("Const", "Identity", "Placeholder")
 _TYPES = {
     tf.resource: ("a lookup table", OTHER_FORMAT),
     tf.string: ("text", OTHER_FORMAT),
@@ -28,7 +28,7 @@ _TYPES = {
 }
 
 
-class Unfit(Exception):
+class UnsupportedGraph(Exception):
     """A format cannot hold `what`. `ops` names the ops at fault, the likeliest first."""
 
     def __init__(self, what: str, ops: Iterable[str] = (), hint: str = OTHER_FORMAT) -> None:
@@ -37,23 +37,23 @@ class Unfit(Exception):
         self.hint = hint
 
 
-def refuse_draws(model: Model) -> None:
-    """Another runtime draws other numbers, so no proof could hold."""
+def refuse_random_ops(model: Model) -> None:
+    """Another runtime generates other random numbers, so no proof could hold."""
     library = graphs.functions(model.graph)
     for node in model.graph.node:
         called = (n for f in graphs.called_by([node], library) for n in library[f].node_def)
         if any(graphs.RANDOM_OP.search(inner.op) for inner in (node, *called)):
-            raise Unfit("a random op", [node.name])
+            raise UnsupportedGraph("a random op", [node.name])
 
 
 def refuse_types(model: Model, dtypes: Collection[tf.DType]) -> None:
-    ops = sorted(model.imported().get_operations(), key=lambda op: op.type in _BYSTANDERS)
+    ops = sorted(model.imported().get_operations(), key=lambda op: op.type in _TRIVIAL_OPS)
     for dtype in dtypes:
         if found := [
             op.name for op in ops if dtype in [t.dtype for t in (*op.inputs, *op.outputs)]
         ]:
             what, hint = _TYPES[dtype]
-            raise Unfit(what, found, hint)
+            raise UnsupportedGraph(what, found, hint)
 
 
 def with_known_ranks(model: Model, samples: Arrays) -> tuple[Model, Mapping[str, tf.TensorShape]]:
@@ -73,19 +73,21 @@ def with_known_ranks(model: Model, samples: Arrays) -> tuple[Model, Mapping[str,
 
 
 @contextmanager
-def foreign_code(model: Model) -> Iterator[None]:
-    """Silences a converter or a runtime, and traces whatever it raises to the ops it mentions."""
+def converter_errors(model: Model) -> Iterator[None]:
+    """Silences a converter or a runtime, and attributes its errors to the ops they mention."""
     try:
         with _silence():
             yield
-    except (Unfit, TfpipeError, OSError, MemoryError):
+    except (UnsupportedGraph, TfpipeError, OSError, MemoryError):
         raise
     except Exception as error:  # they raise plain Exception too
         text = str(error).strip() or type(error).__name__
         quoted = [word.partition("__")[0] for word in re.findall(r"""["'(]([\w./]+)""", text)]
         names = {node.name for node in model.graph.node}
         cause = text.splitlines()[0][:LONGEST_CAUSE]
-        raise Unfit(f"this graph ({cause})", (word for word in quoted if word in names)) from error
+        raise UnsupportedGraph(
+            f"this graph ({cause})", (word for word in quoted if word in names)
+        ) from error
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Spells the error function, and so GELU, in ops that the converters know."""
+"""Decomposes the error function, and so GELU, into ops that the converters support."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfpipe.export.model import Model
 
-Spellings = Mapping[str, Callable[[tf.Tensor], tf.Tensor]]
+Decompositions = Mapping[str, Callable[[tf.Tensor], tf.Tensor]]
 
 # Abramowitz and Stegun, formula 7.1.26, which is within 1.5e-7.
 _RATE = 0.3275911
@@ -21,17 +21,17 @@ def _erf(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < 0, tail - 1, 1 - tail)
 
 
-FOR_TFLITE: Spellings = {"Erf": _erf, "Erfc": lambda x: 1 - _erf(x)}
-FOR_ONNX: Spellings = {"Erfc": lambda x: 1 - tf.math.erf(x)}
+FOR_TFLITE: Decompositions = {"Erf": _erf, "Erfc": lambda x: 1 - _erf(x)}
+FOR_ONNX: Decompositions = {"Erfc": lambda x: 1 - tf.math.erf(x)}
 
 
-def respell(model: Model, spellings: Spellings) -> Model:
+def decompose(model: Model, decompositions: Decompositions) -> Model:
     graph = model.copy_of_graph()
-    for node in [node for node in graph.node if node.op in spellings]:
-        with tf.Graph().as_default() as spelt, tf.name_scope(f"{node.name}/spelt/"):
+    for node in [node for node in graph.node if node.op in decompositions]:
+        with tf.Graph().as_default() as expansion, tf.name_scope(f"{node.name}/spelt/"):
             x = tf.compat.v1.placeholder(node.attr["T"].type)
-            result = spellings[node.op](x)
-        operand, *steps = spelt.as_graph_def().node
+            result = decompositions[node.op](x)
+        operand, *steps = expansion.as_graph_def().node
         for step in steps:
             step.input[:] = [node.input[0] if name == operand.name else name for name in step.input]
         graph.node.extend(steps)

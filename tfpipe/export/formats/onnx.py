@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfpipe.export import graphs
 from tfpipe.export.formats import erf, onnx_integers
-from tfpipe.export.formats.converting import Unfit, foreign_code, refuse_draws
+from tfpipe.export.formats.converting import UnsupportedGraph, converter_errors, refuse_random_ops
 from tfpipe.export.formats.onnx_names import make_canonical, subgraphs
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
 from tfpipe.export.model import Arrays, Model, Runner
@@ -24,9 +24,9 @@ _FILLS_TABLE = ("LookupTableImportV2", "InitializeTableV2")
 
 
 def write(model: Model, path: Path) -> None:
-    refuse_draws(model)
-    with foreign_code(model):
-        converted = _convert(erf.respell(ignore_sign_of_zero(model), erf.FOR_ONNX))
+    refuse_random_ops(model)
+    with converter_errors(model):
+        converted = _convert(erf.decompose(ignore_sign_of_zero(model), erf.FOR_ONNX))
         _refuse_unconverted(converted.graph)
         _session(converted.SerializeToString())  # while its errors still name the graph's own ops
     make_canonical(converted.graph)
@@ -35,13 +35,13 @@ def write(model: Model, path: Path) -> None:
 
 def load(path: Path, model: Model) -> Runner:
     specs, _ = model.specs()
-    with foreign_code(model):
+    with converter_errors(model):
         session = _session(path.read_bytes())
     names = [output.name for output in session.get_outputs()]
 
     def run(feeds: Arrays) -> Arrays:
         given = {name: _for_runtime(feeds[name], spec.dtype) for name, spec in specs.items()}
-        with foreign_code(model):
+        with converter_errors(model):
             results = session.run(names, given)
         return dict(zip(names, map(_from_runtime, results), strict=True))
 
@@ -123,7 +123,7 @@ def _refuse_unconverted(graph: Any) -> None:
 
     for node in graph.node:
         if op := next(unknown(node), None):
-            raise Unfit(f"the op {op}", [node.name])
+            raise UnsupportedGraph(f"the op {op}", [node.name])
 
 
 def _session(content: bytes) -> Any:

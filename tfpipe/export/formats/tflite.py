@@ -12,7 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.export.formats import erf, saved_model
-from tfpipe.export.formats.converting import Unfit, foreign_code, refuse_draws, refuse_types
+from tfpipe.export.formats.converting import (
+    UnsupportedGraph,
+    converter_errors,
+    refuse_random_ops,
+    refuse_types,
+)
 from tfpipe.export.formats.unroll import unroll_loops
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
 from tfpipe.export.model import Arrays, Model, Runner
@@ -27,12 +32,14 @@ class Quantization:
 
 
 def write(model: Model, path: Path, quantization: Quantization | None = None) -> None:
-    refuse_draws(model)
+    refuse_random_ops(model)
     if lists := [node.name for node in model.graph.node if node.op.startswith("TensorArray")]:
-        raise Unfit("a TensorFlow 1 loop over a TensorArray", lists, "Use another format.")
+        raise UnsupportedGraph(
+            "a TensorFlow 1 loop over a TensorArray", lists, "Use another format."
+        )
     refuse_types(model, [tf.resource, tf.string, tf.float64])
-    model = erf.respell(unroll_loops(ignore_sign_of_zero(model)), erf.FOR_TFLITE)
-    with tempfile.TemporaryDirectory() as scratch, foreign_code(model):
+    model = erf.decompose(unroll_loops(ignore_sign_of_zero(model)), erf.FOR_TFLITE)
+    with tempfile.TemporaryDirectory() as scratch, converter_errors(model):
         # Only from a SavedModel does the converter keep the names, in a signature.
         source = Path(scratch, saved_model.FILE_NAME)
         saved_model.write(model, source)
@@ -46,13 +53,13 @@ def write(model: Model, path: Path, quantization: Quantization | None = None) ->
 
 def load(path: Path, model: Model) -> Runner:
     specs, _ = model.specs()
-    with foreign_code(model):
+    with converter_errors(model):
         from ai_edge_litert.interpreter import Interpreter
 
         signature = Interpreter(model_content=path.read_bytes()).get_signature_runner()
 
     def run(feeds: Arrays) -> Arrays:
-        with foreign_code(model):
+        with converter_errors(model):
             return {name: np.asarray(a) for name, a in signature(**_typed(feeds, specs)).items()}
 
     return run
@@ -75,7 +82,7 @@ def _convert(converter: Any) -> bytes:
         for detail in getattr(error, "errors", ()):
             if op := detail.operator.name.removeprefix("tf."):
                 places = [call.name.partition("@")[0] for call in detail.location.call]
-                raise Unfit(f"the op {op}", places) from error
+                raise UnsupportedGraph(f"the op {op}", places) from error
         raise
 
 

@@ -1,4 +1,4 @@
-"""Writes out loops of a fixed length, step by step.
+"""Unrolls loops of a fixed length.
 
 TFLite takes a recurrent layer's loop only at a fixed batch size. Unrolled, the batch stays free.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.export import graphs
-from tfpipe.export.formats.converting import Unfit
+from tfpipe.export.formats.converting import UnsupportedGraph
 from tfpipe.export.graphs import FunctionDef, NodeDef
 from tfpipe.export.model import Model
 from tfpipe.export.passes.prune import prune
@@ -87,7 +87,7 @@ class _Unroller:
             return [item]
         tensors = [value for value in inputs if isinstance(value, str)]
         if len(tensors) < len(inputs):
-            raise Unfit(
+            raise UnsupportedGraph(
                 "a loop whose number of steps is not fixed",
                 [name],
                 "Give the time axis a size in the input's `shape`, or use another format.",
@@ -108,7 +108,7 @@ class _Unroller:
             if not self.known[goes_on]:
                 return state
             state = self.call(body, state, f"{name}/step_{step}/")
-        raise Unfit(f"a loop of more than {MOST_STEPS} steps", [name])
+        raise UnsupportedGraph(f"a loop of more than {MOST_STEPS} steps", [name])
 
     def call(self, function: FunctionDef, arguments: list[_Value], scope: str) -> list[_Value]:
         signature = function.signature

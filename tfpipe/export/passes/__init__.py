@@ -6,15 +6,15 @@ from tfpipe.export.passes.arguments import pass_constants_in
 from tfpipe.export.passes.batch_norm import fold_batch_norms
 from tfpipe.export.passes.branches import remove_dead_branches
 from tfpipe.export.passes.canonical import make_canonical
-from tfpipe.export.passes.dropout import remove_idle_dropout
+from tfpipe.export.passes.dropout import remove_inactive_dropout
 from tfpipe.export.passes.fold import fold_constants
 from tfpipe.export.passes.freeze import freeze_variables
 from tfpipe.export.passes.inline import inline_calls
-from tfpipe.export.passes.names import name_ends
+from tfpipe.export.passes.names import name_endpoints
 from tfpipe.export.passes.neutral import remove_neutral_ops
 from tfpipe.export.passes.portable import drop_placement, make_portable
 from tfpipe.export.passes.prune import prune
-from tfpipe.export.passes.seeds import draw_advancing_seeds
+from tfpipe.export.passes.seeds import randomize_advancing_seeds
 from tfpipe.export.passes.switches import remove_dead_switches
 from tfpipe.export.passes.tables import embed_tables
 from tfpipe.export.passes.updates import drop_updates
@@ -27,10 +27,10 @@ FREEZING: tuple[Pass, ...] = (
     embed_tables,
     prune,
     inline_calls,
-    draw_advancing_seeds,
+    randomize_advancing_seeds,
     drop_updates,
     freeze_variables,
-    name_ends,
+    name_endpoints,
 )
 
 # Each of these can give the others more to do.
@@ -39,7 +39,7 @@ SIMPLIFYING: tuple[Pass, ...] = (
     pass_constants_in,
     remove_dead_branches,
     remove_dead_switches,
-    remove_idle_dropout,
+    remove_inactive_dropout,
     remove_neutral_ops,
     fold_batch_norms,
     join_leaky_relus,

@@ -14,10 +14,10 @@ def join_leaky_relus(model: Model) -> Model:
 
 
 def _join(body: Body) -> None:
-    for node in body.having(["Maximum"]):
+    for node in body.with_ops(["Maximum"]):
         for scaled, x in itertools.permutations(operands(node)):
             if (alpha := _slope(body, body.producer(scaled), x)) is not None:
-                body.become(node, "LeakyRelu", [x])
+                body.replace_op(node, "LeakyRelu", [x])
                 node.attr["alpha"].f = alpha
                 break
 

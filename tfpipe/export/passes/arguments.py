@@ -25,10 +25,10 @@ from tfpipe.export.passes.editing import Body, bodies_of
 def pass_constants_in(model: Model) -> Model:
     copy = model.with_graph(model.copy_of_graph())
     for body in list(bodies_of(copy)):
-        for node in body.having(CONDITIONALS):
+        for node in body.with_ops(CONDITIONALS):
             for branch in ("then_branch", "else_branch"):
                 _specialize(copy.graph, node, branch, _scalars(body, operands(node)[1:]))
-        for node in body.having(LOOPS):
+        for node in body.with_ops(LOOPS):
             step = functions(copy.graph)[node.attr["body"].func.name]
             scalars = _scalars(body, operands(node))
             fixed = {place: value for place, value in scalars.items() if _is_fixed(step, place)}

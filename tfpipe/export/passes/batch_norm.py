@@ -22,7 +22,7 @@ from tfpipe.export.passes.channels import (
     channels_first,
     moved,
 )
-from tfpipe.export.passes.editing import Body, edited, setting
+from tfpipe.export.passes.editing import Body, attr_value, edited
 
 # The axes of the kernel, always the second operand, that make up the output's channels.
 _CONVOLUTIONS = {
@@ -58,7 +58,7 @@ def fold_batch_norms(model: Model) -> Model:
 
 def _fold_all(body: Body) -> None:
     by_kernel = defaultdict(list)
-    for product in body.having([*_CONVOLUTIONS, *_MATRIX_PRODUCTS]):
+    for product in body.with_ops([*_CONVOLUTIONS, *_MATRIX_PRODUCTS]):
         by_kernel[body.origin(product.input[1])].append(_plan(body, product))
     for folds in by_kernel.values():
         copies = {f.kernel.tobytes() if f and f.scaled else None for f in folds}
@@ -74,7 +74,7 @@ def _plan(body: Body, product: NodeDef) -> _Fold | None:
     if product.op in _CONVOLUTIONS:
         axes, rank = _CONVOLUTIONS[product.op], kernel.ndim
     elif kernel.ndim == 2:
-        axes = (0,) if setting(product, _MATRIX_PRODUCTS[product.op], "b", False) else (1,)
+        axes = (0,) if attr_value(product, _MATRIX_PRODUCTS[product.op], "b", False) else (1,)
         rank = 2 if product.op == "MatMul" else len(body.shape(product.name) or ())
     else:
         return None
@@ -95,9 +95,9 @@ def _run_after(body: Body, node: NodeDef, channels: Channels) -> tuple[list[_Ste
     """The ops that scale and shift, for as long as nothing else can see the values between them."""
     steps, total = [], UNCHANGED
     while node.name not in body.ends:
-        readers = [reader for reader in body.readers(node) if reader.op != "Shape"]
+        consumers = [reader for reader in body.consumers(node) if reader.op != "Shape"]
         uses = [
-            (r, i) for r in readers for i, t in enumerate(r.input) if t.split(":")[0] == node.name
+            (r, i) for r in consumers for i, t in enumerate(r.input) if t.split(":")[0] == node.name
         ]
         if len(uses) != 1:
             break
@@ -123,9 +123,9 @@ def _apply(body: Body, fold: _Fold) -> None:
         data = product.input[2 if "Backprop" in product.op else 0]
         product.input[1] = body.add_constant(f"{product.name}/kernel", fold.kernel, data)
     for node, place, _ in fold.steps:
-        body.become(node, "Identity", [node.input[place]])
+        body.replace_op(node, "Identity", [node.input[place]])
     if fold.shift.any():
         last, _, channels = fold.steps[-1]
         bias = body.add_constant(f"{last.name}/bias", fold.shift, product.name)
-        body.become(last, "BiasAdd", [last.input[0], bias])
+        body.replace_op(last, "BiasAdd", [last.input[0], bias])
         last.attr["data_format"].s = b"NHWC" if channels.axis == -1 else b"NCHW"

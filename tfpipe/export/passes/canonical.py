@@ -24,14 +24,14 @@ from tfpipe.graph.graph import depth_first
 
 def make_canonical(model: Model) -> Model:
     graph = model.copy_of_graph()
-    _settle(graph.node, functions(graph), {})
+    _canonicalize(graph.node, functions(graph), {})
     distinct = functions(graph)
     graph.library.ClearField("function")
     graph.library.function.extend(distinct[name] for name in sorted(distinct))
     return model.with_graph(graph)
 
 
-def _settle(body: Any, library: dict[str, FunctionDef], names: dict[str, str]) -> None:
+def _canonicalize(body: Any, library: dict[str, FunctionDef], names: dict[str, str]) -> None:
     """Orders the body, and names each function that it calls after that function's content."""
     for node in body:
         node.input[:] = [*operands(node), *sorted(set(controls(node)))]
@@ -39,7 +39,7 @@ def _settle(body: Any, library: dict[str, FunctionDef], names: dict[str, str]) -
             if callee.name not in names:
                 function = library[callee.name]
                 _number_arguments(function)
-                _settle(function.node_def, library, names)
+                _canonicalize(function.node_def, library, names)
                 names[callee.name] = function.signature.name = _content_name(function)
             callee.name = names[callee.name]
     places = _places(body)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.export.graphs import NodeDef, node_name, operands
-from tfpipe.export.passes.editing import ADDS, DIVIDES, Body, setting
+from tfpipe.export.passes.editing import ADDS, DIVIDES, Body, attr_value
 
 FUSED_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _GLOBAL_NORM = "BatchNormWithGlobalNormalization"
@@ -34,7 +34,7 @@ UNCHANGED = Affine(_ONE, _ZERO)
 
 
 def channels_first(node: NodeDef) -> bool:
-    return bool(setting(node, "data_format", "s", b"").startswith(b"NC"))
+    return bool(attr_value(node, "data_format", "s", b"").startswith(b"NC"))
 
 
 def as_affine(body: Body, node: NodeDef, place: int, channels: Channels) -> Affine | None:
@@ -128,11 +128,11 @@ def _batch_norm(body: Body, node: NodeDef, values: list[np.ndarray]) -> Affine |
         mean, variance, beta, gamma = values
         epsilon = node.attr["variance_epsilon"].f
         gamma = gamma if node.attr["scale_after_normalization"].b else _ONE
-    elif node.op in FUSED_NORMS and not setting(node, "is_training", "b", True):
+    elif node.op in FUSED_NORMS and not attr_value(node, "is_training", "b", True):
         if _gives_statistics(body, node):
             return None
         gamma, beta, mean, variance = values
-        epsilon = setting(node, "epsilon", "f", 1e-4)
+        epsilon = attr_value(node, "epsilon", "f", 1e-4)
     else:
         return None
     scale = gamma / np.sqrt(variance + epsilon)
@@ -140,7 +140,7 @@ def _batch_norm(body: Body, node: NodeDef, values: list[np.ndarray]) -> Affine |
 
 
 def _gives_statistics(body: Body, norm: NodeDef) -> bool:
-    read = [reference for reader in body.readers(norm) for reference in operands(reader)]
+    read = [reference for reader in body.consumers(norm) for reference in operands(reader)]
     read += body.function.ret.values() if body.function else ()
     outputs = {r.removeprefix(norm.name) for r in read if node_name(r) == norm.name}
     return not outputs <= {"", ":0", ":y:0"}

@@ -1,7 +1,7 @@
 """Replaces noise that can take only one value with that value.
 
 Dropout has many spellings: `floor(1 + uniform)`, `uniform >= 0`, `1 + 0 * normal`. Instead of
-listing them, this follows the bounds of each draw through the arithmetic after it. Where they meet,
+listing them, this follows the bounds of each random op through the ops after it. Where they meet,
 the tensor becomes a `Fill`, which `remove_neutral_ops` then takes out of the product.
 """
 
@@ -20,7 +20,7 @@ from tfpipe.export.passes.editing import Body, edited
 
 _UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 _NORMAL = ("RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
-_NORMAL_BOUND = 100  # Box-Muller on finite uniform draws stays within 10
+_NORMAL_BOUND = 100  # Box-Muller on finite uniform samples stays within 10
 
 # Each is monotonic in each operand, rounding included, so its extremes are at the corners.
 _MONOTONIC: dict[str, Callable[..., Any]] = {
@@ -43,38 +43,42 @@ class Noise(NamedTuple):
     shape: str  # the tensor that holds its shape
 
 
-def remove_idle_dropout(model: Model) -> Model:
+def remove_inactive_dropout(model: Model) -> Model:
     return edited(model, _fill_in)
 
 
-def settled_noise(body: Body) -> Iterator[tuple[NodeDef, Noise]]:
-    """The nodes that are computed from a draw and have one value whatever is drawn."""
-    waiting = [(draw, _drawn(draw)) for draw in body.having([*_UNIFORM, *_NORMAL])]
+def constant_noise(body: Body) -> Iterator[tuple[NodeDef, Noise]]:
+    """The nodes that are computed from a random op and yet can have only one value."""
+    waiting = [
+        (random_op, _output_bounds(random_op)) for random_op in body.with_ops([*_UNIFORM, *_NORMAL])
+    ]
     while waiting:
         node, noise = waiting.pop()
-        following = [(reader, _after(body, reader, node, noise)) for reader in body.readers(node)]
+        following = [(reader, _after(body, reader, node, noise)) for reader in body.consumers(node)]
         waiting.extend((reader, after) for reader, after in following if after)
         if noise.low == noise.high:
             yield node, noise
 
 
 def _fill_in(body: Body) -> None:
-    for node, noise in list(settled_noise(body)):
-        draw = next(r for r in body.having([*_UNIFORM, *_NORMAL]) if r.input[0] == noise.shape)
-        index_type = draw.attr["Tshape" if "Tshape" in draw.attr else "T"].type
+    for node, noise in list(constant_noise(body)):
+        random_op = next(
+            r for r in body.with_ops([*_UNIFORM, *_NORMAL]) if r.input[0] == noise.shape
+        )
+        index_type = random_op.attr["Tshape" if "Tshape" in random_op.attr else "T"].type
         value = body.add_constant(f"{node.name}/value", noise.low, noise.shape)
-        body.become(
+        body.replace_op(
             node, "Fill", [noise.shape, value], tf.as_dtype(noise.low.dtype).as_datatype_enum
         )
         node.attr["index_type"].type = index_type
 
 
-def _drawn(draw: NodeDef) -> Noise:
-    dtype = tf.as_dtype(draw.attr["dtype"].type or tf.float32).as_numpy_dtype
-    # A uniform draw is a float in [1, 2) less one, so one plus it never rounds up to two.
+def _output_bounds(random_op: NodeDef) -> Noise:
+    dtype = tf.as_dtype(random_op.attr["dtype"].type or tf.float32).as_numpy_dtype
+    # A uniform sample is a float in [1, 2) less one, so one plus it never rounds up to two.
     highest = np.nextafter(dtype(2), dtype(0)) - dtype(1)
-    low, high = (0, highest) if draw.op in _UNIFORM else (-_NORMAL_BOUND, _NORMAL_BOUND)
-    return Noise(np.array(low, dtype), np.array(high, dtype), draw.input[0])
+    low, high = (0, highest) if random_op.op in _UNIFORM else (-_NORMAL_BOUND, _NORMAL_BOUND)
+    return Noise(np.array(low, dtype), np.array(high, dtype), random_op.input[0])
 
 
 def _after(body: Body, reader: NodeDef, noisy: NodeDef, noise: Noise) -> Noise | None:

@@ -34,7 +34,7 @@ def port(reference: str) -> int:
     return int(reference.partition(":")[2] or 0)
 
 
-def setting(node: NodeDef, key: str, field: str, default: Any) -> Any:
+def attr_value(node: NodeDef, key: str, field: str, default: Any) -> Any:
     """Reads an attribute; indexing `node.attr` would add one that is missing."""
     return getattr(node.attr[key], field) if key in node.attr else default
 
@@ -58,7 +58,7 @@ class Body:
         for node in nodes:
             self._note_reads(node)
 
-    def having(self, ops: Iterable[str]) -> list[NodeDef]:
+    def with_ops(self, ops: Iterable[str]) -> list[NodeDef]:
         wanted = set(ops)
         return [node for node in self._nodes if node.op in wanted]
 
@@ -67,14 +67,16 @@ class Body:
         name = node_name(reference)
         return self.named.get(name) or NodeDef(name=name)
 
-    def readers(self, node: NodeDef) -> list[NodeDef]:
+    def consumers(self, node: NodeDef) -> list[NodeDef]:
         candidates = (self.named[name] for name in sorted(self._readers[node.name]))
         return [c for c in candidates if node.name in map(node_name, operands(c))]
 
     def origin(self, reference: str) -> str:
         """The tensor that this one is a copy of, through conditionals and into loops."""
         node = self.producer(reference)
-        while node.op in COPIES or node.op == "Switch" or setting(node, "is_constant", "b", False):
+        while (
+            node.op in COPIES or node.op == "Switch" or attr_value(node, "is_constant", "b", False)
+        ):
             reference = node.input[0]
             node = self.producer(reference)
         return reference if self.function else reference.removesuffix(":0")
@@ -109,7 +111,7 @@ class Body:
         self.named[node.name] = self._nodes[-1]
         return self._output(node)
 
-    def become(self, node: NodeDef, op: str, inputs: Sequence[str], dtype: int = 0) -> None:
+    def replace_op(self, node: NodeDef, op: str, inputs: Sequence[str], dtype: int = 0) -> None:
         """Makes the node another op, with one output and no attribute but its type."""
         dtype = dtype or node.attr["T"].type
         node.op = op

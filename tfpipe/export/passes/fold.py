@@ -1,4 +1,4 @@
-"""Computes what depends on no input, and clears away identities and repeated work."""
+"""Runs Grappler's constant folding, dependency pruning and common subgraph elimination."""
 
 from tfpipe.backend.compat import graph_defs
 from tfpipe.export.model import Model

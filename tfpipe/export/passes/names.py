@@ -8,7 +8,7 @@ from tfpipe.export.graphs import node_name, renamed, unused_name
 from tfpipe.export.model import Model
 
 
-def name_ends(model: Model) -> Model:
+def name_endpoints(model: Model) -> Model:
     """An output that has an input's name is that input. Any other gets an `Identity` of its own,
     unless its node has the name already.
     """

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfpipe.export.graphs import NodeDef, operands
 from tfpipe.export.model import Model
-from tfpipe.export.passes.editing import ADDS, COPIES, DIVIDES, Body, edited, setting
+from tfpipe.export.passes.editing import ADDS, COPIES, DIVIDES, Body, attr_value, edited
 
 # The operand that changes nothing, and the places where it may stand.
 _NEUTRAL = {
@@ -26,19 +26,19 @@ def remove_neutral_ops(model: Model) -> Model:
 
 
 def _remove(body: Body) -> None:
-    for node in body.having(COPIES - {"Identity"}):
-        body.become(node, "Identity", operands(node))
-    for node in body.having([*_NEUTRAL, "Select", "SelectV2"]):
+    for node in body.with_ops(COPIES - {"Identity"}):
+        body.replace_op(node, "Identity", operands(node))
+    for node in body.with_ops([*_NEUTRAL, "Select", "SelectV2"]):
         kept = _unchanged(body, node) if node.op in _NEUTRAL else _selected(body, node)
         if kept:
-            body.become(node, "Identity", [kept])
+            body.replace_op(node, "Identity", [kept])
 
 
 def _unchanged(body: Body, node: NodeDef) -> str | None:
     neutral, places = _NEUTRAL[node.op]
     for place in places:
         operand, other = node.input[place], node.input[1 - place]
-        if _only_value(body, operand) == neutral and _fits(body, operand, other):
+        if _only_value(body, operand) == neutral and _broadcasts_into(body, operand, other):
             return str(other)
     return None
 
@@ -49,7 +49,9 @@ def _selected(body: Body, node: NodeDef) -> str | None:
         return None
     chosen, other = (if_true, if_false) if flag else (if_false, if_true)
     broadcasts = node.op == "SelectV2"
-    if broadcasts and not (_fits(body, condition, chosen) and _fits(body, other, chosen)):
+    if broadcasts and not (
+        _broadcasts_into(body, condition, chosen) and _broadcasts_into(body, other, chosen)
+    ):
         return None
     return chosen
 
@@ -62,7 +64,7 @@ def _only_value(body: Body, tensor: str) -> Any:
     return values.flat[0]
 
 
-def _fits(body: Body, tensor: str, target: str) -> bool:
+def _broadcasts_into(body: Body, tensor: str, target: str) -> bool:
     """Whether broadcasting against `tensor` is sure to leave `target` its shape."""
     like, node = _shaped_like(body, target), body.source(tensor)
     if _is_scalar(body, tensor) or _shaped_like(body, tensor) == like:
@@ -104,7 +106,7 @@ def _is_noise_shape(body: Body, shape: NodeDef, target: str) -> bool:
 
 def _picked_axis(body: Body, node: NodeDef) -> int | None:
     """The `i` of `vector[i]`."""
-    if node.op != "StridedSlice" or setting(node, "shrink_axis_mask", "i", 0) != 1:
+    if node.op != "StridedSlice" or attr_value(node, "shrink_axis_mask", "i", 0) != 1:
         return None
     begin = body.value(node.input[1])
     return None if begin is None or begin.size != 1 else int(begin.item())

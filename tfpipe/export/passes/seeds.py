@@ -1,4 +1,4 @@
-"""Keeps draws random whose seed is a variable that each call advances, as Keras 3's layers do.
+"""Keeps ops random whose seed is a variable that each call advances, as in Keras 3's layers.
 
 Frozen like any other variable, such a seed would give the same dropout mask on every call.
 """
@@ -17,16 +17,16 @@ from tfpipe.export.passes.updates import WRITES
 _STATELESS = re.compile(r"Stateless.*(Random|TruncatedNormal|Multinomial|SampleDistorted|Shuffle)")
 
 
-def is_stateless_draw(node: NodeDef) -> bool:
+def is_stateless_random_op(node: NodeDef) -> bool:
     return bool(_STATELESS.match(node.op))
 
 
-def draw_advancing_seeds(model: Model) -> Model:
+def randomize_advancing_seeds(model: Model) -> Model:
     graph = model.copy_of_graph()
     body = Body(graph.node)
-    written = {body.origin(write.input[0]) for write in body.having(WRITES)}
-    draws = (n for n in graph.node if is_stateless_draw(n))
-    seeds = [node_name(r) for draw in draws for r in operands(draw)[1:]]
+    written = {body.origin(write.input[0]) for write in body.with_ops(WRITES)}
+    random_ops = (n for n in graph.node if is_stateless_random_op(n))
+    seeds = [node_name(r) for random_op in random_ops for r in operands(random_op)[1:]]
     for read in ancestors(graph, seeds, control=False):
         if read.op != "ReadVariableOp" or (variable := body.origin(read.input[0])) not in written:
             continue
@@ -38,6 +38,6 @@ def draw_advancing_seeds(model: Model) -> Model:
                 for name, value in arguments.items()
             ]
             dtype = read.attr["dtype"].type
-            body.become(read, "RandomUniformInt", inputs, dtype)
+            body.replace_op(read, "RandomUniformInt", inputs, dtype)
             read.attr["Tout"].type = dtype
     return model.with_graph(graph)

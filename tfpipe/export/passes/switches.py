@@ -18,12 +18,12 @@ def remove_dead_switches(model: Model) -> Model:
         _arrives(tensor, live, taken) for tensor in model.outputs.values()
     ):
         raise ValueError("an output lies in a branch that the constants switch off")
-    for merge in body.having(["Merge"]):
+    for merge in body.with_ops(["Merge"]):
         if merge.name in live:
             _narrow(body, merge, live, taken)
     for name in taken:
         switch = body.named[name]
-        body.become(switch, "Identity", switch.input[:1])
+        body.replace_op(switch, "Identity", switch.input[:1])
         body.redirect(name, name)
     keep_only(graph.node, lambda node: node.name in live)
     return model.with_graph(graph)
@@ -31,7 +31,7 @@ def remove_dead_switches(model: Model) -> Model:
 
 def decided_switches(body: Body) -> dict[str, int]:
     """The output that each decided Switch takes. A loop's predicate, a LoopCond, is never one."""
-    predicates = {switch.name: body.value(switch.input[1]) for switch in body.having(["Switch"])}
+    predicates = {switch.name: body.value(switch.input[1]) for switch in body.with_ops(["Switch"])}
     return {name: int(value) for name, value in predicates.items() if value is not None}
 
 
@@ -67,7 +67,7 @@ def _narrow(body: Body, merge: NodeDef, live: set[str], taken: dict[str, int]) -
     merge.attr["N"].i = len(arriving)
     if len(arriving) > 1:
         return
-    for reader in body.readers(merge):
+    for reader in body.consumers(merge):
         for place, reference in enumerate(reader.input):
             if reference == f"{merge.name}:1":
                 index = np.array(before.index(arriving[0]), np.int32)
@@ -76,4 +76,4 @@ def _narrow(body: Body, merge: NodeDef, live: set[str], taken: dict[str, int]) -
                 )
                 body.named[name].input[:] = [f"^{merge.name}"]
                 live.add(name)
-    body.become(merge, "Identity", arriving)
+    body.replace_op(merge, "Identity", arriving)

@@ -1,4 +1,4 @@
-"""Removes writes to variables, such as those of a batch norm that is pinned to training mode."""
+"""Removes writes to variables, such as those of a batch norm forced into training mode."""
 
 from __future__ import annotations
 

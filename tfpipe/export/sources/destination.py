@@ -1,18 +1,63 @@
-"""Puts an export into a folder that holds other files, perhaps its own source."""
+"""Writes an export into a folder that holds other files, replacing only those tfpipe wrote."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from tfpipe import files
+from tfpipe.backend.compat import graph_defs
 from tfpipe.errors import input_error, listing
-from tfpipe.export.sources.recognition import is_export
+from tfpipe.export.graphs import GraphDef
 from tfpipe.files import files_under, is_plain_file, sha256_of
 from tfpipe.runs.manifest import HASHES, WrittenHashes, read_manifest
+
+_ONNX_GRAPH_NAME = b"\x12\x06tfpipe"  # field 2, of 6 bytes
+_CALL_OUTPUT = re.compile(rb"PartitionedCall(_\d+)?:\d+\0")  # as `tf.saved_model.save` names them
+
+
+def is_export(file: Path) -> bool:
+    if not is_plain_file(file):
+        return False
+    content = file.read_bytes()
+    try:
+        match file.name:
+            case "model.onnx":
+                return b"tf2onnx" in content[:32] and _ONNX_GRAPH_NAME in content
+            case "model.tflite":
+                has_signature = content[4:8] == b"TFL3" and b"serving_default\0" in content
+                return has_signature and not _CALL_OUTPUT.search(content)
+            case "saved_model.pb":
+                return _is_saved_model(content)
+        return _is_graph_def(content)
+    except DecodeError:
+        return False
+
+
+def _is_saved_model(content: bytes) -> bool:
+    """TensorFlow's own writers add a list of ops, and most a saver or an object graph."""
+    saved = graph_defs.SavedModel.FromString(content)
+    if len(saved.meta_graphs) != 1 or saved.SerializeToString(deterministic=True) != content:
+        return False
+    parts = (saved.meta_graphs[0], saved.meta_graphs[0].meta_info_def)
+    return [{field.name for field, _ in part.ListFields()} for part in parts] == [
+        {"meta_info_def", "graph_def", "signature_def"},
+        {"tags", "tensorflow_version"},
+    ]
+
+
+def _is_graph_def(content: bytes) -> bool:
+    """It is frozen, and its attributes are in the order that only a deterministic writer keeps."""
+    graph = GraphDef.FromString(content)
+    is_frozen = not any(node.op in ("VariableV2", "VarHandleOp") for node in graph.node)
+    return bool(graph.node) and is_frozen and graph.SerializeToString(deterministic=True) == content
+
 
 _OWN_FILES = frozenset({"saved_model.pb"})
 _HINT = "Choose another --out."

@@ -56,7 +56,7 @@ def read(path: Path, outputs: Sequence[str], constants: Sequence[tuple[str, str]
         model=inject_constants(traced, fixed),
         run=lambda feeds: run({**feeds, **given}),
         files=[path],
-        remarks=[unreached(name) for name in given if name not in used],
+        diagnostics=[unreached(name) for name in given if name not in used],
     )
 
 

@@ -14,7 +14,7 @@ from tfpipe.export import graphs
 from tfpipe.export.graphs import FunctionDef, GraphDef, NodeDef, node_name
 from tfpipe.export.sources.subgraph import PLACEHOLDERS
 
-_DRAWS = re.compile(r"Random|TruncatedNormal")
+_RANDOM_OPS = re.compile(r"Random|TruncatedNormal")
 _TRAINING_OPS = re.compile(r"Random|TruncatedNormal|^Assign|^SquaredDifference$")
 _TRAINING_NAME = re.compile(r"train|phase", re.IGNORECASE)
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
@@ -67,17 +67,17 @@ class _Body:
     def __init__(self, nodes: Iterable[NodeDef], library: Mapping[str, FunctionDef]) -> None:
         self.library = library
         self.nodes = {node.name: node for node in nodes}
-        self.readers: dict[str, list[tuple[NodeDef, int]]] = defaultdict(list)
+        self.consumers: dict[str, list[tuple[NodeDef, int]]] = defaultdict(list)
         for node in self.nodes.values():
             for place, reference in enumerate(node.input):
-                self.readers[node_name(reference)].append((node, place))
+                self.consumers[node_name(reference)].append((node, place))
 
     def uses(self, start: str, flipped: bool = False) -> Iterator[Mode]:
         """Follows a value through copies, `not x` and `1 - x` to where it decides something."""
         waiting, seen = [(start, flipped)], {start}
         while waiting:
             name, flipped = waiting.pop()
-            for node, place in self.readers[name]:
+            for node, place in self.consumers[name]:
                 if node.input[place].startswith("^"):
                     continue
                 if found := self._decides(node, place):
@@ -92,7 +92,7 @@ class _Body:
     def _decides(self, node: NodeDef, place: int) -> Mode | None:
         if node.op in _KEEPS_ALL and self._is_uniform(node.input[1 - place]):
             if node.op.startswith("Add"):
-                floored = any(reader.op == "Floor" for reader, _ in self.readers[node.name])
+                floored = any(reader.op == "Floor" for reader, _ in self.consumers[node.name])
                 return Mode(is_switch=False, inference=1) if floored else None
             return Mode(is_switch=False, inference=_KEEPS_ALL[node.op] ^ (place == 0))
         if node.op in _SWITCHES and place == 1:
@@ -119,11 +119,11 @@ class _Body:
         """What runs between one side of a Switch and the next Merge."""
 
         def inside(name: str) -> Iterator[str]:
-            return (node.name for node, _ in self.readers[name] if "Merge" not in node.op)
+            return (node.name for node, _ in self.consumers[name] if "Merge" not in node.op)
 
         firsts = [
             node.name
-            for node, place in self.readers[switch.name]
+            for node, place in self.consumers[switch.name]
             if node.input[place].endswith(":1") == bool(port) and "Merge" not in node.op
         ]
         return [self.nodes[name] for name in graphs.reachable(firsts, inside)]
@@ -139,13 +139,13 @@ class _Body:
         return graphs.reachable([node_name(reference)], inputs) & self.nodes.keys()
 
     def _is_uniform(self, reference: str) -> bool:
-        """A draw, maybe scaled and shifted, as `tf.random.uniform` used to leave it."""
+        """A random op, maybe scaled and shifted, as `tf.random.uniform` used to leave it."""
         node = self.nodes.get(node_name(reference))
         for _ in range(4):
             if node is None or node.op not in ("Add", "AddV2", "Mul", "Cast", "Identity"):
                 break
             node = self.nodes.get(node_name(node.input[0]))
-        return node is not None and bool(_DRAWS.search(node.op))
+        return node is not None and bool(_RANDOM_OPS.search(node.op))
 
     def _is_complement(self, node: NodeDef) -> bool:
         first = self.nodes.get(node_name(node.input[0])) if node.op == "Sub" else None

@@ -1,4 +1,4 @@
-"""What every model made elsewhere comes down to."""
+"""An external model, loaded and ready to export."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Source:
     files: Sequence[Path]  # what it was read from
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of inputs
     defaults: Arrays = field(default_factory=dict)  # usual values of inputs, where one is known
-    remarks: Sequence[Diagnostic] = ()
+    diagnostics: Sequence[Diagnostic] = ()
 
 
 def unreached(name: str) -> Diagnostic:

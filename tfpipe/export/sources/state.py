@@ -1,4 +1,4 @@
-"""Brings a stored graph to life in a session: its variables restored and its tables filled."""
+"""Restores a stored graph's variables and initializes its tables in a session."""
 
 from __future__ import annotations
 
@@ -177,11 +177,11 @@ def _read_checkpoint(graph: GraphDef, variables: list[NodeDef], prefix: Path) ->
         message = f"the checkpoint {prefix} cannot be read: {cause_of(error)}"
         raise input_error(None, message, "Check that its files are whole.") from error
     for node in variables:
-        _check_fit(node, values[node.name], prefix)
+        _check_compatible(node, values[node.name], prefix)
     return values
 
 
-def _check_fit(variable: NodeDef, value: np.ndarray, prefix: Path) -> None:
+def _check_compatible(variable: NodeDef, value: np.ndarray, prefix: Path) -> None:
     shape = tf.TensorShape(variable.attr["shape"].shape)
     dtype, stored = tf.as_dtype(variable.attr["dtype"].type), tf.as_dtype(value.dtype)
     if dtype != stored or (shape.rank and not shape.is_compatible_with(value.shape)):

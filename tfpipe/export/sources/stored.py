@@ -55,22 +55,22 @@ def read(
     unset = {node: mode for node, mode in modes.items() if node in public}
     dtypes = {node: live.get_tensor_by_name(f"{node}:0").dtype for node in unset}
     usual = {public[n]: np.array(unset[n].inference, dtypes[n].as_numpy_dtype) for n in unset}
-    remarks = [unreached(name) for node, (name, _) in given.items() if node not in reached]
-    remarks += [_unset(public[node], mode, dtypes[node]) for node, mode in unset.items()]
-    remarks += [
+    diagnostics = [unreached(name) for node, (name, _) in given.items() if node not in reached]
+    diagnostics += [_unset(public[node], mode, dtypes[node]) for node, mode in unset.items()]
+    diagnostics += [
         _drops_all(given[node][0], mode)
         for node, mode in modes.items()
         if node in fixed and not mode.is_switch and np.all(fixed[node] == 1 - mode.inference)
     ]
     if checkpoint and not (state.variables or state.tables):
-        remarks.append(_unread(checkpoint))
+        diagnostics.append(_unread(checkpoint))
     return Source(
-        model=_settled(model),
+        model=_without_unused_placeholders(model),
         run=_runner(live, model, state, fixed),
         files=_files(opened, checkpoint or opened.checkpoint),
         aliases={a: name for node, name in public.items() for a in (keys.get(node, node), node)},
         defaults={**_defaults(graph, public), **usual},
-        remarks=remarks,
+        diagnostics=diagnostics,
     )
 
 
@@ -87,7 +87,7 @@ def _drops_all(name: str, mode: Mode) -> Diagnostic:
     )
 
 
-def _by_name(ends: Sequence[names.End]) -> dict[str, str]:
+def _by_name(ends: Sequence[names.Endpoint]) -> dict[str, str]:
     tensors: dict[str, str] = {}
     for end in ends:
         if tensors.setdefault(end.name, end.tensor) != end.tensor:
@@ -167,7 +167,7 @@ def _defaults(graph: GraphDef, public: Mapping[str, str]) -> Arrays:
         return {public[node]: np.asarray(session.run(f"{node}:0")) for node in nodes}
 
 
-def _settled(model: Model) -> Model:
+def _without_unused_placeholders(model: Model) -> Model:
     """Without what only the constants read, and with no placeholder but the inputs."""
     graph = subgraph.cut(model.graph, model.ends)
     for node in graph.node:

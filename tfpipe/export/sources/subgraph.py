@@ -1,4 +1,4 @@
-"""Cuts the part that is needed out of a stored graph, and mends what old TensorFlows left in it.
+"""Cuts the part that is needed out of a stored graph, and repairs what old TensorFlows left in it.
 
 The rest of a training graph often does not import at all, so it is cut away first.
 """
@@ -21,7 +21,7 @@ _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
 def cut(graph: GraphDef, wanted: Iterable[str], fed: Collection[str] = ()) -> GraphDef:
-    """A mended copy of what `wanted` needs. A default that is `fed`, or read from a queue, goes."""
+    """A repaired copy of what `wanted` needs, without defaults that are `fed` or dequeued."""
     nodes = {node.name: node for node in graph.node}
     plain = {
         node.name: _without_default(node)
@@ -33,16 +33,16 @@ def cut(graph: GraphDef, wanted: Iterable[str], fed: Collection[str] = ()) -> Gr
     part = GraphDef(versions=graph.versions, node=[n for n in nodes.values() if n.name in needed])
     library = graphs.functions(graph)
     part.library.function.extend(library[n] for n in sorted(graphs.called_by(part.node, library)))
-    mend(part)
+    repair(part)
     return part
 
 
-def mend(graph: GraphDef) -> None:
+def repair(graph: GraphDef) -> None:
     for node in graphs.all_nodes(graph):
         node.ClearField("device")
         node.attr.pop("_class", None)  # it may name a node that is gone
     for node in graph.node:
-        _mend_shapes(node, graph.versions.producer)
+        _repair_shapes(node, graph.versions.producer)
 
 
 def upstream(
@@ -83,7 +83,7 @@ def _without_default(node: NodeDef) -> NodeDef:
     return NodeDef(name=node.name, op="Placeholder", attr=attr)
 
 
-def _mend_shapes(node: NodeDef, version: int) -> None:
+def _repair_shapes(node: NodeDef, version: int) -> None:
     # Recorded shapes go stale, and the import trusts them. Only a call's cannot be inferred.
     if not node.op.endswith("PartitionedCall"):
         node.attr.pop("_output_shapes", None)

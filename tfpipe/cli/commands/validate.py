@@ -6,8 +6,7 @@ import argparse
 
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import report
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
 from tfpipe.wording import counted

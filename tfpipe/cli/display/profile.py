@@ -1,4 +1,4 @@
-"""Where a run's time went, from the moments at which its events arrive."""
+"""Where a run's time went, measured between its events."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tfpipe import events
 from tfpipe.cli.display.tables import table
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span
 from tfpipe.wording import counted
 
 _START, _RECORDS = "starting and checking the spec", "keeping the run's folder"
@@ -24,7 +24,7 @@ class _Part:
 
 
 class Profile:
-    """A `Listener`. Each moment belongs to exactly one part, so the shares add up."""
+    """A `Listener`. Each interval counts toward exactly one activity, so they add up."""
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self._clock = clock
@@ -38,14 +38,14 @@ class Profile:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Working():
-                self._turn_to(event.what.partition(": ")[0])  # a count may follow
+                self._switch_to(event.what.partition(": ")[0])  # a count may follow
             case events.RunStarted() | events.RunFinished():
-                self._turn_to(_RECORDS)
+                self._switch_to(_RECORDS)
             case events.StageStarted():
-                self._turn_to(_REST if event.type == "train" else event.type)
+                self._switch_to(_REST if event.type == "train" else event.type)
                 self._stage, self._rows = event.name, event.rows or 0
             case events.TrainingStarted():
-                self._turn_to(_FIRST)
+                self._switch_to(_FIRST)
                 self._training, self._step = event, None
             case events.Progress():
                 self._advance(event.step)
@@ -57,10 +57,10 @@ class Profile:
                     self._doing = "reused"
                 elif self._doing == _STEPS:  # what follows the last call holds no step
                     self._doing = _REST
-                self._turn_to(_RECORDS)
+                self._switch_to(_RECORDS)
                 self._stage, self._training = "", None
 
-    def _turn_to(self, activity: str) -> None:
+    def _switch_to(self, activity: str) -> None:
         now = self._clock()
         self._parts[self._stage, self._doing].seconds += now - self._since
         self._since, self._doing = now, activity
@@ -68,7 +68,7 @@ class Profile:
     def _advance(self, step: int) -> None:
         if self._training is None:
             return
-        self._turn_to(_STEPS)
+        self._switch_to(_STEPS)
         if self._step is not None:
             part = self._parts[self._stage, _STEPS]
             part.steps += step - self._step

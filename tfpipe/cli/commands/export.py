@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tfpipe.backend.runtime.startup import import_tensorflow
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import as_json, render
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.errors import Diagnostic, input_error, listing
 
 if TYPE_CHECKING:
@@ -57,14 +56,14 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         raise input_error(None, "no --out was given", "Name the folder to write to: --out DIR.")
     if arguments.quantize == "int8" and not arguments.sample:
         raise input_error(None, "int8 is calibrated on real inputs", "Add --sample FILE.npz.")
-    remarks: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
 
-    def remark(found: Diagnostic) -> None:
-        remarks.append(found)
+    def warn(found: Diagnostic) -> None:
+        diagnostics.append(found)
         terminal.messages.print(render(found))
 
     with redirect_stdout(sys.stderr):  # what a library prints is not a result
-        source, report = _export(arguments, remark)
+        source, report = _export(arguments, warn)
     record = {
         "ok": True,
         "model": str(arguments.model),
@@ -72,14 +71,14 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         "outputs": list(source.model.outputs),
         "files": [str(arguments.out / file) for file in report.files],
         **report.to_record(),
-        "diagnostics": list(map(as_json, remarks)),
+        "diagnostics": list(map(as_json, diagnostics)),
     }
     terminal.results.print(_lines(record, report))
     terminal.answer(record)
 
 
 def _export(
-    arguments: argparse.Namespace, remark: Callable[[Diagnostic], None]
+    arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
 ) -> tuple[Source, ExportReport]:
     import_tensorflow()  # quietly, before the modules below import it
     from tfpipe.export.exporter import export_model
@@ -91,13 +90,13 @@ def _export(
     source = open_source(
         arguments.model, arguments.output, arguments.constant, arguments.checkpoint
     )
-    for found in source.remarks:
-        remark(found)
+    for found in source.diagnostics:
+        warn(found)
     formats = list(dict.fromkeys(arguments.format or _FORMATS[:1]))
     destination.check(arguments.out, (FORMATS[name].FILE_NAME for name in formats), source.files)
     samples, notes = sample_rows(source, arguments.sample)
     for found in notes:
-        remark(found)
+        warn(found)
     with destination.drafting(arguments.out) as folder:
         return source, export_model(
             source.model,

@@ -6,9 +6,8 @@ import argparse
 from collections.abc import Sequence
 
 from tfpipe.cli import options
-from tfpipe.cli.display.tables import score, table, written
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.display.tables import metric_text, table, value_text
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.runs.compare.spec_diff import spec_differences
 from tfpipe.runs.reader import StoredRun, open_run, status_of
 from tfpipe.runs.record import revision_of
@@ -25,14 +24,14 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     differences, metrics = spec_differences(runs), _metrics(runs)
     statuses = [status_of(run) for run in runs]
     rows: list[Sequence[str | Span]] = [
-        [path, *("-" if value is None else written(value) for value in values)]
+        [path, *("-" if value is None else value_text(value) for value in values)]
         for path, values in differences.items()
     ]
     rows += [[""] * (len(runs) + 1), ["status", *statuses]]
     revisions = [revision_of(run.record) for run in runs]
     if any(revision != revisions[0] for revision in revisions):
         rows.append(["results revision", *map(str, revisions)])
-    rows += ([Span(name, "bold"), *map(score, values)] for name, values in metrics.items())
+    rows += ([Span(name, "bold"), *map(metric_text, values)] for name, values in metrics.items())
     terminal.results.print(table(["", *_titles(runs)], rows, left=len(runs) + 1))
     if not differences and len(runs) > 1:
         terminal.results.print([[], [Span("The specs do not differ.")]])

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from tfpipe.cli import options
 from tfpipe.cli.options import save
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error, listing
 from tfpipe.report import page
 from tfpipe.runs.folder import REPORT
@@ -49,7 +48,7 @@ def _check_file(file: Path) -> None:
         raise input_error(
             None, f"--out names the folder {file}", f"Name a file, as {file / REPORT}."
         )
-    # This also keeps a slip from overwriting a spec or a run's own files.
+    # This also keeps a typo from overwriting a spec or a run's own files.
     if file.suffix.lower() not in (".html", ".htm"):
         raise input_error(None, f"--out names {file}, which is not a page", "End it in .html.")
 

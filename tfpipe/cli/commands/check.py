@@ -14,8 +14,7 @@ from tfpipe import events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.tables import table
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.errors import Diagnostic, RunError, listing
 from tfpipe.graph import Plan, load_plan
 from tfpipe.graph.nodes import lineage
@@ -42,21 +41,21 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         raise RunError(*errors)
 
 
-def _check(plan: Plan, tell: events.Listener) -> list[StageCheck]:
-    from tfpipe.engine.prepare import started  # NumPy and pyarrow, once the spec is sound
+def _check(plan: Plan, listener: events.Listener) -> list[StageCheck]:
+    from tfpipe.engine.prepare import started  # NumPy and pyarrow, once the spec is valid
 
     for warning in plan.warnings:
-        tell(events.Noted(warning))
+        listener(events.Noted(warning))
     if (how := plan.spec.runtime.distribute) and how.value == "multi_worker":
         hint = (
             "To compare local ones, add --set runtime.distribute=mirrored --set runtime.replicas=2."
         )
         message = "this is one process, so no replicas are compared"
-        tell(events.Noted(Diagnostic(how.at, message, hint, "note")))
-    data = started(plan, tell)
+        listener(events.Noted(Diagnostic(how.at, message, hint, "note")))
+    data = started(plan, listener)
     from tfpipe.check import check  # TensorFlow, which `started` has to import first
 
-    return list(check(plan, data, tell))
+    return list(check(plan, data, listener))
 
 
 def _lines(results: list[StageCheck]) -> Iterator[Line]:

@@ -10,8 +10,7 @@ from typing import Any
 
 from tfpipe import starters
 from tfpipe.cli import options
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error
 
 _READING = ("columns", "missing", "delimiter", "decimal", "encoding", "skip", "sheet")

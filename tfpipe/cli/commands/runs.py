@@ -10,8 +10,7 @@ from typing import Any
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.tables import table
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import InputError, input_error, listing, suggest
 from tfpipe.runs.prune import all_but_latest, is_linked, prune, size_of
 from tfpipe.runs.reader import StoredRun, find_runs, status_of

@@ -13,8 +13,7 @@ from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.overview import overview_lines
 from tfpipe.cli.options import save
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Span
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error, listing, suggest
 from tfpipe.files import same_files
 from tfpipe.graph import Plan, load_plan
@@ -81,10 +80,10 @@ def _check_stage(name: str, file: Path | None, plan: Plan) -> None:
         raise input_error(None, f"--stage names {name!r}, which is not a train stage", hint)
 
 
-def _overview(plan: Plan, tell: events.Listener) -> dict[str, Any]:
-    from tfpipe.engine import built  # NumPy and pyarrow, once the spec is sound
+def _overview(plan: Plan, listener: events.Listener) -> dict[str, Any]:
+    from tfpipe.engine import built  # NumPy and pyarrow, once the spec is valid
 
     for warning in plan.warnings:
-        tell(events.Noted(warning))
-    with built(plan, tell) as pipeline:
+        listener(events.Noted(warning))
+    with built(plan, listener) as pipeline:
         return pipeline.overview()

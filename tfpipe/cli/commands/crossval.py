@@ -11,9 +11,8 @@ from typing import Any
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display import RunDisplay
-from tfpipe.cli.display.tables import score, table
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.display.tables import metric_text, table
+from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.engine.folds import CrossValidation, FoldRun
 from tfpipe.errors import RunError
 
@@ -60,7 +59,7 @@ def _run(
     terminal.messages.print(
         [[Span(f"fold {index}", "bold"), Span(f"  ({index + 1}/{folds.count})", "dim")]]
     )
-    with redirect_stdout(sys.stderr), closing(RunDisplay(terminal.aside())) as display:
+    with redirect_stdout(sys.stderr), closing(RunDisplay(terminal.messages_only())) as display:
         run = folds.run(index, arguments.out, arguments.fresh, display)
     terminal.messages.print([[]])
     return run
@@ -72,11 +71,11 @@ def _tables(summary: Mapping[str, Any]) -> Iterator[Line]:
         yield [Span(stage, "bold"), Span(f"  {len(folds)} folds as {summary['part']}")]
         columns = metrics.values()
         rows: list[list[str | Span]] = [
-            [str(index), *(score(column["values"][index]) for column in columns)]
+            [str(index), *(metric_text(column["values"][index]) for column in columns)]
             for index in range(len(folds))
         ]
         rows += (
-            [key, *(Span(score(column[key]), "bold") for column in columns)]
+            [key, *(Span(metric_text(column[key]), "bold") for column in columns)]
             for key in ("mean", "std")
         )
         lines = table(["fold", *metrics], rows) if metrics else [[Span("No fold reached it.")]]

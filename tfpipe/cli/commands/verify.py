@@ -11,8 +11,7 @@ from dataclasses import asdict
 
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.engine.verification import Verdict, verify
 from tfpipe.errors import listing, run_error
 from tfpipe.runs.reader import StoredRun, open_run
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     run = open_run(arguments.run)
-    display = RunDisplay(terminal.aside(), temporary=True)
+    display = RunDisplay(terminal.messages_only(), temporary=True)
     with redirect_stdout(sys.stderr), closing(display):
         verdict = verify(run, display)
     terminal.results.print([*_lines(verdict), *_unchecked(run, verdict)])

@@ -11,9 +11,8 @@ from typing import Any
 from tfpipe import events
 from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
-from tfpipe.cli.display.tables import score, table, written
-from tfpipe.cli.terminal import Terminal
-from tfpipe.cli.text import Line, Span
+from tfpipe.cli.display.tables import metric_text, table, value_text
+from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.engine.sweep.grid import Trial, read_axis, trials_of
 from tfpipe.engine.sweep.ranking import SEED, goal_of, summary
 from tfpipe.engine.sweep.schedule import Schedule
@@ -97,7 +96,7 @@ class _Progress:
 
 
 def _label(trial: Trial) -> str:
-    return " ".join(f"{path}={written(value)}" for path, value in trial.values.items())
+    return " ".join(f"{path}={value_text(value)}" for path, value in trial.values.items())
 
 
 def _ranking(document: Mapping[str, Any]) -> Iterator[Line]:
@@ -114,9 +113,9 @@ def _ranking(document: Mapping[str, Any]) -> Iterator[Line]:
         rows.append(
             [
                 "-" if row["mean"] is None else str(place),
-                *map(written, row["setting"].values()),
-                score(row["mean"]),
-                score(row["std"]) if has_seeds else shown_path(Path(own[0]["path"])),
+                *map(value_text, row["setting"].values()),
+                metric_text(row["mean"]),
+                metric_text(row["std"]) if has_seeds else shown_path(Path(own[0]["path"])),
                 Span("" if not failed else f"{failed} failed" if has_seeds else "failed", "red"),
             ]
         )

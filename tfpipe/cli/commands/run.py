@@ -9,7 +9,7 @@ from contextlib import closing, redirect_stdout
 from tfpipe import events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
-from tfpipe.cli.profile import Profile
+from tfpipe.cli.display.profile import Profile
 from tfpipe.cli.terminal import Terminal
 from tfpipe.graph import load_plan
 
@@ -34,7 +34,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
 
     display = RunDisplay(terminal)
 
-    def tell(event: events.Event) -> None:
+    def listener(event: events.Event) -> None:
         profile(event)
         display(event)
 
@@ -42,7 +42,11 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         # What a library or a plugin prints is not a result.
         with redirect_stdout(sys.stderr), closing(display):
             engine.execute(
-                plan, out=arguments.out, fresh=arguments.fresh, until=arguments.until, listener=tell
+                plan,
+                out=arguments.out,
+                fresh=arguments.fresh,
+                until=arguments.until,
+                listener=listener,
             )
     finally:  # a run that was stopped for being slow needs its profile most
         if arguments.profile:
