@@ -34,7 +34,7 @@ def write(tmp_path):
     return write
 
 
-def pieces(path, **keys):
+def chunks(path, **keys):
     reading = ReadOptions(**{key: Located(value, at=AT) for key, value in keys.items()})
     return list(read_tfrecord(path, "t", AT, reading))
 
@@ -45,7 +45,7 @@ def test_reads_what_tensorflow_wrote_in_chunks(write, monkeypatch, compression):
     rows = [
         {"x": [i / 2, 1.0], "n": [2**60 + i], "s": [b"\xc3\xa9" + b"a" * i]} for i in range(300)
     ]
-    tables = pieces(write(rows, compression))
+    tables = chunks(write(rows, compression))
     assert [table.count for table in tables] == [128, 128, 44]
     assert tables[1].column("n", AT).row_numbers[0] == 129
     x, n = (np.concatenate([t.column(name, AT).numbers() for t in tables]) for name in "xn")
@@ -55,21 +55,21 @@ def test_reads_what_tensorflow_wrote_in_chunks(write, monkeypatch, compression):
 
 
 def test_an_absent_feature_is_a_missing_value(write):
-    (table,) = pieces(write([{"n": [1]}, {"s": [b"a"]}, {"n": [-9]}]), missing=(-9,))
+    (table,) = chunks(write([{"n": [1]}, {"s": [b"a"]}, {"n": [-9]}]), missing=(-9,))
     assert table.column("n", AT).missing().tolist() == [False, True, True]
     assert table.column("s", AT).missing().tolist() == [True, False, True]
 
 
 def test_a_feature_may_first_appear_in_a_later_chunk(write, monkeypatch):
     monkeypatch.setattr(typed, "CHUNK_ROWS", 1)
-    tables = pieces(write([{"n": [1]}, {"n": [2], "s": [b"a"], "v": [1.0, 2.0]}]))
+    tables = chunks(write([{"n": [1]}, {"n": [2], "s": [b"a"], "v": [1.0, 2.0]}]))
     assert [table.column("s", AT).texts().tolist() for table in tables] == [[""], ["a"]]
     found = [table.column("v", AT).numbers() for table in tables]
     np.testing.assert_equal(found, [[[np.nan, np.nan]], [[1, 2]]])
 
 
 def test_an_uneven_feature_is_refused_only_when_used(write):
-    (table,) = pieces(write([{"a": [1], "b": [1]}, {"a": [2], "b": [1, 2]}]))
+    (table,) = chunks(write([{"a": [1], "b": [1]}, {"a": [2], "b": [1, 2]}]))
     assert table.column("a", AT).numbers().tolist() == [1, 2]
     with pytest.raises(InputError, match=r"record 2: 'b' is int64_list\[2\], but int64_list\[1\]"):
         table.column("b", AT).numbers()
@@ -77,7 +77,7 @@ def test_an_uneven_feature_is_refused_only_when_used(write):
 
 def test_bytes_are_decoded_as_images_but_not_as_text(write):
     Image.new("RGB", (5, 5), (9, 8, 7)).save(encoded := io.BytesIO(), "PNG")
-    (table,) = pieces(write([{"x": [encoded.getvalue()]}]))
+    (table,) = chunks(write([{"x": [encoded.getvalue()]}]))
     column, decl = table.column("x", AT), InputDecl(at=AT, shape=(1, 2, 3), dtype="float32")
     assert pixels.holds_images(column, decl)
     assert pixels.decode(column, decl, Path()).tolist() == [[[[9, 8, 7]] * 2]]
@@ -93,29 +93,29 @@ def test_every_damaged_byte_and_every_cut_is_named(write):
     for place in range(size, 2 * size):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
         with pytest.raises(InputError, match="record 2: it is corrupt"):
-            pieces(path)
+            chunks(path)
     for place in range(size + 1, 2 * size):
         path.write_bytes(whole[:place])
         with pytest.raises(InputError, match="record 2: the file is cut short"):
-            pieces(path)
+            chunks(path)
 
 
 def test_a_cut_gzip_file_is_named(write):
     path = write([{"x": [1.5]}] * 3, "GZIP")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match="cut short"):
-        pieces(path)
+        chunks(path)
 
 
 def test_other_messages_are_refused(write):
     with pytest.raises(InputError, match=r"record 1: it is not a tf\.train\.Example"):
-        pieces(write([b"\xff\xff"]))
+        chunks(write([b"\xff\xff"]))
     sequence = tf.train.SequenceExample()
     sequence.feature_lists.feature_list["x"].feature.add().float_list.value.append(1)
     with pytest.raises(InputError, match="SequenceExample"):
-        pieces(write([sequence.SerializeToString()]))
+        chunks(write([sequence.SerializeToString()]))
 
 
 def test_a_key_for_text_files_is_refused(write):
     with pytest.raises(InputError, match="'delimiter' does not apply"):
-        pieces(write([]), delimiter=";")
+        chunks(write([]), delimiter=";")

@@ -1,4 +1,4 @@
-"""A source's rows in pieces of bounded size, all with the same columns."""
+"""A source's rows in chunks of bounded size, all with the same columns."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfpipe.spec.types import DataSource
 
 
 def read_chunks(shards: Sequence[Shard], source: DataSource) -> Iterator[tuple[int, Table]]:
-    """Each piece, with the index of its shard."""
+    """Each chunk, with the index of its shard."""
     names: list[str] = []
     first = ""
     for index, shard in enumerate(shards):
@@ -29,7 +29,7 @@ def read_chunks(shards: Sequence[Shard], source: DataSource) -> Iterator[tuple[i
 
 
 def kept_rows(table: Table, source: DataSource) -> Array:
-    """One flag a row."""
+    """A boolean mask of the rows that `where` keeps."""
     if source.where is None:
         return np.ones(table.count, bool)
     with np.errstate(all="ignore"):

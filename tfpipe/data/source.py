@@ -89,7 +89,7 @@ class _Layout:
 def _read(
     source: DataSource, shards: Sequence[Shard], fillers: list[Filler], problems: Problems
 ) -> _Layout:
-    """Passes every piece to the fillers. One that meets a mistake is taken off the list."""
+    """Passes every chunk to the fillers. One that meets a mistake is taken off the list."""
     keys = [
         SplitKey(column, source) if column else None for column in (source.stratify, source.group)
     ]

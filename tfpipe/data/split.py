@@ -1,4 +1,4 @@
-"""Which rows go to which part. This never changes between releases."""
+"""Splits and folds, and the columns that stratify or group them. No release changes a result."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def _cut_groups(groups: Array, ends: list[int]) -> Array:
 
 
 def _assign_groups(groups: Array, strata: Array | None, fractions: list[float], key: int) -> Array:
-    """Each group's part: in shuffled order, the one furthest behind its share of such rows."""
+    """Each group's part: in shuffled order, the one furthest below its fraction of such rows."""
     strata = np.zeros_like(groups) if strata is None else _by_first_appearance(strata)
     totals = np.bincount(strata).tolist()
     pairs, counts = np.unique(groups * len(totals) + strata, return_counts=True)

@@ -1,4 +1,4 @@
-"""Where converted rows wait: in memory, or in a temporary file. Both give back the same values."""
+"""Stores converted rows in memory, or in a temporary file. Both return the same values."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def bytes_of(chunk: Array) -> int:
 
 
 class Store:
-    """The rows of one input: appended piece by piece, and then taken in any order."""
+    """The rows of one input: appended chunk by chunk, and then taken in any order."""
 
     def __init__(self, first: Array) -> None:
         self.dtype, self.shape = first.dtype, first.shape[1:]

@@ -22,7 +22,7 @@ def offsets_of(name: str, source: DataSource) -> Array:
 
 
 def one_row_of(name: str, decl: InputDecl, source: DataSource) -> InputDecl:
-    """The input without its axis of time."""
+    """The input without its time axis."""
     offsets = offsets_of(name, source)
     if not offsets.ndim:
         return decl

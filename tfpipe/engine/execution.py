@@ -54,9 +54,9 @@ class Execution:
         self._listeners: list[events.Listener] = [listener]
         self._open = ExitStack()
         self._pipeline: Pipeline | None = None
-        self._weights = ""  # the hash of those in force
+        self._weights = ""  # the hash of the weights that the next stage starts from
         self._weights_file = Path()
-        self._loaded = ""  # the hash of those in the variables
+        self._loaded = ""  # the hash of the weights in the variables
         self._identify(HashedInputs.of(plan))
         self.stage_cache = StageCache(
             [] if fresh else [out] if out else self.folder.family(), self._note
@@ -184,7 +184,7 @@ class Execution:
     def _finished(
         self, stage_cache: StageCache, stages: Sequence[StagePlan[Stage]], weights: str
     ) -> Iterator[tuple[StagePlan[Stage], Finished]]:
-        """From these weights on, and up to the first stage that the shelf does not have."""
+        """From these weights on, and up to the first stage that the stage cache lacks."""
         for bound in stages:
             if not (found := stage_cache.find(bound.stage.name, self.keys.stage(bound, weights))):
                 return
@@ -227,7 +227,7 @@ class Execution:
         self._weights, self._weights_file = weights, self.folder.path / stage / WEIGHTS
 
     def _reuse(self, stage: str, key: Key) -> Finished | None:
-        """Makes a finished stage this run's own, if there is one."""
+        """Copies a finished stage into this run, if the stage cache has one."""
         if not (found := self.stage_cache.find(stage, key)):
             return None
         if found.folder != self.folder.path / stage:

@@ -35,11 +35,11 @@ class HashedInputs:
         return self.keys.hashes.files
 
     def besides_data(self) -> object:
-        """The hashes of plugins and models, on which the plan itself may rest."""
+        """The hashes of plugins and models, on which the plan itself may depend."""
         return input_hashes(self.keys.plan, {}, self.keys.hashes)
 
     def changed(self) -> list[Path]:
-        """Ask once everything is read: if none has changed, the hashes are of what was read."""
+        """Call it after reading: if none has changed, the hashes are of what was read."""
         return HashedInputs.of(self.keys.plan, self).keys.hashes.changed_since(self.keys.hashes)
 
     def check_unchanged(self) -> None:

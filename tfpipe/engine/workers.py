@@ -57,7 +57,7 @@ def distributed(plan: Plan, listener: events.Listener) -> Iterator[tuple[Plan, W
 
 @dataclass(frozen=True)
 class _ChiefCheckpoints(Checkpoints):
-    """All workers go on from the chief's checkpoint, and only the chief saves any."""
+    """All workers resume from the chief's checkpoint, and only the chief saves any."""
 
     start: Checkpoint | None
     is_chief: bool
@@ -73,7 +73,7 @@ class _ChiefCheckpoints(Checkpoints):
 def start_stage(
     group: WorkerGroup, key: Key, weights: Path, checkpoints: Checkpoints
 ) -> Checkpoints:
-    """Has the others run a stage along with the chief, from the same weights and checkpoint."""
+    """Has all workers run a stage with the chief, from the same weights and checkpoint."""
     found = checkpoints.latest()
     progress = found and {"step": found.step, "notes": found.notes}
     _send(group, {"stage": checkpoints.stage, "key": key, "checkpoint": progress})
@@ -95,7 +95,7 @@ def _send(group: WorkerGroup, command: Mapping[str, Any]) -> None:
 def run_as_worker(
     plan: Plan, group: WorkerGroup, listener: events.Listener
 ) -> tuple[Path, dict[str, Any]]:
-    """Works for the chief until its run ends. Returns the chief's folder and record."""
+    """Runs the chief's stages until its run ends. Returns the chief's folder and record."""
     inputs = HashedInputs.of(plan)
     stages = {bound.stage.name: bound for bound in plan.stages}
 

@@ -35,7 +35,7 @@ class Checkpoint:
 class Checkpoints:
     run: Path
     stage: str
-    key: str  # only a stage with the same key may go on from them
+    key: str  # only a stage with the same key may resume from them
     elsewhere: Sequence[Path]  # the run folders to look in, this one too
     note: Callable[[Diagnostic], None]
 

@@ -138,7 +138,7 @@ def locked(run: Path) -> Iterator[None]:
 
 
 def temporaries(run: Path) -> list[Path]:
-    """What a kill left of writing the record, the spec or the report."""
+    """Temporary files of the record, the spec or the report, left by a killed process."""
     name = re.compile(TEMPORARY.format(f"({RECORD}|{SPEC}|{REPORT})"))
     return [p for p in run.glob(".*.tmp") if name.fullmatch(p.name) and is_plain_file(p)]
 

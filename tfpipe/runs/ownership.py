@@ -1,4 +1,4 @@
-"""Tells tfpipe's files in a run's folder from the user's, and refuses to write over the user's."""
+"""Decides which files in a run's folder are tfpipe's, and refuses to overwrite any other."""
 
 from __future__ import annotations
 

@@ -129,7 +129,7 @@ def find_runs(
 
 
 def _fault(record: dict[str, Any]) -> str:
-    """What a reader would trip on. Validating against the whole schema would slow every listing."""
+    """The first field that a reader could not use. Full validation would slow every listing."""
     if name := _mistyped_field(record, name=str, status=str, stages=list):
         return f"`{name}` is missing or of the wrong type"
     if not isinstance(record.get("seed", {}), dict):

@@ -25,7 +25,7 @@ class StageRecord:
     status: StageStatus
     seconds: float = 0.0
     metrics: Mapping[str, float | None] = field(default_factory=dict)
-    weights_sha256: str | None = None  # of the `weights.npz` in force when the stage ended
+    weights_sha256: str | None = None  # of the `weights.npz` that was current when the stage ended
     details: Mapping[str, Any] = field(default_factory=dict)  # the fields of its type
 
     @classmethod

@@ -62,7 +62,7 @@ class TensorBoardLog:
         self._add("", [_hyperparameters(settings_of(self._plan))])
 
     def _finish_stage(self, record: Mapping[str, Any]) -> None:
-        # Reused stages and fits tell no rows. With no weights, a history is an earlier run's.
+        # Reused stages and SciPy fits emit no rows. With no weights, a history is an earlier run's.
         if not self._has_rows and record["weights_sha256"]:
             self._add_rows(read_history(self._run / self._stage))
         metrics = record["metrics"].items()

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from tfpipe.data.readers.tables import delimited, jsonl, parquet, read_table, workbook
+from tfpipe.data.readers import read_table
+from tfpipe.data.readers.tables import delimited, jsonl, parquet, workbook
 from tfpipe.data.table.columns import TypedColumn, UnusableColumn, WrittenColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, Source
@@ -24,17 +25,17 @@ VALUES = {"x": [1.5, 1234.25], "name": ["José", "b c"]}
 NAMED = {"columns": ("x", "name")}
 
 
-def pieces(path, **keys):
+def chunks(path, **keys):
     reading = ReadOptions(**{key: Located(value, at=AT) for key, value in keys.items()})
     return list(read_table(path, path.name, AT, reading))
 
 
-def join_columns(pieces):
-    """One column from its consecutive pieces in one file."""
-    first = next((each for each in pieces if isinstance(each, UnusableColumn)), pieces[0])
-    joined = {"row_numbers": np.concatenate([c.row_numbers for c in pieces])}
-    written = [each.cells for each in pieces if isinstance(each, WrittenColumn)]
-    typed = [each for each in pieces if isinstance(each, TypedColumn)]
+def join_columns(chunks):
+    """One column from its consecutive chunks in one file."""
+    first = next((each for each in chunks if isinstance(each, UnusableColumn)), chunks[0])
+    joined = {"row_numbers": np.concatenate([c.row_numbers for c in chunks])}
+    written = [each.cells for each in chunks if isinstance(each, WrittenColumn)]
+    typed = [each for each in chunks if isinstance(each, TypedColumn)]
     if isinstance(first, WrittenColumn):
         joined["cells"] = pa.chunked_array(written)
     elif isinstance(first, TypedColumn):
@@ -44,7 +45,7 @@ def join_columns(pieces):
     return replace(first, **joined)
 
 
-def join_pieces(tables):
+def join_chunks(tables):
     in_use = [[c if t.rows is None else c.take(t.rows) for c in t.columns] for t in tables]
     if len(tables) == 1:
         return Table(tables[0].origin, in_use[0])
@@ -57,7 +58,7 @@ def values(column):
 
 
 def contents(path, **keys):
-    return {each.name: values(each) for each in join_pieces(pieces(path, **keys)).columns}
+    return {each.name: values(each) for each in join_chunks(chunks(path, **keys)).columns}
 
 
 def refusal(path, **keys):
@@ -151,7 +152,7 @@ def test_spellings_of_one_table(saved, name, content, keys):
 )
 def test_refusals(saved, content, keys, expected):
     with pytest.raises(InputError) as caught:
-        join_pieces(pieces(saved(content), **keys)).columns[0].numbers()
+        join_chunks(chunks(saved(content), **keys)).columns[0].numbers()
     assert expected in str(caught.value)
 
 
@@ -160,21 +161,21 @@ def test_refusals(saved, content, keys, expected):
 def test_unicode_is_never_taken_for_another_encoding(saved, encoding, cells):
     path = saved("\n".join(["n", *cells, ""]).encode(encoding))
     assert contents(path) == {"n": cells}
-    assert pieces(path)[0].warning is None
+    assert chunks(path)[0].warning is None
 
 
 def test_a_guessed_encoding_is_shown_until_one_is_named(saved):
     path = saved(("x,y\n" + "1,a\n" * 50_000 + "2,Łódź\n").encode("cp1250"))
-    warning = pieces(path)[0].warning
+    warning = chunks(path)[0].warning
     assert "'£ódŸ'" in warning.message
     assert "encoding: cp1252" in warning.hint
-    assert pieces(path, encoding="cp1252")[0].warning is None
+    assert chunks(path, encoding="cp1252")[0].warning is None
     assert contents(path, encoding="cp1250")["y"][-1] == "Łódź"
 
 
 def test_russian_in_eight_bits_is_not_read_in_silence(saved):
     path = saved(("x,y\n" + "1,привет всем\n" * 9).encode("cp1251"))
-    assert "'ïðèâåò'" in pieces(path)[0].warning.message
+    assert "'ïðèâåò'" in chunks(path)[0].warning.message
     assert contents(path, encoding="cp1251")["y"][0] == "привет всем"
 
 
@@ -206,9 +207,9 @@ def test_the_cut_changes_nothing(tmp_path, monkeypatch, delimiter, size):
     texts = ["a\n\nb", 'say "x", "y"', "tab\there", "é;", "plain"] * 30
     with (path := tmp_path / "t.txt").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("n", "text"), *enumerate(texts, 2)])
-    assert len(pieces(path)) > 1
+    assert len(chunks(path)) > 1
     assert contents(path) == {"n": list(range(2, 152)), "text": texts}
-    assert join_pieces(pieces(path)).columns[0].row_numbers.tolist() == list(range(2, 152))
+    assert join_chunks(chunks(path)).columns[0].row_numbers.tolist() == list(range(2, 152))
 
 
 def test_further_missing_values(saved):
@@ -232,7 +233,7 @@ def test_a_number_that_means_missing_is_matched_by_value(saved, cells, marker, e
 
 
 def test_a_name_is_found_in_any_case_but_its_own_case_wins(saved):
-    (table,) = pieces(saved("Body  Mass,x,X\n1,2,3\n"))
+    (table,) = chunks(saved("Body  Mass,x,X\n1,2,3\n"))
     found = [table.matching(name, AT)[0].numbers()[0] for name in ("body mass", "body*", "X")]
     assert found == [1, 1, 3]
 
@@ -241,7 +242,7 @@ def test_json_lines_with_lists_and_late_keys(saved, monkeypatch):
     monkeypatch.setattr(jsonl, "CHUNK_BYTES", 1)
     rows = [{"id": 2**60 + 1}, {"v": [[1, None]], "ok": True}, {"id": 3, "a": {"b": "c"}}]
     path = saved("\n".join(map(json.dumps, rows)), "t.jsonl")
-    assert len(pieces(path)) == 3
+    assert len(chunks(path)) == 3
     assert contents(path) == {
         "id": [2**60 + 1, None, 3],
         "v": [[[None, None]], [[1, None]], [[None, None]]],
@@ -299,7 +300,7 @@ def test_workbook(saved, monkeypatch):
     rows = [["Report"], [], ["x", "name"], [1.5, "José"], [], [1234.25, "b c"]]
     path = saved({"data": rows}, "t.xlsx")
     assert contents(path) == VALUES
-    assert join_pieces(pieces(path)).columns[0].row_numbers.tolist() == [4, 6]
+    assert join_chunks(chunks(path)).columns[0].row_numbers.tolist() == [4, 6]
     path = saved({"notes": [["day"], [date(2024, 2, 1)]], "data": rows}, "t.xlsx")
     assert "2 sheets: 'notes', 'data'" in refusal(path)
     assert "no sheet 'other'" in refusal(path, sheet="other")

@@ -112,5 +112,5 @@ def _in_column(
 
 
 def _too_large(cells: Array) -> bool:
-    """Up there every float is whole, so the column is a measurement."""
+    """Above 2**53 every float is whole, so the column holds measurements and not IDs."""
     return bool((np.abs(cells) > EXACT_IN_FLOAT64).any())

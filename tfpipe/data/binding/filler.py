@@ -1,4 +1,4 @@
-"""Converts one input's columns piece by piece, and keeps the result."""
+"""Converts one input's columns chunk by chunk, and keeps the result."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Filler:
         self._labels: list[tuple[Column, Array]] = []
 
     def add(self, table: Table, kept: Array, shard: Shard) -> Iterator[None]:
-        """Pauses after each block, so that the caller can move what is stored to disk."""
+        """Pauses after each chunk, so that the caller can move what is stored to disk."""
         name, decl, source = self.name, self._decl, self._source
         if self.classes is None and shard.is_image_folder and self._is_folder_name(table):
             self.classes = ()

@@ -20,7 +20,7 @@ from tfpipe.wording import counted
 
 @dataclass(frozen=True, kw_only=True)
 class MissingNumber(Diagnostic):
-    """A gap in a float input, which the graph could be made to take."""
+    """A missing value in a float input, which an imputing layer could accept."""
 
     input: str
 
@@ -78,7 +78,7 @@ def _converted(name: str, column: Column, dtype: str, may_miss: bool) -> Array:
 
 
 def _row_shape(name: str, wanted: Shape, columns: list[Column], at: Position) -> tuple[int, ...]:
-    """The declared shape, with its free axes settled by the data."""
+    """The declared shape, with its unknown axes taken from the data."""
     size = sum(prod(column.row_shape) for column in columns)
     given = columns[0].row_shape if len(columns) == 1 else (size,)
     if shape := _resolve_shape(given, wanted):

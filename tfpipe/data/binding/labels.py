@@ -109,7 +109,7 @@ def class_indices(column: Column, classes: tuple[Scalar, ...], dtype: str) -> Ar
 
 
 def _lookalikes(counts: Counter[str]) -> dict[str, str]:
-    """`Cat` beside `cat` is more likely a slip than a class. Single letters may differ by case."""
+    """`Cat` beside `cat` is more likely a typo than a class. Single letters may differ by case."""
     best: dict[str, str] = {}
     meant = {}
     for label in sorted(counts, key=lambda each: (_irregularities(each), -counts[each], each)):

@@ -14,7 +14,7 @@ from tfpipe.spec.types import DataSource, InputDecl
 
 
 def fingerprints(plan: Plan, hashes: InputHashes) -> dict[str, str]:
-    """For each source that a stage reads, or that may tell `classes(...)` its labels."""
+    """For each source that a stage reads, or that may give `classes(...)` its labels."""
     sources, labelled = plan.spec.data, plan.graph.inputs_named_by_classes
     needed: dict[str, dict[str, InputDecl]] = {
         name: {}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tfpipe.data.readers import images, npz, tables, tfrecord
+from tfpipe.data.readers import images, npz, tfrecord
+from tfpipe.data.readers.tables import TableReader, jsonl, parquet, workbook
 from tfpipe.data.readers.values import read_values
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, Position, cannot_read, input_error, listing, nearest
@@ -18,11 +19,14 @@ from tfpipe.wording import counted, shown_path
 # A reader takes the file, its name in messages, its place in the spec, and the reading keys.
 Reader = Callable[[Path, str, Position, ReadOptions], Iterator[Table]]
 
-_READERS: dict[str, Reader] = {
-    **dict.fromkeys(tables.SUFFIXES, tables.read_table),
-    **dict.fromkeys(tfrecord.SUFFIXES, tfrecord.read_tfrecord),
-    ".npz": npz.read_npz,
-    ".npy": npz.read_npy,
+_READERS: dict[tuple[str, ...], Reader] = {
+    (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz"): TableReader(),
+    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz"): TableReader(jsonl.read_jsonl),
+    (".parquet", ".pq", ".parquet.gz", ".pq.gz"): TableReader(parquet.read_parquet),
+    (".xlsx", ".xlsm", ".xlsx.gz", ".xlsm.gz"): TableReader(workbook.read_workbook),
+    tfrecord.SUFFIXES: tfrecord.read_tfrecord,
+    (".npz",): npz.read_npz,
+    (".npy",): npz.read_npy,
 }
 
 
@@ -73,11 +77,17 @@ def read_shard(shard: Shard, source: DataSource) -> Iterator[Table]:
         reader = partial(npz.read_npz, bound=bound)
     elif reader is None:
         is_image = shard.path.suffix.lower() in images.SUFFIXES
-        reader = images.refuse_loose_image if is_image else tables.read_table
+        reader = images.refuse_loose_image if is_image else TableReader()
     try:
         yield from reader(shard.path, shard.origin, shard.at, source.reading)
     except OSError as error:
         raise cannot_read(shard.at, shard.origin, error) from None
+
+
+def read_table(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
+    """Reads a file that has to be a table, whatever its suffix."""
+    reader = _reader(path)
+    return (reader if isinstance(reader, TableReader) else TableReader())(path, origin, at, reading)
 
 
 def _reader(path: Path) -> Reader | None:
@@ -85,8 +95,8 @@ def _reader(path: Path) -> Reader | None:
     name = path.name.lower()
     if any(suffix.partition("-")[0] in tfrecord.SUFFIXES for suffix in Path(name).suffixes[-2:]):
         return tfrecord.read_tfrecord
-    known = [suffix for suffix in _READERS if name.endswith(suffix)]
-    return _READERS[max(known, key=len)] if known else None
+    known = {s: read for suffixes, read in _READERS.items() for s in suffixes if name.endswith(s)}
+    return known[max(known, key=len)] if known else None
 
 
 def _find(named: Located[Path], part: str | None) -> tuple[list[Shard], list[Path]]:
@@ -104,7 +114,7 @@ def _find(named: Located[Path], part: str | None) -> tuple[list[Shard], list[Pat
             chosen.append(each)
             strays += images.strays(each)
         else:
-            # Spark and its kin leave markers such as _SUCCESS beside the data.
+            # Spark and Hadoop leave markers such as _SUCCESS beside the data.
             inside = [file for file in files_in(each) if not file.name.startswith("_")]
             known = dict.fromkeys([file for file in inside if _reader(file)] or inside)
             chosen += known

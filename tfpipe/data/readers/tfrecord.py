@@ -1,5 +1,6 @@
 """TFRecord files of `tf.train.Example`: each feature is a column, and each record a row.
 
+A record is a length and content, each followed by its CRC-32C.
 TensorFlow is not used, since its first op would fix its thread count before a run has set it.
 """
 
@@ -34,7 +35,7 @@ _HEADER = struct.Struct("<Q4s")
 def read_records(
     path: Path, origin: str, at: Position, verify: bool = True
 ) -> Iterator[list[bytes]]:
-    """Runs of records of bounded size. Without `verify`, only their lengths are checked."""
+    """Chunks of records of bounded size. Without `verify`, only their lengths are checked."""
     done = 0
 
     def damaged(index: int, cause: str, hint: str = typed.WRITE_AGAIN) -> InputError:
@@ -156,7 +157,7 @@ class BytesColumn(TypedColumn):
 
 
 class _Feature:
-    """Gathers one feature's values. Its first value settles its type and length for the file."""
+    """Gathers one feature's values. Its first value fixes its type and length for the file."""
 
     def __init__(self, name: str, origin: str, at: Position) -> None:
         self.name, self.origin, self.at = name, origin, at

@@ -45,7 +45,7 @@ _NOUNS = {"number": "a number", "flag": "true or false", "text": "text"}
 
 
 def row_mask(condition: Expression, table: Table) -> Array:
-    """One flag a row."""
+    """A boolean for each row: whether the condition is true of it."""
     flags = _read(_evaluate(condition, table), "flag", condition)
     return np.broadcast_to(flags, table.count).copy()
 

@@ -52,7 +52,7 @@ class Worker:
         return self._process.is_alive()
 
     def begin(self, job: Job) -> None:
-        with suppress(OSError):  # it has died, which `receive` will tell
+        with suppress(OSError):  # it has died, which `receive` will report
             self.pipe.send(job)
 
     def receive(self) -> events.Event | Ended:
@@ -72,7 +72,7 @@ class Worker:
     def join(self) -> None:
         try:
             with suppress(EOFError, OSError):
-                while True:  # or its last words could fill the pipe
+                while True:  # or its last messages could fill the pipe
                     self.pipe.recv_bytes()
         finally:
             self._process.kill()  # still there only after a second Ctrl-C

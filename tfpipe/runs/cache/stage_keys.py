@@ -1,4 +1,4 @@
-"""What decides each stage's result, as named parts, so that a change can be told by its name."""
+"""What decides each stage's result, as named parts, so that a change can be named."""
 
 from __future__ import annotations
 
@@ -113,13 +113,13 @@ class StageKeys:
         return {"revision": str(RESULTS_REVISION), **hashed}
 
     def _may_hold_images(self, source: DataSource) -> bool:
-        """Told from the spec, without opening a file: one column fills two or three axes."""
+        """Decided from the spec, without opening a file: one column fills two or three axes."""
         readers = (p for p in self.plan.stages if source.name in {r.source for r in p.stage.reads})
         nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
         return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)
 
     def _with_inherited(self, node: Node) -> Node:
-        """The node with the pin and the seed that it has from the scopes around it."""
+        """The node with the forced mode and the seed that it inherits from its scopes."""
         around = list(self.plan.graph.enclosing(node.name))
         return replace(
             node,
@@ -128,7 +128,7 @@ class StageKeys:
         )
 
     def _adapt_inputs(self, bound: StagePlan[Stage]) -> Any:
-        """What a stage has to teach a layer that is fitted."""
+        """The inputs to `adapt` that a stage provides, or the weights that it loads instead."""
         if isinstance(bound.stage, LoadStage):
             return bound.stage
         return [

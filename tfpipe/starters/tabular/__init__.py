@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tfpipe.data.readers.tables import read_table
+from tfpipe.data.readers import read_table
 from tfpipe.errors import Diagnostic, InputError, Problems
 from tfpipe.files import relative_path
 from tfpipe.spec import schema

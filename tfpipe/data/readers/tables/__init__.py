@@ -1,11 +1,11 @@
-"""Reads a table as people save it, in pieces of a few megabytes."""
+"""Reads a table as people save it, in chunks of a few megabytes."""
 
 from __future__ import annotations
 
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from gzip import BadGzipFile
 from pathlib import Path
 from zipfile import BadZipFile
@@ -22,41 +22,46 @@ from tfpipe.data.table.table import Table
 from tfpipe.errors import Position
 from tfpipe.spec.types import ReadOptions
 
-_READERS = {
-    ".parquet": read_parquet, ".pq": read_parquet,
-    ".xlsx": read_workbook, ".xlsm": read_workbook,
-    ".jsonl": read_jsonl, ".ndjson": read_jsonl,
-}  # fmt: skip
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz", *_READERS)
+Parser = Callable[[TableFile], Iterator[Table]]
 
 
-def read_table(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:
-    """At least one piece. All have the same columns, and only a lone piece can have no rows."""
-    file = TableFile(path, origin, at, reading)
-    try:
-        read, last = _reader(file), None
-        warning = file.warning() if read in (read_delimited, read_jsonl) else None
-        for chunk in read(file):
-            if chunk.count:
-                yield (last := replace(chunk, warning=warning))
-        if last is None:
-            yield chunk
-        elif ends_in_totals(last, read(file)):
-            cause = f", row {last.columns[0].row_numbers[-1]}: this row holds the others' totals"
-            raise file.error(cause, "It is not an example. Remove it from the file.")
-    except UnicodeError:
-        line = file.undecodable_line(file.encoding)
-        raise file.error(
-            f", line {line}: the text is not {file.encoding.upper().removesuffix('-SIG')}",
-            "Name its encoding, as in encoding: cp1251, or save the file as UTF-8.",
-        ) from None
-    except (EOFError, BadGzipFile, BadZipFile, zlib.error, pa.ArrowException) as error:
-        raise file.damaged(error) from None
-    except OSError as error:
-        raise file.error(f" cannot be read: {error.strerror or error}") from None
+@dataclass(frozen=True)
+class TableReader:
+    """Reads CSV, Parquet, a workbook or JSON Lines. A file's first bytes overrule `parser`."""
+
+    parser: Parser | None = None  # None for text, whose format is told from its content
+
+    def __call__(
+        self, path: Path, origin: str, at: Position, reading: ReadOptions
+    ) -> Iterator[Table]:
+        """At least one chunk. All have the same columns, and only a lone one can have no rows."""
+        file = TableFile(path, origin, at, reading)
+        try:
+            read, last = _choose_parser(file, self.parser), None
+            warning = file.warning() if read in (read_delimited, read_jsonl) else None
+            for chunk in read(file):
+                if chunk.count:
+                    yield (last := replace(chunk, warning=warning))
+            if last is None:
+                yield chunk
+            elif ends_in_totals(last, read(file)):
+                cause = (
+                    f", row {last.columns[0].row_numbers[-1]}: this row holds the others' totals"
+                )
+                raise file.error(cause, "It is not an example. Remove it from the file.")
+        except UnicodeError:
+            line = file.undecodable_line(file.encoding)
+            raise file.error(
+                f", line {line}: the text is not {file.encoding.upper().removesuffix('-SIG')}",
+                "Name its encoding, as in encoding: cp1251, or save the file as UTF-8.",
+            ) from None
+        except (EOFError, BadGzipFile, BadZipFile, zlib.error, pa.ArrowException) as error:
+            raise file.damaged(error) from None
+        except OSError as error:
+            raise file.error(f" cannot be read: {error.strerror or error}") from None
 
 
-def _reader(file: TableFile) -> Callable[[TableFile], Iterator[Table]]:
+def _choose_parser(file: TableFile, by_suffix: Parser | None) -> Parser:
     with file.open() as content:
         head = content.read(256)
     if head.startswith(b"PAR1\x15"):
@@ -65,8 +70,8 @@ def _reader(file: TableFile) -> Callable[[TableFile], Iterator[Table]]:
         return read_workbook
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise file.error(" is an old or encrypted workbook", "Save it as plain .xlsx or as CSV.")
-    if file.suffix in _READERS:
-        return _READERS[file.suffix]
+    if by_suffix:
+        return by_suffix
     if b"\0" in head and not file.encoding.startswith(("utf-16", "utf-32")):
         raise file.not_text()
     with file.open_text() as text:

@@ -105,7 +105,7 @@ def _up_to_a_quote(text: IO[str]) -> list[str]:
 
 
 def _chunks(file: TableFile, dialect: Dialect, line: int) -> Iterator[str]:
-    """Runs of whole rows. Empty lines at the end of the file are no rows."""
+    """Chunks of whole rows. Empty lines at the end of the file are no rows."""
     rest = ""
     with _opened_below(file, line) as text:
         chunk = text.read(CHUNK_BYTES)

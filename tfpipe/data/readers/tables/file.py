@@ -39,7 +39,7 @@ class TableFile:
         return self.reading.missing.value if self.reading.missing else ()
 
     def error(self, cause: str, hint: str = "") -> InputError:
-        """`cause` goes on from the file's name."""
+        """`cause` is appended to the file's name."""
         return input_error(self.at, self.origin + cause, hint)
 
     def damaged(self, cause: object) -> InputError:

@@ -130,7 +130,7 @@ def _notations(file: TableFile, columns: Rows, default: Notation) -> list[Notati
     usual = "," if default == "unknown" else "."
 
     def notation(own: set[str], cells: Sequence[str]) -> Notation:
-        if own:  # in a column with both marks, one of them is a slip
+        if own:  # in a column with both marks, one of them is a typo
             return "." if "." in own else ","
         if len(in_file) != 1:
             return default
