@@ -60,7 +60,7 @@ def close(found, expected):
 
 
 @pytest.mark.parametrize("path", ["m.keras", "m.h5"])
-def test_a_file_keeps_its_bytes_and_is_not_fitted_again(lab, path):
+def test_a_file_keeps_its_bytes_and_is_not_adapted_again(lab, path):
     model = saved(path)
     stage = predict(out="base", inner="base.scale")
     run = lab.run(spec({"base": {**BASE, "path": path}}, stage, train()))

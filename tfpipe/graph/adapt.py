@@ -1,4 +1,4 @@
-"""Layers that learn from data: which they are, whose rows they learn from, and what they guard."""
+"""Layers that need `adapt`: which they are, their checks, and the inputs that `Impute` guards."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tfpipe.graph.graph import Graph, depth_first
 from tfpipe.graph.nodes import ExpressionNode, ImportedConfig, InputNode, LayerNode, Node, Ref
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.expressions import Call, Expression
-from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
+from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage
 
 # Each class, and the argument that gives it its state.
 _STATE = {
@@ -108,12 +108,14 @@ def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Pr
     for node in (node for node in layers if not isinstance(node.config, ImportedConfig)):
         _check_arguments(node, graph, problems)
         _check_padding(node, graph, problems)
-    learning = [node for node in layers if needs_adapt(node.config)]
-    if not learning or problems.failed or any(isinstance(p.stage, LoadStage) for p in stages):
+    adapted = [node for node in layers if needs_adapt(node.config)]
+    adapting = [plan.stage for plan in stages if plan.stage.adapts_layers]
+    # A loaded file may hold the state of any layer, which only the build can check.
+    if not adapted or problems.failed or any(isinstance(each, LoadStage) for each in adapting):
         return
     used = {p.stage.name: {graph.nodes[n].origin for n in graph.ancestors(p.roots)} for p in stages}
-    training = [used[plan.stage.name] for plan in stages if isinstance(plan.stage, TrainStage)]
-    for node in learning:
+    training = [used[stage.name] for stage in adapting]
+    for node in adapted:
         if any(node.name in u for u in used.values()) and not any(node.name in u for u in training):
             problems.error(node.at, *not_adapted_error(node))
 
@@ -137,10 +139,10 @@ def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
     ):
         problems.error(config.at, "Discretization needs `num_bins` or `bin_boundaries`", "Add one.")
     if config.type in _STATE and isinstance(config.arguments.get("vocabulary"), str):
-        hint = "List the words in the spec, or in a file that it extends, or leave it to be fitted."
+        hint = "List the words in the spec, or in a file that it extends, or leave it to `adapt`."
         problems.error(config.argument_at["vocabulary"], "`vocabulary` must be a list", hint)
-    for inner in filter(needs_adapt, _things_in(config.arguments)):
-        message = f"{inner.type} would not be fitted inside {config.type}"
+    for inner in filter(needs_adapt, _configs_in(config.arguments)):
+        message = f"{inner.type} would not be adapted inside {config.type}"
         problems.error(inner.at, message, "Declare it as a node, or as an entry of a chain.")
 
 
@@ -167,10 +169,10 @@ def _pads_to_the_batch(node: Node) -> bool:
     return _is(node, "TextVectorization") and given.get("output_mode", "int") == "int" and pads
 
 
-def _things_in(argument: Argument) -> Iterator[ObjectConfig]:
+def _configs_in(argument: Argument) -> Iterator[ObjectConfig]:
     if isinstance(argument, ObjectConfig):
         yield argument
         argument = argument.arguments
     if isinstance(argument, tuple | Mapping):
         for item in argument.values() if isinstance(argument, Mapping) else argument:
-            yield from _things_in(item)
+            yield from _configs_in(item)

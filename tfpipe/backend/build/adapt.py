@@ -1,4 +1,4 @@
-"""Builds a layer with what it has to know first: its fitted state, or a vocabulary's size."""
+"""Builds a layer with what it needs first: its adapted state, or a vocabulary's size."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from tfpipe.graph.graph import ForwardMode, depth_first, prerequisites
 from tfpipe.graph.nodes import ImportedConfig, LayerNode, join
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage, TrainStage
+from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage
 
 # Keras's quantiles depend on how the rows are cut, so this size may never change.
 VALUES_A_BATCH = 2**20
@@ -82,32 +82,33 @@ class LayerAdapter:
 
     def _state(self, node: LayerNode) -> Arrays:
         graph = self.plan.graph
-        for plan in self.plan.stages:
-            if isinstance(plan.stage, LoadStage) and (loaded := _loaded(node, plan.stage)):
-                return loaded
-            if isinstance(plan.stage, TrainStage) and (uses := uses_in(plan, node.origin, graph)):
-                return self._learn(node, plan, uses)
+        for plan in (each for each in self.plan.stages if each.stage.adapts_layers):
+            if isinstance(plan.stage, LoadStage):
+                if loaded := _loaded(node, plan.stage):
+                    return loaded
+            elif uses := uses_in(plan, node.origin, graph):
+                return self._adapt(node, plan, uses)
         if any(uses_in(plan, node.origin, graph) for plan in self.plan.stages):
             raise input_error(node.at, *not_adapted_error(node))
         return _placeholder_state(node.config)
 
-    def _learn(self, node: LayerNode, plan: StagePlan[Stage], uses: list[LayerNode]) -> Arrays:
+    def _adapt(self, node: LayerNode, plan: StagePlan[Stage], uses: list[LayerNode]) -> Arrays:
         graph = self.plan.graph
         upstream = {
             use.name: depth_first(prerequisites(use), lambda n: prerequisites(graph.nodes[n]))
             for use in uses
         }
-        # A use that lies downstream of another cannot be computed before the layer is fitted.
+        # A use that lies downstream of another cannot be computed before the layer is adapted.
         uses = [u for u in uses if all(graph.nodes[n].origin != u.origin for n in upstream[u.name])]
         self.builder.compute(name for use in uses for name in upstream[use.name])
-        failure = f"{node.config.type} {node.origin!r} cannot be fitted on {plan.stage.data}"
+        failure = f"{node.config.type} {node.origin!r} cannot be adapted on {plan.stage.data}"
         with tracing.outside_the_trace(), errors_at(node.at, failure):
             return statistics.ADAPT_FUNCTIONS[node.config.type](
                 node.config, self._inputs(plan, uses)
             )
 
     def _inputs(self, plan: StagePlan[Stage], uses: list[LayerNode]) -> Iterator[tf.Tensor]:
-        """What the layer is called on, with all upstream of it in inference mode."""
+        """The inputs to `adapt`, computed with every upstream layer in inference mode."""
         model = self.builder.model
         names = model.graph.inputs_of(use.name for use in uses)
         shapes = (spec.shape[1:] for spec in model.signature(names).values())

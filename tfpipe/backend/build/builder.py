@@ -49,7 +49,7 @@ def _build(plan: Plan, data: PlanData) -> BuiltModel:
     model.warnings += data.conflicts.values()
     problems = Problems()
 
-    def survey(inputs: dict[str, tf.Tensor]) -> None:
+    def build_nodes(inputs: dict[str, tf.Tensor]) -> None:
         builder = _Builder(model, inputs, plan, data)
         for name in graph.build_order:
             # What follows from a refused node would only repeat its error.
@@ -60,7 +60,9 @@ def _build(plan: Plan, data: PlanData) -> BuiltModel:
             model.specs[name] = tf.nest.map_structure(_spec, value)
 
     inputs = [name for name, node in graph.nodes.items() if isinstance(node, nodes.InputNode)]
-    traced = tf.function(survey, autograph=False).get_concrete_function(model.signature(inputs))
+    traced = tf.function(build_nodes, autograph=False).get_concrete_function(
+        model.signature(inputs)
+    )
     model.ops = traced.graph.as_graph_def(add_shapes=True)
     problems.raise_errors()
     model.warnings += problems.diagnostics
@@ -82,19 +84,19 @@ def _spec(value: Value) -> Any:
 
 
 class _Builder(ForwardPass):
-    """A trace that makes each layer, metric and variable as it reaches it."""
+    """A forward pass that makes each layer, metric and variable as it reaches it."""
 
     def __init__(
         self, model: BuiltModel, inputs: dict[str, tf.Tensor], plan: Plan, data: PlanData
     ) -> None:
         super().__init__(model, ForwardMode(), BUILD, inputs)
-        self._fitter = LayerAdapter(plan, data, self)
+        self._adapter = LayerAdapter(plan, data, self)
 
     def layer(
         self, node: nodes.LayerNode, arguments: list[Value], keywords: dict[str, Value]
     ) -> Any:
         if node.origin not in self.model.layers:
-            self._fitter.build(node, arguments, keywords)
+            self._adapter.build(node, arguments, keywords)
         return super().layer(node, arguments, keywords)
 
     def metric(

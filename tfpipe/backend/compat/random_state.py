@@ -64,10 +64,10 @@ def seeds_from(next_seed: Callable[[], tf.Tensor], layer: Any = None) -> Iterato
 @contextmanager
 def call_kept(layer: Any) -> Iterator[None]:
     """Other replicas call the layer during the block. Then this call goes on as it was."""
-    streams = [(generator, generator.next) for generator in _generators(layer)]
+    seed_sources = [(generator, generator.next) for generator in _generators(layer)]
     losses = [(inner, list(inner._losses)) for inner in all_layers(layer)]
     yield
-    for generator, next_seed in streams:
+    for generator, next_seed in seed_sources:
         generator.next = next_seed
     for inner, added in losses:
         inner._losses[:] = added

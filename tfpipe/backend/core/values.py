@@ -1,4 +1,4 @@
-"""Values in a trace, and the rules by which their types and shapes mix.
+"""Values in a forward pass, and the rules by which their types and shapes mix.
 
 A value is a tensor, a Python scalar, None, or a list of values. Scalars stay Python's until they
 meet a tensor, so they take its type and can serve as an axis or a shape.

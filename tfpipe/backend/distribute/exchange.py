@@ -19,9 +19,9 @@ class Exchange:
     All replicas must ask for the same sums in the same order. Each sum can be differentiated.
     """
 
-    def __init__(self, portion: BatchShard, rows: tf.Tensor) -> None:
+    def __init__(self, shard: BatchShard, rows: tf.Tensor) -> None:
         self._context = tf.distribute.get_replica_context()
-        self._start, self._end = portion.bounds(rows)
+        self._start, self._end = shard.bounds(rows)
         self._is_own: dict[Any, bool] = {}
         self._gathered: dict[Any, tf.Tensor] = {}
         self.rows = rows  # of the whole batch

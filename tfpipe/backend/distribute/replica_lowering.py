@@ -20,7 +20,7 @@ from tfpipe.backend.lowering.expressions import Lowering, Operation
 T = TypeVar("T")
 
 # A batch size that stands out among the other sizes of a result.
-_TELLTALE_ROWS = 1_000_003
+_SENTINEL_ROWS = 1_000_003
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class ReplicaLowering(Lowering):
         exchange = self.exchange
         if exchange.is_own(operands):
             aligned = not exchange.has_common_rows(operands)
-            if aligned and self._rehearsed(lambda dry: operation(dry, operands)[1]):
+            if aligned and self._dry_run(lambda dry: operation(dry, operands)[1]):
                 return super().apply(operation, operands)
         elif not any(tensor is exchange.rows for tensor in tensors_in(operands)):
             return super().apply(operation, operands)
@@ -66,9 +66,9 @@ class ReplicaLowering(Lowering):
 
         def sized(leaf: Value) -> Value:
             if leaf is self.exchange.rows:
-                return tf.constant(_TELLTALE_ROWS)
+                return tf.constant(_SENTINEL_ROWS)
             if self.exchange.is_own(leaf):
-                return tf.ensure_shape(leaf, [_TELLTALE_ROWS, *leaf.shape[1:]])
+                return tf.ensure_shape(leaf, [_SENTINEL_ROWS, *leaf.shape[1:]])
             return leaf
 
         def places(dry: Lowering) -> list[int]:
@@ -76,15 +76,15 @@ class ReplicaLowering(Lowering):
             return [
                 index
                 for index, result in enumerate(results)
-                if tf.is_tensor(result) and result.shape[:1] == [_TELLTALE_ROWS]
+                if tf.is_tensor(result) and result.shape[:1] == [_SENTINEL_ROWS]
             ]
 
         with suppress(Exception):  # such as a reshape into pairs; keeping all rows is always right
-            return self._rehearsed(places)
+            return self._dry_run(places)
         return []
 
-    def _rehearsed(self, look: Callable[[Lowering], T]) -> T:
-        """Traces it into a graph that never runs, and uses up no random numbers."""
+    def _dry_run(self, look: Callable[[Lowering], T]) -> T:
+        """Traces `look` into a graph that never runs, and uses up no random numbers."""
         dry = replace(self, next_seed=lambda: tf.zeros(2, tf.int32))
         seen: list[T] = []
         tf.function(lambda: seen.append(look(dry)), autograph=False).get_concrete_function()

@@ -1,4 +1,4 @@
-"""Runs a forward and a backward pass on every replica, each on its share of the batch.
+"""Runs a forward and a backward pass on every replica, each on its shard of the batch.
 
 The variables are ordinary ones. All replicas read them, and only the first of a process writes.
 """
@@ -31,9 +31,9 @@ _thread = threading.local()  # each replica is traced in a thread of its own
 
 
 class ReplicaShard(ForwardPass):
-    """One replica's part of a trace. Without rows of its own, it takes one at a weight of zero.
+    """One replica's forward pass. Without rows of its own, it takes one at a weight of zero.
 
-    `whole` was given this process's portion of the batch, under the names in `batch`.
+    `whole` was given this process's shard of the batch, under the names in `batch`.
     """
 
     def __init__(
@@ -45,16 +45,16 @@ class ReplicaShard(ForwardPass):
         self.batch = {name: exchange.cut(whole.values[name], first) for name in batch}
         self.fraction = exchange.fraction
         self.warnings: list[Diagnostic] = []
-        self._own_moment = replace(whole.rng_context, replica=replica)
+        self._own_rng_context = replace(whole.rng_context, replica=replica)
         self._paired: set[str] = set()
         self._layer_in_call: Any = None
-        self._given: Value = None  # to the layer of the node in work
+        self._given: Value = None  # to the layer of the current node
         self._cuts_result = False  # that layer takes all rows, and gives one for each
         given = whole.values | self.batch
         super().__init__(whole.model, whole.mode, whole.rng_context, given, writes_state=True)
 
     def summed(self, means: tf.Tensor, gradients: Gradients) -> Pass:
-        """From this share's means, and the gradients of its loss times its weight."""
+        """From this shard's means, and the gradients of its loss times its `fraction`."""
         dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
         total = self._exchange.total
         return total(means * self.fraction), total(dense) if dense else {}
@@ -73,14 +73,16 @@ class ReplicaShard(ForwardPass):
 
     def lowering(self, name: str) -> Lowering:
         plain = super().lowering(name)
-        own_stream = self._own_moment.seed_source(self.graph.seed_of(name, self.model.seed), name)
+        next_own_seed = self._own_rng_context.seed_source(
+            self.graph.seed_of(name, self.model.seed), name
+        )
 
-        def draw() -> tf.Tensor:
-            """Only a layer at work on own rows draws for itself. All else draws as one device."""
-            common, own = plain.next_seed(), own_stream()
+        def next_seed() -> tf.Tensor:
+            """A layer on the replica's own rows gets its own seeds; all else, one device's."""
+            common, own = plain.next_seed(), next_own_seed()
             return own if self._exchange.is_own(self._given) else common
 
-        return ReplicaLowering(**vars(replace(plain, next_seed=draw)), exchange=self._exchange)
+        return ReplicaLowering(**vars(replace(plain, next_seed=next_seed)), exchange=self._exchange)
 
     def compute(self, ordered: Iterable[str]) -> None:
         for name in ordered:
@@ -115,11 +117,11 @@ class ReplicaShard(ForwardPass):
         """A layer of the user's has had only own rows. Its ops show if it may need the others."""
         if not rowwise.is_unknown(self._layer_in_call):
             return
-        # The mean of a loss comes out right, as the shares are weighted.
+        # The mean of a loss comes out right, as the shards are weighted.
         summed = [loss.op.inputs[0] if loss.op.type == "Mean" else loss for loss in losses]
         traced = rowwise.traced_between(self._given, [self.values[name], summed])
         if any(self._exchange.is_own(each) and rowwise.mixes_rows(each) for each in traced):
-            self.warnings.append(_sees_one_share(self.graph.nodes[name]))
+            self.warnings.append(_sees_one_shard(self.graph.nodes[name]))
 
     def wait_for_the_others(self) -> None:
         """Within a layer's call: every replica is traced up to here before any goes on."""
@@ -164,26 +166,26 @@ def on_every_replica(
     def run(replica: int) -> T:
         random_state.adopt_seed_generator(generator)
         _thread.writes = replica == first
-        _thread.share = share = ReplicaShard(whole, batch, rows, replica)
-        return context.copy().run(work, share)
+        _thread.shard = shard = ReplicaShard(whole, batch, rows, replica)
+        return context.copy().run(work, shard)
 
     with (
         keras_layers.overridden(_moments, lambda: getattr(_thread, "writes", True)),
         # Renormalization reads its statistics after the moments, and all must read the old ones.
-        keras_layers.before_renorm_update(lambda: _thread.share.wait_for_the_others()),
+        keras_layers.before_renorm_update(lambda: _thread.shard.wait_for_the_others()),
     ):
         return strategy.experimental_local_results(strategy.run(run, (numbers,)))[0]
 
 
 def _moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
-    return _thread.share.moments(inputs, mask, keras_layers.reduction_axes(layer))
+    return _thread.shard.moments(inputs, mask, keras_layers.reduction_axes(layer))
 
 
-def _sees_one_share(node: nodes.Node) -> Diagnostic:
+def _sees_one_shard(node: nodes.Node) -> Diagnostic:
     return Diagnostic(
         node.at,
         f"the layer {node.name!r} seems to combine examples, "
-        "and each replica gives it only its own share",
+        "and each replica gives it only its own shard",
         "For the result of one device, move that part into an expression or a plugin's function.",
         "warning",
     )

@@ -1,4 +1,4 @@
-"""The strategy that `runtime.distribute` asks for, and what the workers tell each other."""
+"""The strategy that `runtime.distribute` asks for, and the workers' communication."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _active: list[WorkerGroup] = []
 
 @dataclass(frozen=True)
 class BatchShard:
-    """One of `count` nearly equal stretches of every batch: a worker's, or a replica's."""
+    """One of `count` nearly equal slices of every batch: a worker's, or a replica's."""
 
     index: int = 0
     count: int = 1
@@ -72,7 +72,7 @@ def _mirrored(devices: tuple[str, ...]) -> Any:
 
 
 def device_count() -> int:
-    """How many `mirrored` takes if it is not told. Asking fixes no setting, and claims no GPU."""
+    """How many `mirrored` takes by default. This initializes no device, and claims no GPU."""
     gpus = tf.config.get_visible_devices("GPU")
     return sum(len(tf.config.get_logical_device_configuration(gpu) or [gpu]) for gpu in gpus) or 1
 
@@ -170,7 +170,7 @@ class WorkerGroup:
         return numbers
 
     def _sum(self, array: Any) -> Any:
-        """Over the workers: each has a replica for every GPU, and only its first one speaks."""
+        """Over the workers: each has a replica for every GPU, and only its first one counts."""
         local = self.strategy.num_replicas_in_sync // self.cluster.size
         values = self.strategy.experimental_distribute_values_from_function(
             lambda context: tf.constant(array * (context.replica_id_in_sync_group % local == 0))

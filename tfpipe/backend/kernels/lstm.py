@@ -44,8 +44,8 @@ def _lstm(
         raise NotImplementedError
     weights, biases = _reordered(tf.concat([kernel, recurrent_kernel], 0)), _reordered(bias)
     rows, inputs = tf.shape(inputs)[0], tf.reverse(inputs, [1]) if go_backwards else inputs
-    parts = zip(_parted(inputs), _parted(output), _parted(memory), strict=True)
-    results = [_block(*part, weights, biases) for part in parts]
+    parts = zip(_split_batch(inputs), _split_batch(output), _split_batch(memory), strict=True)
+    results = [_block_lstm(*part, weights, biases) for part in parts]
     output = _joined([_last(result.h) for result in results], rows)
     memory = _joined([_last(result.cs) for result in results], rows)
     outputs = _joined([tf.transpose(result.h, [1, 0, 2]) for result in results], rows)
@@ -53,7 +53,7 @@ def _lstm(
     return output, outputs if return_sequences else output[:, None], [output, memory]
 
 
-def _parted(batch: tf.Tensor) -> list[tf.Tensor]:
+def _split_batch(batch: tf.Tensor) -> list[tf.Tensor]:
     """Filled up with zeros, as the kernel's gradient for a part without rows is stray memory."""
     filling = [[0, -tf.shape(batch)[0] % PARTS], *[[0, 0]] * (batch.shape.rank - 1)]
     padded = tf.ensure_shape(tf.pad(batch, filling), [None, *batch.shape[1:]])
@@ -65,7 +65,7 @@ def _joined(parts: list[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(joined, [None, *parts[0].shape[1:]])
 
 
-def _block(
+def _block_lstm(
     inputs: tf.Tensor, output: tf.Tensor, memory: tf.Tensor, weights: tf.Tensor, biases: tf.Tensor
 ) -> Any:
     # BlockLSTMV2 has Keras's order of gates, but TensorFlow differentiates it as if it had not.
@@ -86,8 +86,9 @@ def _block(
 
 
 def _reordered(weights: Any) -> tf.Tensor:
-    admit, forget, candidate, emit = tf.split(weights, 4, -1)
-    return tf.concat([admit, candidate, forget, emit], -1)
+    """From Keras's order of gates to BlockLSTM's."""
+    i, f, c, o = tf.split(weights, 4, -1)
+    return tf.concat([i, c, f, o], -1)
 
 
 def _last(steps: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""What each fitted layer learns from batches of its input. None holds all the batches at once."""
+"""The state that each layer adapts to, computed without holding all batches in memory."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _medians(config: ObjectConfig, batches: Batches) -> Arrays:
 
 
 def _adapted(config: ObjectConfig, batches: Batches) -> Any:
-    """A layer that has learnt as `adapt` would make it, which cannot be told to be quiet."""
+    """Does what `layer.adapt` does, whose progress bar cannot be turned off."""
     layer = make(config, "layer")
     for batch in batches:
         layer.update_state(batch)
@@ -92,7 +92,7 @@ ARGUMENTS = ("vocabulary", "idf_weights", "bin_boundaries")  # state that is not
 
 
 def given(config: ObjectConfig, state: Arrays) -> ObjectConfig:
-    """The class with the state that it takes as arguments."""
+    """The config, with the state that the layer takes as constructor arguments."""
     fixed = {key: tuple(state[key].tolist()) for key in ARGUMENTS if key in state}
     rest = {key: value for key, value in config.arguments.items() if key != "num_bins" or not fixed}
     return replace(config, arguments=rest | fixed)

@@ -1,4 +1,4 @@
-"""One symbolic run through the graph, in one stage's setting."""
+"""One symbolic forward pass through the graph, in a stage's forward mode."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class ForwardPass:
         self.floatx = tf.as_dtype(self.graph.dtype)
         self.values: dict[str, Value] = dict(given)
         self.across_rows: set[str] = set()  # nodes that themselves combine examples
-        self.random_nodes: set[str] = set()  # nodes that draw from their random stream
+        self.random_nodes: set[str] = set()  # nodes that have asked for a seed
         self._stops = Stops()
         self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
@@ -132,11 +132,13 @@ class ForwardPass:
     def lowering(self, name: str) -> Lowering:
         next_seed = self.rng_context.seed_source(self.graph.seed_of(name, self.model.seed), name)
 
-        def draw() -> tf.Tensor:
+        def recording_seed() -> tf.Tensor:
             self.random_nodes.add(name)
             return next_seed()
 
-        return Lowering(self.graph, self.mode, self.model, self.values, name, draw, self._stops)
+        return Lowering(
+            self.graph, self.mode, self.model, self.values, name, recording_seed, self._stops
+        )
 
     def _node(self, node: nodes.Node, lowering: Lowering) -> Value:
         if isinstance(node, nodes.LayerNode):
@@ -190,7 +192,7 @@ class ForwardPass:
             if _computes_in_floats(layer):
                 arguments = masks.mapped(partial(to_float, floatx=self.floatx), arguments)
             training = node.name in self.mode.training
-            # A layer pinned to training mode would otherwise move its statistics in any stage.
+            # A layer forced into training mode would otherwise move its statistics in any stage.
             guard = (
                 keras.StatelessScope(collect_losses=True)
                 if training and not self.writes_state
@@ -210,12 +212,12 @@ class ForwardPass:
         training = node.name in self.mode.training
         if training and rowwise.has_modes(layer):
             return False
-        # If it draws, each batch would get the same numbers. Keras's layers draw and discard.
-        unknown, drew = rowwise.is_unknown(layer), node.name in self.random_nodes
-        traced = list(rowwise.traced_between(given, result)) if unknown or drew else []
+        # A random op would repeat its numbers in each batch. Keras's layers may discard a seed.
+        unknown, took_seed = rowwise.is_unknown(layer), node.name in self.random_nodes
+        traced = list(rowwise.traced_between(given, result)) if unknown or took_seed else []
         if any("Random" in tensor.op.type for tensor in traced):
             return False
-        if unknown and (drew or any(map(rowwise.mixes_rows, traced))):
+        if unknown and (took_seed or any(map(rowwise.mixes_rows, traced))):
             return False
         return rowwise.layer(layer, given, result, training=training)
 

@@ -1,4 +1,4 @@
-"""Calls the functions of expressions: keras.ops, keras.losses and the seeded draws."""
+"""Calls the functions of expressions: keras.ops, keras.losses and the seeded random ops."""
 
 from __future__ import annotations
 

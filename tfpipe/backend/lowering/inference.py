@@ -24,7 +24,7 @@ from tfpipe.graph.graph import ForwardMode, grad_calls
 from tfpipe.graph.nodes import InputNode, LayerNode
 from tfpipe.runs.artifacts.npz import Arrays
 
-_BLOCK = 4096
+_SUM_CHUNK = 4096
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 
@@ -76,14 +76,14 @@ class Inference:
     def __call__(self, batches: Iterable[Arrays]) -> Arrays:
         if self._averaged:
             means = {label: _Mean() for label in self.symbolic}
-            for piece in self._pieces(batches):
-                for label, tensor in piece.items():
+            for chunk in self._chunks(batches):
+                for label, tensor in chunk.items():
                     means[label].add(tensor.numpy())
             return {label: mean.result() for label, mean in means.items()}
-        pieces = list(self._pieces(batches))
+        chunks = list(self._chunks(batches))
         return _arrays(
             {
-                label: self._join(node, [piece[label] for piece in pieces if label in piece])
+                label: self._join(node, [chunk[label] for chunk in chunks if label in chunk])
                 for label, node in self._outputs.items()
             }
         )
@@ -96,9 +96,9 @@ class Inference:
 
     def in_chunks(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """All the outputs, a batch at a time unless one of them needs every row."""
-        return iter([self(batches)]) if self._late else map(_arrays, self._pieces(batches))
+        return iter([self(batches)]) if self._late else map(_arrays, self._chunks(batches))
 
-    def _pieces(self, batches: Iterable[Arrays]) -> Iterator[dict[str, tf.Tensor]]:
+    def _chunks(self, batches: Iterable[Arrays]) -> Iterator[dict[str, tf.Tensor]]:
         """The early outputs of each batch, and then the late ones of all rows."""
         held: dict[str, list[tf.Tensor]] = {}
         fed: Iterable[Tensors] = ({n: tf.constant(b[n]) for n in self.inputs} for b in batches)
@@ -160,7 +160,7 @@ class Inference:
         early -= {n for n in early if _is_masked(forward.values[n])}
         late = graph.ancestors(self._late.values(), self._mode, cut=early)
         if any(grad_calls(graph.nodes[name], self._mode) for name in late if name not in early):
-            # A gradient needs its whole path in one trace.
+            # A gradient needs its whole path in one forward pass.
             early &= inputs.keys()
             late = graph.ancestors(self._late.values(), self._mode, cut=early)
         return (
@@ -175,7 +175,7 @@ class Inference:
 
 
 class _Mean:
-    """Sums in blocks of a fixed size, so that not even the rounding follows the batch size."""
+    """Sums in chunks of a fixed size, so that not even the rounding follows the batch size."""
 
     def __init__(self) -> None:
         self._total = 0.0
@@ -185,9 +185,9 @@ class _Mean:
     def add(self, values: Any) -> None:
         self._count += np.size(values)
         self._waiting = np.append(self._waiting, values)
-        while len(self._waiting) > _BLOCK:
-            self._total += float(self._waiting[:_BLOCK].sum())
-            self._waiting = self._waiting[_BLOCK:]
+        while len(self._waiting) > _SUM_CHUNK:
+            self._total += float(self._waiting[:_SUM_CHUNK].sum())
+            self._waiting = self._waiting[_SUM_CHUNK:]
 
     def result(self) -> Any:
         total = self._total + float(self._waiting.sum())

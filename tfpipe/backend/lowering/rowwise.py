@@ -50,7 +50,7 @@ def keeps_rows(operands: Sequence[Value], result: Value) -> bool:
 def layer(layer: Any, operands: Sequence[Value], result: Value, *, training: bool) -> bool:
     """`result` holds tensors or, before the call, their specs.
 
-    What a layer draws, the moments of batch normalization, and `pads` are for the caller to handle.
+    The caller handles a layer's random ops, the moments of batch normalization, and `pads`.
     """
     given, results = tensors_in(list(operands)), _shaped(result)
     if not keeps_rows(operands, result):

@@ -22,7 +22,7 @@ def apply_updates(
     rng_context: RngContext,
     batch: Mapping[str, Value],
 ) -> None:
-    """Each entry has a trace of its own, which sees the last entry's result and not its own."""
+    """Each entry has its own forward pass, which sees the last entry's result and not its own."""
     for entry in entries:
         forward = ForwardPass(model, replace(mode, stopped=frozenset()), rng_context, batch)
         results = []

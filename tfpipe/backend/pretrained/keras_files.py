@@ -45,7 +45,7 @@ def _explained(path: Path, error: Exception, *, takes_plugins: bool) -> Unloadab
         return Unloadable("it may not be read", "Check its permissions.")
     if path.suffix != (lower := path.suffix.lower()):
         return Unloadable(f"Keras does not know the ending {path.suffix}", f"Rename it to {lower}.")
-    if path.is_file() and not _is_whole(path):
+    if path.is_file() and not _is_intact(path):
         return Unloadable("it is damaged, or another kind of file", "Save or download it again.")
     if "safe_mode" in text or "unsafe_deserialization" in text:
         return Unloadable("it holds Python code, such as a Lambda layer, which tfpipe does not run")
@@ -56,7 +56,7 @@ def _explained(path: Path, error: Exception, *, takes_plugins: bool) -> Unloadab
     return Unloadable(cause, in_plugin(error) if takes_plugins else "")
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     """Whether it is the kind of container that its name says, and can be read to its end."""
     with suppress(Exception):  # zipfile, zlib and h5py each raise their own
         if path.suffix == ".keras":

@@ -1,4 +1,4 @@
-"""Puts what Keras and TensorFlow raise at the user's own line."""
+"""Reports Keras's and TensorFlow's exceptions as errors at a line of the spec."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def cause_of(error: BaseException) -> str:
 
 @contextmanager
 def errors_at(at: Position, what: str, hint: str = "") -> Iterator[None]:
-    """Whatever the block raises is the spec's mistake: it holds only the spec's own arguments."""
+    """Reports any exception as an input error. For code that takes only the spec's arguments."""
     try:
         yield
     except TfpipeError:

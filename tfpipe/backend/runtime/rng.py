@@ -1,6 +1,6 @@
-"""Random streams, each a pure function of a root seed, a name and the step.
+"""Seeds for stateless random ops, each a pure function of a root seed, a name and the step.
 
-No stream has state, so none can be disturbed by another node, and none needs saving to resume.
+There is no RNG state, so no node can disturb another's numbers, and resuming needs none saved.
 """
 
 from __future__ import annotations
@@ -17,24 +17,24 @@ import tensorflow as tf
 
 from tfpipe.seeds import derive
 
-SeedSource: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one stateless draw
+SeedSource: TypeAlias = Callable[[], tf.Tensor]  # each call gives the seed of one random op
 
 
 @dataclass(frozen=True)
 class RngContext:
-    """When a graph is run: the stage and its step, an int32 tensor."""
+    """What a forward pass's seeds depend on: the stage, and its step as an int32 tensor."""
 
     stage: str
     step: Any = 0
-    exported: bool = False  # an export has no step: it draws anew on each call
-    replica: int = 0  # the first draws as a single device does
+    exported: bool = False  # an export has no step: each call gets new seeds
+    replica: int = 0  # the first has the seeds of a single device
 
     def seed_source(self, root: int, node: str) -> SeedSource:
         counter = itertools.count()
         if self.replica:
             root = derive(root, "replica", self.replica)
 
-        def draw() -> tf.Tensor:
+        def next_seed() -> tf.Tensor:
             key = derive(root, "draw", self.stage, node, next(counter))
             halves = [key >> 33, key % 2**31]
             if self.exported:
@@ -42,14 +42,14 @@ class RngContext:
                     return tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32, seed=halves[0])
             return tf.stack([halves[0], tf.bitwise.bitwise_xor(halves[1], self.step)])
 
-        return draw
+        return next_seed
 
 
 BUILD = RngContext("build")
 
 
 def seeded(initializer: Any, root: int, variable: str) -> Any | None:
-    """The initializer on this variable's own stream; None if it draws nothing."""
+    """The initializer with this variable's own seed; None if it is not random."""
     if not hasattr(initializer, "seed"):
         return None
     own_seed = initializer.get_config().get("seed")

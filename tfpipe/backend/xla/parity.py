@@ -1,4 +1,4 @@
-"""Traces a step so that XLA draws TensorFlow's numbers, and notes where TensorFlow would raise."""
+"""Traces a step so that XLA matches TensorFlow's random numbers and its errors."""
 
 from __future__ import annotations
 

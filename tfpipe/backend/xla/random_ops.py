@@ -1,4 +1,4 @@
-"""Makes XLA draw the numbers that TensorFlow's own kernels draw.
+"""Makes XLA's random ops give the numbers that TensorFlow's own kernels give.
 
 Both get the same bits from Philox, but they turn a seed into a key, and bits into numbers, in
 different ways. The functions here spell out the kernels' way (`random_distributions.h`) in ops.

@@ -19,7 +19,7 @@ from tfpipe.runs.cache.digest import digest, source_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
-from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Selector, Stage, TrainStage
+from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Selector, Stage
 
 Key: TypeAlias = dict[str, str]
 
@@ -62,7 +62,7 @@ class StageKeys:
         nodes = list(plan.graph.named.values())
         adapt_stages = []
         if any(isinstance(node, LayerNode) and needs_adapt(node.config) for node in nodes):
-            adapt_stages = [p for p in plan.stages if isinstance(p.stage, TrainStage | LoadStage)]
+            adapt_stages = [p for p in plan.stages if p.stage.adapts_layers]
         adapt_sources = [bound.stage.data.source for bound in adapt_stages if bound.stage.data]
         sources = self.fingerprints if _contains(nodes, Classes) else adapt_sources
         return self._key(

@@ -53,6 +53,7 @@ class Stage(Positioned):
 
     type: ClassVar[str]
     changes_weights: ClassVar[bool] = False
+    adapts_layers: ClassVar[bool] = False  # gives layers such as Normalization their state
     name: str
     data: DataRef | None = None
     feed: Mapping[str, Located[Constant]] = field(default_factory=dict)  # `at` is the key
@@ -144,6 +145,7 @@ class AssignStage(Stage):
 class LoadStage(Stage):
     type = "load"
     changes_weights = True
+    adapts_layers = True
     file: Located[Path]  # absolute; of a checkpoint, its .index
     only: tuple[Selector, ...] | None = None
     exclude: tuple[Selector, ...] = ()
@@ -249,6 +251,7 @@ class TrainStage(Stage):
 
     type = "train"
     changes_weights = True
+    adapts_layers = True
     loss: Expression
     optimizer: ObjectConfig
     epochs: int | None = None

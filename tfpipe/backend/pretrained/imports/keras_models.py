@@ -36,7 +36,7 @@ def load_file(path: Located[Path]) -> Any:
         raise input_error(path.at, message, "Call the model once, and save it again.")
     if _saved_by(path.value) < (3, 16):  # so that it computes what it computed then
         keras_layers.pass_masks_on(model)
-    return _thawed(model)
+    return _unfrozen(model)
 
 
 def _saved_by(path: Path) -> tuple[int, ...]:
@@ -57,9 +57,9 @@ def load_application(
     """Also gives the initializers of its variables, if it came without values for them."""
     make = getattr(keras.applications, name.value)
     known = inspect.signature(make).parameters
-    if stranger := next((key for key in arguments if key not in known), None):
-        message = f"{name.value} has no argument {stranger!r}"
-        raise input_error(name.at, message, suggest(stranger, known, "arguments"))
+    if unknown := next((key for key in arguments if key not in known), None):
+        message = f"{name.value} has no argument {unknown!r}"
+        raise input_error(name.at, message, suggest(unknown, known, "arguments"))
     given = {k: str(value) if isinstance(value, Path) else value for k, value in arguments.items()}
     try:
         with (
@@ -77,10 +77,10 @@ def load_application(
             ) from error
         message = f"{name.value} refuses its arguments: {cause_of(error)}"
         raise input_error(name.at, message, "See its page in Keras's documentation.") from error
-    return _thawed(model), initializers if given.get("weights", PRETRAINED) is None else {}
+    return _unfrozen(model), initializers if given.get("weights", PRETRAINED) is None else {}
 
 
-def _thawed(model: Any) -> Any:
+def _unfrozen(model: Any) -> Any:
     """Stages say what is frozen, whatever the model was when it was saved."""
     for layer in keras_layers.all_layers(model):
         layer.trainable = True

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.compat.keras_layers import get_keras_mask
 from tfpipe.backend.pretrained.imports.saved_models import Signature
-from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter, receiving, replaying
+from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter, call_adapter, input_adapter
 from tfpipe.errors import Position
 from tfpipe.graph.nodes import (
     ExpressionNode,
@@ -110,15 +110,15 @@ class Unfolder:
         values = self._results(name, len(specs))
         if len(specs) > 1:
             values = self._label(specs, values, names)
-        return self._layer(name, "Input", receiving(specs)), values
+        return self._layer(name, "Input", input_adapter(specs)), values
 
     def _call(self, name: str, call: Any, values: _Values) -> None:
         operation, arguments = call.operation, call.arguments
         given = _by_name(call)
-        # Keras records `training=False` by itself too, so only `True` can be taken as a wish.
-        pin = True if given.pop("training", None) is True else None
+        # Keras records `training=False` by itself too, so only `True` can be taken as intended.
+        forced_mode = True if given.pop("training", None) is True else None
         if isinstance(operation, keras.Model) and (graph := keras_layers.graph_of(operation)):
-            self._nested(name, graph, given, values, pin)
+            self._nested(name, graph, given, values, forced_mode)
             return
         if _is_ordinary(call, given):
             first, *rest = given
@@ -126,16 +126,23 @@ class Unfolder:
             keywords = {key: self._expression(given[key], values) for key in rest}
         else:
             tensors = [values[id(tensor)] for tensor in arguments.keras_tensors]
-            layer, argument, keywords = replaying(call), self._one_or_list(tensors), {}
+            layer, argument, keywords = call_adapter(call), self._one_or_list(tensors), {}
         node = self._layer(name, type(operation).__name__, layer)
         owner = self._owners.setdefault(id(operation), name)
         copy_of = owner if owner != name and isinstance(operation, keras.layers.Layer) else None
         self._nodes.append(
-            replace(node, argument=argument, keywords=keywords, copy_of=copy_of, training=pin)
+            replace(
+                node, argument=argument, keywords=keywords, copy_of=copy_of, training=forced_mode
+            )
         )
 
     def _nested(
-        self, name: str, graph: Any, given: Mapping[str, Any], values: _Values, pin: bool | None
+        self,
+        name: str,
+        graph: Any,
+        given: Mapping[str, Any],
+        values: _Values,
+        forced_mode: bool | None,
     ) -> None:
         start = len(self._nodes)
         entry, output = self._graph(graph, name)
@@ -144,7 +151,9 @@ class Unfolder:
             inputs = [inputs[tensor.name] for tensor in graph.inputs]
         argument = self._expression(keras.tree.flatten(inputs), values)
         masks = self._expression(keras.tree.flatten(given.get("mask")), values)
-        scope = ScopeNode(**self._place(name), output=output, first=entry.name, training=pin)
+        scope = ScopeNode(
+            **self._place(name), output=output, first=entry.name, training=forced_mode
+        )
         self._nodes[start:start] = [
             scope,
             replace(entry, argument=argument, keywords={MASKS: masks}),

@@ -38,7 +38,7 @@ class Adapter(keras.layers.Layer):
         return results[0] if len(results) == 1 else results
 
 
-def replaying(call: Any) -> Adapter:
+def call_adapter(call: Any) -> Adapter:
     """One recorded call, with other tensors in the places of the symbolic ones."""
     operation, arguments = call.operation, call.arguments
     is_layer = isinstance(operation, keras.layers.Layer)
@@ -51,8 +51,8 @@ def replaying(call: Any) -> Adapter:
     return Adapter(run, operation if is_layer else None)
 
 
-def receiving(specs: Mapping[str, tf.TensorSpec]) -> Adapter:
-    """A model's door: puts what `in` gives into the order and the types of its inputs."""
+def input_adapter(specs: Mapping[str, tf.TensorSpec]) -> Adapter:
+    """Puts what `in` gives into the order and the types of its inputs."""
     expected = listing(f"{name} {_shape(spec)}" for name, spec in specs.items())
 
     def run(given: Any, training: bool) -> Any:
@@ -63,12 +63,14 @@ def receiving(specs: Mapping[str, tf.TensorSpec]) -> Adapter:
         values = given if isinstance(given, list | tuple) else [given]
         if len(values) != len(specs):
             raise ValueError(f"the model takes {expected}")
-        return [_fitted(value, *spec) for value, spec in zip(values, specs.items(), strict=True)]
+        return [
+            _cast_to_spec(value, *spec) for value, spec in zip(values, specs.items(), strict=True)
+        ]
 
     return Adapter(run)
 
 
-def _fitted(value: Any, name: str, spec: tf.TensorSpec) -> tf.Tensor:
+def _cast_to_spec(value: Any, name: str, spec: tf.TensorSpec) -> tf.Tensor:
     if tf.is_tensor(value) and (value.dtype == tf.string) != (spec.dtype == tf.string):
         raise TypeError(f"the model's input {name!r} is of type {spec.dtype.name}")
     tensor = as_dtype(value, spec.dtype)

@@ -92,7 +92,7 @@ def test_the_export_takes_raw_values_and_returns_class_names(lab, spec):
     assert found["name"].numpy().tolist() == [[b"cat", b"dog"][i] for i in logits.argmax(-1)]
 
 
-def test_state_that_is_given_is_not_fitted_again(lab, spec):
+def test_state_that_is_given_is_not_adapted_again(lab, spec):
     changes = {
         "graph.nodes.place.layers.ids.vocabulary": ["Paris"],
         "graph.nodes.years.layers.fill.value": -1,
@@ -144,14 +144,14 @@ def test_a_missing_number_that_gets_past_impute_names_file_row_and_column(lab, s
                     "layers": [{"type": "Impute"}],
                 }
             },
-            "would not be fitted inside",
+            "would not be adapted inside",
         ),
         ({"graph.nodes.years.in": "age * 0 / 0"}, "missing in every row"),
         ({"graph.nodes.name": "classes(size)"}, "'size' has no classes"),
         ({"graph.nodes.name": "classes(logits)"}, "takes the name of an input"),
     ],
 )
-def test_what_cannot_be_fitted_is_refused(lab, spec, changes, message):
+def test_what_cannot_be_adapted_is_refused(lab, spec, changes, message):
     assert message in lab.error(spec, changes).message
 
 
@@ -185,7 +185,7 @@ def test_statistics_over_many_batches_are_those_of_all_the_rows(lab, monkeypatch
     np.testing.assert_array_equal(weights["net.impute_1.median"], np.median(x[::4], axis=0))
 
 
-def test_augmentation_is_not_fitted_on_and_is_gone_from_the_export(lab):
+def test_augmentation_is_not_adapted_on_and_is_gone_from_the_export(lab):
     x = np.random.default_rng(0).random((6, 4, 4, 1)).astype("float32")
     lab.arrays(x=x)
     run = lab.run("""
