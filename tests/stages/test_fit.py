@@ -243,3 +243,11 @@ def test_a_constraint_is_refused(lab):
 
 def test_a_complex_constant_is_refused(lab):
     assert "fractional power" in lab.error(spec("a * x - (-8) ** 0.5")).message
+
+
+@both
+def test_a_variable_with_no_gradient_is_frozen_and_the_rest_is_fitted(lab, method):
+    fit = Fit(lab, spec("a * x + (b > 0) - y", method))
+    assert (fit.record["trained"], fit.record["frozen"], fit.weights["b"]) == (["a"], ["b"], 0.5)
+    assert fit.weights["a"] == pytest.approx(linear(X, target=Y - 1)[0][0], rel=1e-7)
+    assert "depends on b, but has no gradient" in fit.warnings

@@ -144,3 +144,14 @@ def test_the_steps_that_a_turn_sits_out_cost_no_patience(lab):
         "stages.train.early_stopping": {"patience": 1, "metric": "second_loss"},
     }
     assert lab.run(GAME, changes).weights()["b"] == 2 - 4 * 0.5
+
+
+def test_each_turn_may_have_its_own_variable_with_no_gradient(lab):
+    sgd = {"type": "SGD", "learning_rate": 0.1}
+    turns = [
+        {"name": "first", "loss": "a + (b > 0)", "optimizer": sgd},
+        {"name": "second", "loss": "b + (a > 0)", "optimizer": sgd, "every": 2},
+    ]
+    with pytest.warns(UserWarning, match="has no gradient"):
+        run = lab.run(GAME, {"stages.train.alternate": turns})
+    assert run.weights() == pytest.approx({"a": 0.6, "b": 1.8, "c": 3}, rel=1e-5)
