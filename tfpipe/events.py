@@ -1,4 +1,4 @@
-"""What a run tells whoever is watching it."""
+"""The events that a run sends to its listener."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class StageStarted:
 
 @dataclass(frozen=True)
 class VariableGroup:
-    """Variables that share a fate, under the fewest scope names that cover just them."""
+    """Variables trained, or frozen for one reason, under the fewest scopes that cover just them."""
 
     scopes: tuple[str, ...]
     variables: int
@@ -66,7 +66,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Measured:
-    """A new row of the running stage's history. A resumed stage tells its earlier rows again."""
+    """A new row of the running stage's history. A resumed stage sends its earlier rows again."""
 
     row: Mapping[str, float]
     validation_seconds: float = 0.0

@@ -1,4 +1,4 @@
-"""`tfpipe check`: holds each stage's fast paths against the plain one. It imports TensorFlow."""
+"""`tfpipe check`: compares each stage's fast paths with the plain one. It imports TensorFlow."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from tfpipe.stages import prepare_stage
 from tfpipe.stages.context import Context, StageIO
 
 
-def check(plan: Plan, data: PlanData, tell: Listener) -> Iterator[StageCheck]:
+def check(plan: Plan, data: PlanData, listener: Listener) -> Iterator[StageCheck]:
     """Each stage starts from the weights that the few steps of those before it have left."""
     with building(plan, data) as (plan, model):
         for warning in model.warnings:
-            tell(Noted(warning))
-        context = Context(plan, model, data, tell)
+            listener(Noted(warning))
+        context = Context(plan, model, data, listener)
         for bound in plan.stages:
-            tell(Working(f"checking {bound.stage.name}"))
+            listener(Working(f"checking {bound.stage.name}"))
             seed_globals(plan.spec.seed.value, bound.stage.name)
             with running(plan.graph, bound.stage.at):
                 result = _check_stage(bound, context)

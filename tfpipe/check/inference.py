@@ -1,4 +1,4 @@
-"""Holds an evaluate or a predict stage against itself at another batch size."""
+"""Compares an evaluate or a predict stage with itself at another batch size."""
 
 from __future__ import annotations
 

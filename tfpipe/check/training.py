@@ -1,4 +1,4 @@
-"""Holds a few steps of a train stage, as it is declared, against the same on the plain path."""
+"""Compares a few steps of a train stage, as it is declared, with the same on the plain path."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from tfpipe.stages.train import stage as train
 FEWEST_STEPS = 6
 FULL_BATCHES = 2  # in the sample, which ends in a short one if the data does
 
-# Each fast path, by its key under `runtime`, with the setting that turns it off.
-SETTINGS = {
+# Each fast path, by its key under `runtime`, with the `--set` override that turns it off.
+OVERRIDES = {
     "cache": "runtime.cache=false",
     "jit": "runtime.jit=false",
     "fused_update": "runtime.fused_update=false",
@@ -33,8 +33,8 @@ SETTINGS = {
     "distribute": "runtime.distribute=none",
 }
 
-# With these in place of their draws, dropout keeps every unit and noise adds nothing.
-CONSTANT_DRAWS = {
+# With these in place of random values, dropout keeps every unit and noise adds nothing.
+CONSTANT_RANDOM_OPS = {
     "StatelessRandomUniformV2": 1 - 2**-7,
     "StatelessRandomNormalV2": 0.0,
     "StatelessTruncatedNormalV2": 0.0,
@@ -46,7 +46,7 @@ def check_training(plan: StagePlan[TrainStage], context: Context) -> StageCheck:
     stage = plan.stage
     if context.model.runtime.distribute:
         shared = _compare(plan, context, off=(), random=False)
-        # Replicas draw other numbers by design, but the cache must be tried with the draws.
+        # Replicas get other random numbers by design, but the cache must be tried with randomness.
         alone = _compare(plan, context, off=("distribute", "jit"), random=True)
         paths, difference, last = shared[0], shared[1] or alone[1], alone[2]
     else:
@@ -72,9 +72,9 @@ class _Trial:
         runtime = replace(context.model.runtime, **{key: values.get(key, False) for key in off})
         self.model = replace(context.model, runtime=runtime)
         self._plan = plan
-        with nullcontext() if random else on_each_op(_constant_draw):
+        with nullcontext() if random else on_each_op(_constant_random_op):
             self.training = train.traced(plan, replace(context, model=self.model), _sample)
-        self._start = self.training.trainer.mark()
+        self._start = self.training.trainer.snapshot()
 
     @property
     def paths(self) -> dict[str, str]:
@@ -94,7 +94,7 @@ class _Trial:
     def train(self, steps: int) -> None:
         trainer, moving = self.training.trainer, len(self.training.trainer.moving)
         # The weights are as the caller has them. All else starts anew.
-        values = [*trainer.mark().values[:moving], *self._start.values[moving:]]
+        values = [*trainer.snapshot().values[:moving], *self._start.values[moving:]]
         trainer.restore(replace(self._start, values=values))
         self.training.cache.release()
         self.training.cache.fill(lambda done, total: None)
@@ -124,10 +124,12 @@ class _Trial:
         ]
 
     def cached(self) -> list[Observed]:
-        supply = self.training.cache.training
+        input_source = self.training.cache.training
         self.train(0)
         values = (
-            supply.rows.take(np.arange(supply.rows.count), supply.cached) if supply.rows else {}
+            input_source.rows.take(np.arange(input_source.rows.count), input_source.cached)
+            if input_source.rows
+            else {}
         )
         return [Observed("node", name, value) for name, value in values.items()]
 
@@ -150,7 +152,7 @@ def _compare(
 ) -> tuple[tuple[str, ...], Difference | None, _Trial]:
     """The fast paths that were tried, the first difference, and the trial on the plain path."""
     declared = _Trial(plan, context, off, random)
-    plain = _Trial(plan, context, list(SETTINGS), random)
+    plain = _Trial(plan, context, list(OVERRIDES), random)
     paths, most = declared.paths, _steps(declared)
 
     def after(steps: int, trial: _Trial = declared) -> Difference | None:
@@ -166,19 +168,19 @@ def _compare(
         )
         cures = (
             k
-            for k in paths or SETTINGS
+            for k in paths or OVERRIDES
             if not after(most, _Trial(plan, context, [*off, k], random))
         )
         keys = [cure] if (cure := next(cures, None)) else paths
-        difference = replace(difference, avoided_by=tuple(SETTINGS[key] for key in keys))
+        difference = replace(difference, avoided_by=tuple(OVERRIDES[key] for key in keys))
     return tuple(paths.values()) or ("the declared run",), difference, plain
 
 
-def _constant_draw(op: tf.Operation) -> list[tf.Tensor] | None:
+def _constant_random_op(op: tf.Operation) -> list[tf.Tensor] | None:
     if op.type == "StatelessRandomUniformIntV2":
         value = op.inputs[-2]  # the lowest
-    elif op.type in CONSTANT_DRAWS:
-        value = tf.constant(CONSTANT_DRAWS[op.type], op.outputs[0].dtype)
+    elif op.type in CONSTANT_RANDOM_OPS:
+        value = tf.constant(CONSTANT_RANDOM_OPS[op.type], op.outputs[0].dtype)
     else:
         return None
     return [tf.ensure_shape(tf.fill(op.inputs[0], value), op.outputs[0].shape)]

@@ -93,16 +93,16 @@ def prepare_stage(plan: StagePlan[spec.Stage], context: Context) -> Prepared:
 
 
 @contextmanager
-def prepared(plan: Plan, data: PlanData, tell: Listener) -> Iterator[Pipeline]:
+def prepared(plan: Plan, data: PlanData, listener: Listener) -> Iterator[Pipeline]:
     """Builds the graph and traces every stage, so no mistake waits behind hours of training."""
     with building(plan, data) as (plan, model):
-        context = Context(plan, model, data, tell)
+        context = Context(plan, model, data, listener)
         for warning in context.model.warnings:
-            tell(Noted(warning))
+            listener(Noted(warning))
         problems = Problems()
         stages = {}
         for bound in plan.stages:
-            tell(Working(f"tracing {bound.stage.name}"))
+            listener(Working(f"tracing {bound.stage.name}"))
             seed_globals(plan.spec.seed.value, bound.stage.name)
             with problems.catching(), running(plan.graph, bound.stage.at):
                 stages[bound.stage.name] = prepare_stage(bound, context)

@@ -24,7 +24,7 @@ class Context:
     plan: Plan
     model: BuiltModel
     data: PlanData
-    tell: Listener
+    listener: Listener
 
     @property
     def rows(self) -> Mapping[str, Rows]:

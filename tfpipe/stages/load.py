@@ -33,7 +33,7 @@ def prepare(plan: StagePlan[LoadStage], context: Context) -> Prepared:
     if not loaded:
         message = f"`exclude` leaves nothing to load from {stage.file.value.name}"
         raise input_error(stage.exclude[0].at, message, "Exclude less, or remove the stage.")
-    _check_fit({name: offered[name] for name in loaded}, stage, model)
+    _check_compatible({name: offered[name] for name in loaded}, stage, model)
     values = {n: _bounded(n, offered[n], stage, context) for n in loaded if n in model.variables}
     orders = orders_kept_by(stage, values.__contains__)
     report = {
@@ -72,7 +72,7 @@ def _check_selectors(selectors: tuple[Selector, ...], names: Collection[str], wh
             raise input_error(each.at, f"the selector {each.value!r} matches nothing {where}", hint)
 
 
-def _check_fit(arrays: dict[str, Any], stage: LoadStage, model: BuiltModel) -> None:
+def _check_compatible(arrays: dict[str, Any], stage: LoadStage, model: BuiltModel) -> None:
     """One error for each node, as a layer's kernel and bias go wrong together."""
     problems, faulty = Problems(), set()
     for name, array in arrays.items():
@@ -127,7 +127,7 @@ def _bounded(name: str, array: Any, stage: LoadStage, context: Context) -> Any:
     clipped = model.bounded(name, tf.constant(value)).numpy()
     if not np.array_equal(clipped, value, equal_nan=True):
         message = f"the file's {name!r} lies outside its `bounds`, and is clipped to them"
-        context.tell(Noted(Diagnostic(stage.file.at, message, "", "warning")))
+        context.listener(Noted(Diagnostic(stage.file.at, message, "", "warning")))
     return clipped
 
 

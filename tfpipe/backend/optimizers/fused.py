@@ -35,7 +35,7 @@ def apply_fused(
     is_adam = isinstance(optimizer, keras.optimizers.Adam)
     dtypes = {variable.dtype for variable in variables}
     rates = {dtype: tf.cast(rate, dtype) for dtype in sorted(dtypes)}
-    settings = {d: _adam_settings(optimizer, count, d) for d in rates} if is_adam else {}
+    arguments = {d: _adam_arguments(optimizer, count, d) for d in rates} if is_adam else {}
     for gradient, variable in zip(gradients, variables, strict=True):
         own_rate, dense = rates[variable.dtype], tf.convert_to_tensor(gradient)
         if optimizer.weight_decay and keras_optimizers.decays(optimizer, variable):
@@ -51,7 +51,7 @@ def apply_fused(
                 v=slots[1],
                 lr=own_rate,
                 grad=dense,
-                **settings[variable.dtype],
+                **arguments[variable.dtype],
             )
         elif slots:
             tf.raw_ops.ResourceApplyKerasMomentum(
@@ -70,7 +70,7 @@ def apply_fused(
             variable.assign(variable.constraint(variable))
 
 
-def _adam_settings(optimizer: Any, count: tf.Tensor, dtype: str) -> dict[str, tf.Tensor]:
+def _adam_arguments(optimizer: Any, count: tf.Tensor, dtype: str) -> dict[str, tf.Tensor]:
     first, second = (tf.constant(beta, dtype) for beta in (optimizer.beta_1, optimizer.beta_2))
     step = tf.cast(count + 1, dtype)
     return {

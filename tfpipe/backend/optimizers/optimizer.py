@@ -75,7 +75,7 @@ class Optimizer:
         self._batches = batches
         self._warmup = warmup
         self._options = self._keras()  # never built: it checks the arguments, and has the defaults
-        self._span: int = self._options.gradient_accumulation_steps or 1
+        self._accumulation_steps: int = self._options.gradient_accumulation_steps or 1
         given: Any = config.arguments.get("learning_rate")
         self._declared = float(self._options.learning_rate) if given is None else given
         self._rate = self._curve(self._declared)
@@ -90,21 +90,21 @@ class Optimizer:
         self._averages: dict[str, tf.Variable] = {}
 
     def add(self, names: Collection[str], rule: ScopeRule | None, exempt: Collection[str]) -> None:
-        """Takes on these variables, at the rule's rate. Those in `exempt` do not decay.
+        """Adds these variables, at the rule's rate. Those in `exempt` do not decay.
 
-        It never learns of a frozen variable, so no decay, momentum or average can reach one.
+        It is never given a frozen variable, so no decay, momentum or average can reach one.
         """
         variables = {name: self._model.variables[name] for name in names}
         for name in [n for n, variable in variables.items() if variable.overwrite_with_gradient]:
             self._overwritten[name] = variables.pop(name).value
-            if self._span > 1:
+            if self._accumulation_steps > 1:
                 self._maxima[name] = _zeros_like(self._overwritten[name])
         if not variables:
             return
         declared = self._declared
         if rule and rule.learning_rate is not None:
             declared = rule.learning_rate
-        with self._blamed(), renamed(variables):
+        with self._errors_at_config(), renamed(variables):
             optimizer = self._bare(scheduled=isinstance(declared, ObjectConfig))
             if all(variable.dtype == "float64" for variable in variables.values()):
                 _widen_betas(optimizer)
@@ -112,7 +112,7 @@ class Optimizer:
             optimizer.build([*variables.values()])
             for name, variable in variables.items():
                 self._variables[name] = variable.value
-                if self._span > 1:
+                if self._accumulation_steps > 1:
                     self._sums[name] = _zeros_like(variable.value)
                 if self._options.use_ema:
                     self._averages[name] = _zeros_like(variable.value)
@@ -122,7 +122,7 @@ class Optimizer:
 
     def warnings(self) -> Iterator[Diagnostic]:
         for pattern in _excluded_layers(self._options):
-            with self._blamed():
+            with self._errors_at_config():
                 matches = any(re.search(pattern, name) for name in self._model.variables)
             if not matches:
                 message = f"'{pattern}' in `exclude_layers` matches no variable"
@@ -151,7 +151,7 @@ class Optimizer:
     ) -> None:
         """Takes the gradients of the batch at `index`, which has so many rows."""
         own = {name: gradients[name] for name in (*self._variables, *self._overwritten)}
-        if self._span == 1:
+        if self._accumulation_steps == 1:
             self._update(own, scale)
             return
         weight = tf.cast(rows, tf.float64)
@@ -160,7 +160,7 @@ class Optimizer:
             total.assign_add(tf.convert_to_tensor(own[name]) * tf.cast(weight, total.dtype))
         for name, most in self._maxima.items():
             most.assign(tf.maximum(most, tf.convert_to_tensor(own[name])))
-        due = ((index + 1) % self._span == 0) | (index + 1 == self._batches)
+        due = ((index + 1) % self._accumulation_steps == 0) | (index + 1 == self._batches)
         tf.cond(due, lambda: self._update_from_sums(scale), lambda: None)
 
     def _update_from_sums(self, scale: tf.Tensor) -> None:
@@ -171,7 +171,7 @@ class Optimizer:
 
     def _update(self, gradients: Gradients, scale: tf.Tensor) -> None:
         count = self._updates.read_value()
-        with self._blamed(), self._slices.kept():
+        with self._errors_at_config(), self._slices.kept():
             for name, variable in self._overwritten.items():
                 variable.assign(tf.convert_to_tensor(gradients[name]))
             gradients = _clipped({name: gradients[name] for name in self._variables}, self._options)
@@ -194,7 +194,7 @@ class Optimizer:
                 variable.assign(tf.where((count + 1) % period == 0, average, variable))
 
     def _curve(self, rate: float | ObjectConfig) -> Curve:
-        return rate_curve(rate, -(-self._batches // self._span), self._warmup)
+        return rate_curve(rate, -(-self._batches // self._accumulation_steps), self._warmup)
 
     def _keras(self) -> Any:
         arguments = self._config.arguments.items()
@@ -206,7 +206,7 @@ class Optimizer:
         return make(replace(self._config, arguments=fixed), "optimizer")
 
     def _bare(self, *, scheduled: bool) -> Any:
-        """A Keras optimizer that leaves to this class all that this class does."""
+        """A Keras optimizer with clipping, accumulation and averaging off: this class does them."""
         optimizer = self._keras()
         optimizer.clipnorm = optimizer.clipvalue = optimizer.global_clipnorm = None
         optimizer.gradient_accumulation_steps, optimizer.use_ema = None, False
@@ -218,7 +218,7 @@ class Optimizer:
             optimizer.exclude_layers = _excluded_layers(optimizer)
         return optimizer
 
-    def _blamed(self) -> Any:
+    def _errors_at_config(self) -> Any:
         return errors_at(self._config.at, f"{self._config.type} cannot train these variables")
 
 
@@ -245,8 +245,8 @@ def _clipped(gradients: Gradients, options: Any) -> Gradients:
         return {name: tf.clip_by_norm(g, most) for name, g in dense.items()}
     squares = [tf.cast(tf.reduce_sum(tf.square(g)), tf.float64) for g in dense.values()]
     most = tf.constant(options.global_clipnorm, tf.float64)
-    share = most / tf.maximum(tf.sqrt(tf.add_n(squares)), most)
-    return {name: g * tf.cast(share, g.dtype) for name, g in dense.items()}
+    factor = most / tf.maximum(tf.sqrt(tf.add_n(squares)), most)
+    return {name: g * tf.cast(factor, g.dtype) for name, g in dense.items()}
 
 
 def _zeros_like(variable: tf.Variable) -> tf.Variable:

@@ -20,7 +20,7 @@ Curve = Callable[[tf.Tensor], tf.Tensor]
 
 
 def rate_curve(rate: float | ObjectConfig, updates: int, warmup: float | None) -> Curve:
-    """A schedule begins where the warm-up ends. A `warmup` below 1 is a share of the updates."""
+    """A schedule begins where the warm-up ends. A `warmup` below 1 is a fraction of the updates."""
     if not warmup:
         return curve(rate, updates)
     rising = int(warmup) if warmup >= 1 else max(1, round(warmup * updates))
@@ -28,8 +28,8 @@ def rate_curve(rate: float | ObjectConfig, updates: int, warmup: float | None) -
 
     def warmed(count: tf.Tensor) -> tf.Tensor:
         # From 1, as a rate of zero wastes an update, and Ftrl divides by it.
-        share = tf.cast(tf.minimum(count + 1, rising), tf.float64) / rising
-        return share * after(tf.maximum(count - rising, 0))
+        fraction = tf.cast(tf.minimum(count + 1, rising), tf.float64) / rising
+        return fraction * after(tf.maximum(count - rising, 0))
 
     return warmed
 
@@ -50,8 +50,8 @@ def _ramp(ramp: Ramp, steps: int) -> Curve:
         if ramp.curve == "exponential":
             between = start * (end / start) ** done
         else:
-            share = (1 - tf.cos(math.pi * done)) / 2 if ramp.curve == "cosine" else done
-            between = start + (end - start) * share
+            fraction = (1 - tf.cos(math.pi * done)) / 2 if ramp.curve == "cosine" else done
+            between = start + (end - start) * fraction
         return tf.where(count >= steps - 1, end, between)
 
     return value

@@ -56,14 +56,14 @@ class Jacobian:
         return self._objective.compiled(lambda data: _stacked(self._row, data, self._rows))
 
     def _row(self, data: Tensors, weights: tf.Tensor) -> tf.Tensor:
-        return self._objective.pulled_back(self._objective.values(data), weights)
+        return self._objective.vjp(self._objective.values(data), weights)
 
     def _column(self, data: Tensors, direction: tf.Tensor) -> tf.Tensor:
         # A gradient is linear in its weights, so differentiating it by them is forward mode.
         # Unlike a ForwardAccumulator, this passes through `grad` and through loops.
         values = self._objective.values(data)
         weights = tf.zeros_like(values)
-        [column] = tf.gradients(self._objective.pulled_back(values, weights), weights, direction)
+        [column] = tf.gradients(self._objective.vjp(values, weights), weights, direction)
         return tf.convert_to_tensor(column)
 
 

@@ -40,13 +40,13 @@ class Objective:
         self.partition: Final = partition
         self.squares = plan.stage.optimizer.type == "LeastSquares"
         self.data: Tensors = {}
-        self.draws = False  # whether anything in it is random
+        self.is_random = False  # whether anything in it is random
         self.penalised = False  # whether any regularizer applies
         self._loss = Loss(model, plan, partition, None)
         self._signature = model.signature(plan.inputs)
         with errors_at(plan.stage.loss.at, "the loss cannot be differentiated"):
-            survey = tf.function(self._survey, autograph=False)
-            terms, gradients = survey.get_concrete_function(self._signature).structured_outputs
+            traced = tf.function(self._terms_and_gradients, autograph=False)
+            terms, gradients = traced.get_concrete_function(self._signature).structured_outputs
         if missing := [name for name in partition.trained if gradients[name] is None]:
             raise MissingGradients(plan.stage.name, missing)
         floats = [*terms, *(model.variables[name].value for name in self.partition.trained)]
@@ -63,7 +63,7 @@ class Objective:
         return float(np.finfo(np.float64 if self.dtype == tf.float64 else np.float32).eps)
 
     def load(self, rows: Rows | None) -> None:
-        """With None, it lets go of the rows."""
+        """With None, it frees the rows."""
         arrays = rows.take(np.arange(rows.count), self.plan.inputs) if rows else {}
         self.data = {name: tf.constant(array) for name, array in arrays.items()}
 
@@ -90,12 +90,12 @@ class Objective:
         """The residuals, or the loss alone, as a vector."""
         return flattened(self._terms(self._forward(data)))
 
-    def pulled_back(self, values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
-        """The gradient of the weighted sum of the values."""
+    def vjp(self, values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
+        """The vector-Jacobian product: the gradient of the weighted sum of the values."""
         return self.parameters.pack(tf.gradients(values, self.parameters.variables, weights))
 
     def _forward(self, data: Tensors) -> ForwardPass:
-        # The step never advances, so each draw is the same at every evaluation.
+        # The step never advances, so each random op gives the same at every evaluation.
         rng_context = RngContext(self.plan.stage.name, tf.constant(0))
         return ForwardPass(self.model, self.partition.mode, rng_context, data)
 
@@ -107,19 +107,19 @@ class Objective:
             return [to_float(as_tensor(v, forward.floatx), forward.floatx) for v in value]
         return [forward.number(self.plan.loss)]
 
-    def _survey(self, data: Tensors) -> tuple[list[tf.Tensor], Tensors]:
+    def _terms_and_gradients(self, data: Tensors) -> tuple[list[tf.Tensor], Tensors]:
         """The terms, and each trained variable's gradient, or None."""
         forward = self._forward(data)
         terms = self._terms(forward)
         trained = self.partition.trained
         found = tf.gradients(terms, [self.model.variables[name].value for name in trained])
         self.penalised = bool(self._loss.penalties(forward))
-        self.draws = any("Random" in op.type for op in terms[0].graph.get_operations())
+        self.is_random = any("Random" in op.type for op in terms[0].graph.get_operations())
         return terms, dict(zip(trained, found, strict=True))
 
     def _loss_and_gradient(self, data: Tensors) -> tf.Tensor:
         loss = self.values(data)
-        return tf.concat([loss, self.pulled_back(loss)], 0)
+        return tf.concat([loss, self.vjp(loss)], 0)
 
     def _reported(self, data: Tensors) -> Any:
         forward = self._forward(data)

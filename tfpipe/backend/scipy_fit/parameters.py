@@ -1,4 +1,4 @@
-"""The elements that a fit may move, as one vector."""
+"""The elements that a SciPy fit may move, as one vector."""
 
 from __future__ import annotations
 
@@ -39,9 +39,9 @@ class Parameters:
         """Elements outside the vector keep their bytes."""
         starts = [0, *self._ends]
         places = np.split(self._places, np.searchsorted(self._places, self._ends))
-        pieces = tf.split(vector, [len(own) for own in places])
-        for variable, start, own, piece in zip(self.variables, starts, places, pieces, strict=True):
-            values = tf.cast(piece, variable.dtype)
+        parts = tf.split(vector, [len(own) for own in places])
+        for variable, start, own, part in zip(self.variables, starts, places, parts, strict=True):
+            values = tf.cast(part, variable.dtype)
             if len(own) < variable.shape.num_elements():
                 whole = tf.reshape(variable, [-1])
                 values = tf.tensor_scatter_nd_update(whole, own[:, None] - start, values)
@@ -56,8 +56,8 @@ class Parameters:
         """In the variables' shapes, with NaN for each element outside the vector."""
         whole = np.full(self._size, np.nan)
         whole[self._places] = vector
-        pieces = zip(self.names, np.split(whole, self._ends), self.variables, strict=True)
-        return {name: piece.reshape(variable.shape) for name, piece, variable in pieces}
+        parts = zip(self.names, np.split(whole, self._ends), self.variables, strict=True)
+        return {name: part.reshape(variable.shape) for name, part, variable in parts}
 
     def labels(self, chosen: npt.NDArray[np.bool_]) -> list[str]:
         """Such as `rate` and `kernel[0, 1]`."""

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from tfpipe.seeds import derive, permutation
 
-Block = npt.NDArray[np.int32]  # a line of row numbers for each of some consecutive steps
+BatchIndices = npt.NDArray[np.int32]  # [steps, batch size]: the row numbers of consecutive steps
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Batches:
         """Every step takes all rows, so there are none to pick."""
         return self.size >= self.rows
 
-    def order(self, epoch: int) -> Block:
+    def order(self, epoch: int) -> BatchIndices:
         key = derive(self.root, "shuffle", self.stage, epoch) if self.shuffle else None
         return _order(key, self.rows)
 
-    def block(self, step: int, most: int) -> Block:
-        """Up to `most` steps from `step` on, all of one size: a short batch is a block alone."""
+    def indices(self, step: int, most: int) -> BatchIndices:
+        """Up to `most` steps from `step` on, all of one size: a short batch comes alone."""
         if self.is_whole:
             return np.zeros((most, 0), np.int32)
         epoch, done = divmod(step, self.per_epoch)
@@ -46,11 +46,11 @@ class Batches:
         rows = self._rows(epoch, -(-(done + count) // self.per_epoch))
         return rows[done * self.size : (done + count) * self.size].reshape(count, self.size)
 
-    def _rows(self, first_epoch: int, epochs: int) -> Block:
+    def _rows(self, first_epoch: int, epochs: int) -> BatchIndices:
         orders = [self.order(first_epoch + offset) for offset in range(epochs)]
         return orders[0] if epochs == 1 else np.concatenate(orders)
 
 
-@lru_cache(maxsize=1)  # an epoch is asked for once for each of its blocks
-def _order(key: int | None, rows: int) -> Block:
+@lru_cache(maxsize=1)  # an epoch is asked for once for each call of the loop
+def _order(key: int | None, rows: int) -> BatchIndices:
     return (np.arange(rows) if key is None else permutation(key, rows)).astype(np.int32)

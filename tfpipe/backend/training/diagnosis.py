@@ -29,33 +29,38 @@ def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culpr
     for name in turn.partition.trained:
         trained[turn.model.info[name].node].append(turn.model.variables[name].value)
 
-    def survey() -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+    def trace_checks() -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
         forward = turn.forward(batch, tf.constant(step), writes_state=False)
         total = tf.reduce_mean(forward.number(loss))
         forward.compute(factors)
         values = {name: _floats(forward.values.get(name)) for name in order}
         arriving = tf.nest.pack_sequence_as(values, tf.gradients(total, tf.nest.flatten(values)))
-        spoils = {}  # for each node that a gradient passes on its way to a trained variable
+        breaks_gradient = {}  # for each node that a gradient passes on its way to a trained variable
         for name in order:
             below = [
-                t for other in graph.reads(name, mode) if other in spoils for t in values[other]
+                t
+                for other in graph.reads(name, mode)
+                if other in breaks_gradient
+                for t in values[other]
             ]
             if below or trained[graph.nodes[name].origin]:
                 sources = below + trained[graph.nodes[name].origin]
-                spoils[name] = _spoils(values[name], arriving[name], sources, below)
-        return {name: _is_finite(values[name]) for name in order}, spoils
+                breaks_gradient[name] = _breaks_gradient(
+                    values[name], arriving[name], sources, below
+                )
+        return {name: _is_finite(values[name]) for name in order}, breaks_gradient
 
-    finite, spoils = tf.function(survey, autograph=False)()
+    finite, breaks_gradient = tf.function(trace_checks, autograph=False)()
     if name := next((factor for factor in factors if not finite[factor]), ""):
         # Walks back from the loss, so a NaN that an Impute has dealt with is not blamed.
         while earlier := next((n for n in graph.reads(name, mode) if not finite[n]), None):
             name = earlier
         return Culprit(graph.nodes[name], in_gradient=False)
-    guilty = (name for name in reversed(order) if spoils.get(name, False))
-    return next((Culprit(graph.nodes[name], in_gradient=True) for name in guilty), None)
+    culprits = (name for name in reversed(order) if breaks_gradient.get(name, False))
+    return next((Culprit(graph.nodes[name], in_gradient=True) for name in culprits), None)
 
 
-def _spoils(
+def _breaks_gradient(
     results: list[tf.Tensor], arriving: list[Any], sources: list[Any], below: list[tf.Tensor]
 ) -> tf.Tensor:
     """Whether a node is given a finite gradient, and passes on one that is not."""

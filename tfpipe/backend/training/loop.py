@@ -10,21 +10,21 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import active_worker_group, worker_shard
-from tfpipe.backend.training.batches import Batches, Block
+from tfpipe.backend.training.batches import Batches, BatchIndices
 from tfpipe.backend.training.feeding import Tensors
 from tfpipe.backend.training.metric_means import Numbers
 from tfpipe.backend.xla.parity import Parity, exempt
 
 MOST_ROWS_A_CALL = 2**20
 MOST_STEPS_A_CALL = 2**12
-MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so each block is padded to this length
+MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so the indices are padded to so many steps
 
 
 class FailedCheck(Exception):
     """XLA went on where TensorFlow may raise an error, so the variables must be put back."""
 
-    def __init__(self, sound_steps: int) -> None:
-        self.sound_steps = sound_steps  # of the block, before the one that failed
+    def __init__(self, passed_steps: int) -> None:
+        self.passed_steps = passed_steps  # of this call, before the one that failed
 
 
 class Loop:
@@ -67,72 +67,74 @@ class Loop:
             self.most = min(self.most, MOST_STEPS_UNDER_XLA)
         return unmatched
 
-    def __call__(self, data: Tensors, block: Block, first: int) -> Numbers:
-        """A line for each step taken, which among several workers may be fewer than the block's."""
+    def __call__(self, data: Tensors, indices: BatchIndices, first: int) -> Numbers:
+        """Returns a row of the log for each step. Several workers may take fewer than asked."""
         if not (group := active_worker_group()):
-            return self._run(data, block, first)
+            return self._run(data, indices, first)
         with group.in_contact():
-            return self._run(data, block[: group.fewest_steps(first, len(block))], first)
+            return self._run(data, indices[: group.fewest_steps(first, len(indices))], first)
 
-    def _run(self, data: Tensors, block: Block, first: int) -> Numbers:
-        is_short = not self._batches.is_whole and block.shape[1] != self._batches.size
+    def _run(self, data: Tensors, indices: BatchIndices, first: int) -> Numbers:
+        is_short = not self._batches.is_whole and indices.shape[1] != self._batches.size
         if self._compiled is None or is_short:
-            return self.without_xla(data, block, first)
-        padded = np.zeros((self.most, block.shape[1]), np.int32)
-        padded[: len(block)] = block
-        log = _call(self._compiled, data, padded, first, len(block))[: len(block)]
+            return self.without_xla(data, indices, first)
+        padded = np.zeros((self.most, indices.shape[1]), np.int32)
+        padded[: len(indices)] = indices
+        log = _call(self._compiled, data, padded, first, len(indices))[: len(indices)]
         if log[:, -1].any():
             raise FailedCheck(int(log[:, -1].argmax()))
         return log[:, :-1]
 
-    def without_xla(self, data: Tensors, block: Block, first: int) -> Numbers:
-        return _call(self.traced, data, block, first, len(block))
+    def without_xla(self, data: Tensors, indices: BatchIndices, first: int) -> Numbers:
+        return _call(self.traced, data, indices, first, len(indices))
 
     def _steps(
-        self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+        self, data: Tensors, indices: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
-        whole, portion = self._batches.is_whole, worker_shard()
-        rows = self._rows(block)
-        if portion.count > 1 and not whole:
-            block = block[:, portion.taken(rows)]
+        whole, shard = self._batches.is_whole, worker_shard()
+        rows = self._rows(indices)
+        if shard.count > 1 and not whole:
+            indices = indices[:, shard.taken(rows)]
 
         def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            batch = self._batch(data, block, index)
+            batch = self._batch(data, indices, index)
             return index + 1, log.write(index, self._step(batch, first + index, rows))
 
-        return _logged(body, count, block, self._width)
+        return _logged(body, count, indices, self._width)
 
     def _checked_steps(
-        self, data: Tensors, block: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+        self, data: Tensors, indices: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
         """For XLA. It stops after a step that fails a check, and logs that in one more column."""
-        rows = self._rows(block)
+        rows = self._rows(indices)
 
         def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
             with exempt():
-                batch = self._batch(data, block, index)
+                batch = self._batch(data, indices, index)
             line, failed = self._parity.traced(lambda: self._step(batch, first + index, rows))
             line = tf.concat([line, [tf.cast(failed, line.dtype)]], 0)
             return tf.where(failed, count, index + 1), log.write(index, line)
 
-        return _logged(body, count, block, self._width + 1)
+        return _logged(body, count, indices, self._width + 1)
 
-    def _rows(self, block: tf.Tensor) -> tf.Tensor:
-        return tf.constant(self._batches.rows) if self._batches.is_whole else tf.shape(block)[1]
+    def _rows(self, indices: tf.Tensor) -> tf.Tensor:
+        return tf.constant(self._batches.rows) if self._batches.is_whole else tf.shape(indices)[1]
 
-    def _batch(self, data: Tensors, block: tf.Tensor, index: tf.Tensor) -> Tensors:
+    def _batch(self, data: Tensors, indices: tf.Tensor, index: tf.Tensor) -> Tensors:
         if self._batches.is_whole:
             return data
-        rows = block[index]
+        rows = indices[index]
         return {name: tf.gather(column, rows) for name, column in data.items()}
 
 
-def _logged(body: Callable[..., Any], count: tf.Tensor, block: tf.Tensor, width: int) -> tf.Tensor:
-    log = tf.TensorArray(tf.float64, tf.shape(block)[0], element_shape=[width])
+def _logged(
+    body: Callable[..., Any], count: tf.Tensor, indices: tf.Tensor, width: int
+) -> tf.Tensor:
+    log = tf.TensorArray(tf.float64, tf.shape(indices)[0], element_shape=[width])
     _, log = tf.while_loop(lambda index, _: index < count, body, (0, log), parallel_iterations=1)
     return log.stack()
 
 
-def _call(function: Any, data: Tensors, block: Block, first: int, count: int) -> Numbers:
-    numbers = (tf.constant(value) for value in (block, np.int32(first), np.int32(count)))
+def _call(function: Any, data: Tensors, indices: BatchIndices, first: int, count: int) -> Numbers:
+    numbers = (tf.constant(value) for value in (indices, np.int32(first), np.int32(count)))
     return tracing.call_flat(function, [*tf.nest.flatten(data), *numbers]).numpy()

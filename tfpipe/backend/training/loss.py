@@ -102,9 +102,9 @@ def _indices(labels: npt.NDArray[np.generic], at: Position) -> npt.NDArray[np.in
     if labels.dtype.kind not in "biuf":
         raise input_error(at, "the labels are not numbers", hint)
     numbers = labels.astype(np.float64)
-    fit = (numbers >= 0) & (numbers < MOST_CLASSES) & (numbers == np.floor(numbers))
-    if not fit.all():
-        raise input_error(at, f"the label {labels[~fit][0]} is not a class", hint)
+    valid = (numbers >= 0) & (numbers < MOST_CLASSES) & (numbers == np.floor(numbers))
+    if not valid.all():
+        raise input_error(at, f"the label {labels[~valid][0]} is not a class", hint)
     return numbers.astype(np.int64)
 
 
@@ -124,8 +124,8 @@ def _table(
             )
         return [float(weight) for weight in given]
     by_name = {str(label): float(weight) for label, weight in given.items()}
-    if strangers := by_name.keys() - set(names):
-        label = min(strangers)
+    if unknown := by_name.keys() - set(names):
+        label = min(unknown)
         hint = suggest(label, names, "classes")
         raise input_error(declared.at, f"the labels have no class {label!r}", hint)
     return [by_name.get(name, 1.0) for name in names]

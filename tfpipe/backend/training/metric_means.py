@@ -31,6 +31,6 @@ class MetricMeans:
         in_period = (done - 1) % self.period + 1
         before = self.sums if in_period > len(log) else np.zeros_like(self.sums)
         weighted = np.pad(log[-in_period:], [(0, 0), (0, 1)], constant_values=1) * rows
-        # Summed one after another, so the cut into calls cannot change the last bits.
+        # Summed one after another, so the grouping into calls cannot change the last bits.
         sums = np.vstack([before, weighted]).cumsum(axis=0)[-1]
         return MetricMeans(self.period, self.accumulates, sums, log[-1])

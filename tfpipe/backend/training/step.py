@@ -62,7 +62,7 @@ class Step:
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Returns the batch's mean of each reported value, from before the step.
 
-        `rows` is the size of the whole batch, of which a worker is given only its portion.
+        `rows` is the size of the whole batch, of which a worker is given only its shard.
         """
         model, stage = self.model, self.plan.stage
         forward = self.forward(batch, step, writes_state=True)
@@ -91,22 +91,24 @@ class Step:
             use_onednn()
         return means
 
-    def _pass(self, forward: ForwardPass, weight: tf.Tensor | None = None) -> Pass:
-        """Forward and backward. `weight` is the trace's part of the batch, if it has not all."""
+    def _pass(self, forward: ForwardPass, fraction: tf.Tensor | None = None) -> Pass:
+        """Forward and backward. `fraction` is this replica's part of the batch, if there are several."""
         watched = {name: self.model.variables[name].value for name in self.partition.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
             loss = self.loss(forward)
-            goal = loss * tf.cast(self._loss_scale.factor, loss.dtype) if self._loss_scale else loss
-            if weight is not None:
-                goal *= tf.cast(weight, goal.dtype)
+            scaled = (
+                loss * tf.cast(self._loss_scale.factor, loss.dtype) if self._loss_scale else loss
+            )
+            if fraction is not None:
+                scaled *= tf.cast(fraction, scaled.dtype)
         means = [loss, *self._metrics(forward)]
         with errors_at(self.plan.stage.loss.at, "the loss cannot be differentiated"):
             # A tape misses what `grad` reads inside a loop.
             if self.model.graph.has_grad([self.plan.loss, *self.plan.extras.values()]):
-                found = dict(zip(watched, tf.gradients(goal, [*watched.values()]), strict=True))
+                found = dict(zip(watched, tf.gradients(scaled, [*watched.values()]), strict=True))
             else:
-                found = tape.gradient(goal, watched)
+                found = tape.gradient(scaled, watched)
         gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
         return tf.stack([tf.cast(mean, tf.float64) for mean in means]), gradients
 

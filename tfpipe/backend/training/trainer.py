@@ -1,6 +1,6 @@
 """Takes a stage through its steps, and can put it back to an earlier one.
 
-How the steps are cut into calls never changes the result, so it can stop after any of them.
+How the steps are grouped into calls never changes the result, so it can stop after any of them.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class TrainState:
 
     done: int
     values: Sequence[Any]  # of `Trainer.variables`
-    tallies: tuple[MetricMeans, MetricMeans]
+    metric_means: tuple[MetricMeans, MetricMeans]
 
 
 class Diverged(Exception):
@@ -59,7 +59,7 @@ class Trainer:
         plan: StagePlan[TrainStage],
         turns: Sequence[Step],
         batches: Batches,
-        supply: InputSource,
+        input_source: InputSource,
         period: int,
     ) -> None:
         self.turns = turns
@@ -70,7 +70,7 @@ class Trainer:
         self.period = period
         self.labels = list(plan.reported)
         self.done = 0
-        self._supply, self._inputs = supply, plan.inputs
+        self._input_source, self._inputs = input_source, plan.inputs
         self._feed: Feed | None = None  # made at the first step, when the cache is full
         self._batches = batches
 
@@ -79,12 +79,12 @@ class Trainer:
             model.metrics[name] for name in sorted({n for names in behind for n in names})
         ]
         accumulates = list(map(bool, behind))
-        self._tallies = (
+        self._metric_means = (
             MetricMeans.empty(self.per_epoch, accumulates),
             MetricMeans.empty(period, accumulates),
         )
         self._losses = [self.labels.index(turn.plan.stage.loss_label) for turn in turns]
-        signature = {**model.signature(supply.inputs), **supply.cached}
+        signature = {**model.signature(input_source.inputs), **input_source.cached}
         # The fused LSTM has no second derivative, which `grad` or a plugin may take.
         differentiated = model.graph.has_grad(plan.roots) or offered()
         self._fuses_lstms = model.runtime.special_kernels and not differentiated
@@ -105,9 +105,9 @@ class Trainer:
             *(variable.value for metric in self._metrics for variable in metric.variables),
         ]
         self._inspect = tf.function(
-            self._values_and_soundness, autograph=False
+            self._values_and_finiteness, autograph=False
         ).get_concrete_function()
-        self._good: TrainState | None = None
+        self._latest_state: TrainState | None = None
         self._was_finite = np.ones(len(self.moving), bool)
 
     @property
@@ -118,42 +118,42 @@ class Trainer:
     @property
     def metrics(self) -> dict[str, float]:
         """The means over the current epoch, so far."""
-        return dict(zip(self.labels, self._tallies[0].means, strict=True))
+        return dict(zip(self.labels, self._metric_means[0].means, strict=True))
 
     @property
     def recent(self) -> dict[str, float]:
         """The means over the current period, so far."""
-        return dict(zip(self.labels, self._tallies[1].means, strict=True))
+        return dict(zip(self.labels, self._metric_means[1].means, strict=True))
 
     @property
     def latest(self) -> TrainState:
-        return self._good or self.mark()
+        return self._latest_state or self.snapshot()
 
-    def mark(self) -> TrainState:
+    def snapshot(self) -> TrainState:
         """Call it after changing a variable from outside. It copies nothing until a step writes."""
         values, finite = tracing.call_flat(self._inspect, [])
         # A variable may well start at infinity, as a minimum does.
         self._was_finite = finite.numpy()
-        self._good = TrainState(self.done, values, self._tallies)
-        return self._good
+        self._latest_state = TrainState(self.done, values, self._metric_means)
+        return self._latest_state
 
-    def restore(self, mark: TrainState) -> None:
-        for variable, value in zip(self.variables, mark.values, strict=True):
+    def restore(self, state: TrainState) -> None:
+        for variable, value in zip(self.variables, state.values, strict=True):
             variable.assign(value)
-        self.done, self._tallies = mark.done, mark.tallies
-        self.mark()
+        self.done, self._metric_means = state.done, state.metric_means
+        self.snapshot()
 
     def release(self) -> None:
         if self._feed:
             self._feed.release()
-        self._feed = self._good = None
+        self._feed = self._latest_state = None
 
     def next_batch(self) -> Mapping[str, tf.Tensor]:
         """The inputs themselves, so that a fault can be followed into the cached part."""
-        if not (rows := self._supply.source):
+        if not (rows := self._input_source.source):
             return {}
         whole = self._batches.is_whole
-        examples = np.arange(rows.count) if whole else self._batches.block(self.done, 1)[0]
+        examples = np.arange(rows.count) if whole else self._batches.indices(self.done, 1)[0]
         return {name: tf.constant(x) for name, x in rows.take(examples, self._inputs).items()}
 
     def advance(self, most: int) -> None:
@@ -197,35 +197,35 @@ class Trainer:
                 for metric in self._metrics:
                     metric.reset_state()
         if self._feed is None:
-            rows, names = self._supply.rows, self._supply.names
+            rows, names = self._input_source.rows, self._input_source.names
             self._feed = feed_of(rows, names, self._batches, self.steps, worker_shard())
-        data, block = self._feed.at(self.done, most)
+        data, indices = self._feed.at(self.done, most)
         try:
-            log = (self._loop if xla else self._loop.without_xla)(data, block, self.done)
+            log = (self._loop if xla else self._loop.without_xla)(data, indices, self.done)
         except FailedCheck as failed:
             # Up to that step, which TensorFlow then takes itself, to raise its own error.
             self.restore(self.latest)
-            return self._try(failed.sound_steps or 1, xla=failed.sound_steps > 0)
+            return self._try(failed.passed_steps or 1, xla=failed.passed_steps > 0)
         self.done += len(log)
         was_finite = self._was_finite
         epoch, period = (
-            tally.after(log, block.shape[1] or 1, self.done) for tally in self._tallies
+            means.after(log, indices.shape[1] or 1, self.done) for means in self._metric_means
         )
-        self._tallies = epoch, period
-        self.mark()
+        self._metric_means = epoch, period
+        self.snapshot()
         return self._divergence(log, was_finite & ~self._was_finite)
 
-    def _divergence(self, log: Numbers, spoilt: Any) -> Diverged | None:
+    def _divergence(self, log: Numbers, non_finite: Any) -> Diverged | None:
         for turn, column in zip(self.turns, self._losses, strict=True):
             if (bad := log[~np.isfinite(log[:, column]), column]).size:
                 return Diverged(f"{self.labels[column]} is {bad[0]}", turn)
-            names = [self.moving[index] for index in np.flatnonzero(spoilt)]
+            names = [self.moving[index] for index in np.flatnonzero(non_finite)]
             own = {*turn.partition.trained, *turn.partition.updated}
             if name := next((name for name in names if name in own), None):
                 return Diverged(f"{name} is not finite", turn)
         return None
 
-    def _values_and_soundness(self) -> tuple[list[tf.Tensor], tf.Tensor]:
+    def _values_and_finiteness(self) -> tuple[list[tf.Tensor], tf.Tensor]:
         values = [variable.read_value() for variable in self.variables]
         finite = [
             tf.reduce_all(tf.math.is_finite(value)) if value.dtype.is_floating else True

@@ -21,10 +21,10 @@ class Validation:
     """
 
     def __init__(
-        self, plan: StagePlan[TrainStage], turns: Sequence[Step], supply: InputSource
+        self, plan: StagePlan[TrainStage], turns: Sequence[Step], input_source: InputSource
     ) -> None:
         assert plan.stage.validation
-        self._plan, self._turns, self._supply = plan, turns, supply
+        self._plan, self._turns, self._input_source = plan, turns, input_source
         self._batch_size = plan.stage.validation.batch_size
         model = turns[0].model
         self._measure = Inference(
@@ -33,12 +33,12 @@ class Validation:
             plan.stage.name,
             plan.validated,
             averaged=True,
-            cached=supply.cached,
+            cached=input_source.cached,
             of_batch=self._loss_terms,
         )
 
     def __call__(self) -> dict[str, float]:
-        rows = self._supply.rows
+        rows = self._input_source.rows
         assert rows
         means = self._measure(rows.batches(self._batch_size or rows.count))
         return {
@@ -60,7 +60,9 @@ class Validation:
                 terms[f"{label}:penalty"] = tf.add_n([tf.cast(p, tf.float64) for p in penalties])
             if loss.activity_losses(forward):  # one may grow with the batch, as a sum does
                 self._batch_size = self._plan.stage.batch_size
-        given = (forward.values[name] for name in self._supply.names if name in forward.values)
+        given = (
+            forward.values[name] for name in self._input_source.names if name in forward.values
+        )
         rows = tf.shape(next(given, [0]))[:1]
         return {label: tf.fill(rows, tf.cast(term, tf.float64)) for label, term in terms.items()}
 

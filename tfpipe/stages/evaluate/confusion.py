@@ -49,9 +49,9 @@ class Confusion:
 
     def measure(self) -> ClassScores:
         stage, pairs = self._stage, Counter[tuple[int, int]]()
-        for piece in self._compute.in_chunks(self._context.batches(stage, stage.batch_size)):
-            actual = self._labels.indices(piece["labels"], self._count)
-            predicted = self._predictions.indices(piece["predictions"], self._count)
+        for chunk in self._compute.in_chunks(self._context.batches(stage, stage.batch_size)):
+            actual = self._labels.indices(chunk["labels"], self._count)
+            predicted = self._predictions.indices(chunk["predictions"], self._count)
             if len(actual) != len(predicted) or not len(actual):
                 message = f"there are {len(actual):,} labels for {len(predicted):,} predictions"
                 raise input_error(self._labels.at, message, "Give one of each for every example.")
@@ -64,7 +64,9 @@ class Confusion:
         if missed := scores.never_predicted():
             message = f"{stage.name!r} never predicts the class {listing(map(repr, missed))}"
             hint = "Such a class has no precision, so `macro_precision` leaves it out."
-            self._context.tell(Noted(Diagnostic(self._predictions.at, message, hint, "warning")))
+            self._context.listener(
+                Noted(Diagnostic(self._predictions.at, message, hint, "warning"))
+            )
         return scores
 
 

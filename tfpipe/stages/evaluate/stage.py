@@ -37,7 +37,9 @@ def prepare(plan: StagePlan[EvaluateStage], context: Context) -> Prepared:
             if not np.isfinite(value):
                 hint = "Look for a log, a root or a division that fails with these weights or rows."
                 message = f"the metric {label!r} is {value}"
-                context.tell(Noted(Diagnostic(stage.metrics[label].at, message, hint, "warning")))
+                context.listener(
+                    Noted(Diagnostic(stage.metrics[label].at, message, hint, "warning"))
+                )
         details = {}
         if confusion:
             scores = confusion.measure()

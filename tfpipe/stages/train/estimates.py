@@ -21,7 +21,7 @@ def estimates(
     found = uncertainty(solution, search.loss, objective.epsilon)
 
     def warn(message: str, hint: str) -> None:
-        context.tell(Noted(Diagnostic(objective.plan.stage.loss.at, message, hint, "warning")))
+        context.listener(Noted(Diagnostic(objective.plan.stage.loss.at, message, hint, "warning")))
 
     if names := listing(parameters.labels(solution.on_bound), most=6):
         hint = "The other errors take that value as fixed. Widen the bounds if it is not meant."

@@ -66,7 +66,7 @@ def record_fields(decided: Partition, resumed_from_step: int = 0) -> Description
 def late_warnings(
     plan: StagePlan[TrainStage], decided: Partition, context: Context
 ) -> list[Diagnostic]:
-    """Those that only the built graph shows. The plan has told the others."""
+    """Those that only the built graph shows. The plan has reported the others."""
     found = [warning for warning in decided.warnings if warning not in context.plan.warnings]
     if not _unfreezes_more_later(plan.stage, context):
         found += unused_selector_warnings(plan.stage, decided.trained, context.variables)

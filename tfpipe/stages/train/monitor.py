@@ -26,13 +26,13 @@ class Patience:
     best: float | None = None
     waited: int = 0
 
-    def after(self, row: Row, watch: MonitoredMetric, counts: bool) -> Patience:
-        value = row[watch.metric] * (-1 if watch.higher_is_better else 1)
-        improved = value < (math.inf if self.best is None else self.best - watch.min_delta)
+    def after(self, row: Row, rule: MonitoredMetric, counts: bool) -> Patience:
+        value = row[rule.metric] * (-1 if rule.higher_is_better else 1)
+        improved = value < (math.inf if self.best is None else self.best - rule.min_delta)
         return Patience(value, 0) if improved else Patience(self.best, self.waited + counts)
 
 
-class Pace:
+class UpdateCounter:
     """When updates reach a metric. Accumulation and `every` leave steps at which none does."""
 
     def __init__(self, metric: str, trainer: Trainer, context: Context) -> None:
@@ -61,8 +61,8 @@ class Pace:
 
 
 @dataclass
-class Watched:
-    """All that a watcher remembers."""
+class MonitorState:
+    """What a `Monitor` keeps between measurements. Its field names are keys in checkpoints."""
 
     history: list[Row] = field(default_factory=list)
     stopping: Patience = field(default_factory=Patience)
@@ -74,24 +74,32 @@ class Watched:
 
 class Monitor:
     def __init__(
-        self, plan: StagePlan[TrainStage], trainer: Trainer, supply: InputSource, context: Context
+        self,
+        plan: StagePlan[TrainStage],
+        trainer: Trainer,
+        input_source: InputSource,
+        context: Context,
     ) -> None:
-        self.seen = Watched()
+        self.state = MonitorState()
         self._stage = stage = plan.stage
         self._trainer = trainer
         self._model = context.model
         self._rules = [rule for rule in (stage.early_stopping, stage.plateau) if rule]
-        self._paces = {rule.metric: Pace(rule.metric, trainer, context) for rule in self._rules}
-        self._validation = Validation(plan, trainer.turns, supply) if supply.source else None
+        self._counters = {
+            rule.metric: UpdateCounter(rule.metric, trainer, context) for rule in self._rules
+        }
+        self._validation = (
+            Validation(plan, trainer.turns, input_source) if input_source.source else None
+        )
 
     @property
     def stopped(self) -> bool:
         rule = self._stage.early_stopping
-        return rule is not None and self.seen.stopping.waited >= rule.patience
+        return rule is not None and self.state.stopping.waited >= rule.patience
 
     @property
     def validated(self) -> Row:
-        last = self.seen.history[-1] if self.seen.history else {}
+        last = self.state.history[-1] if self.state.history else {}
         return {label: last[label] for label in self._labels if label in last}
 
     @property
@@ -100,7 +108,7 @@ class Monitor:
 
     def measure(self) -> None:
         """Adds a row to the history, and acts on it."""
-        trainer, seen, stage = self._trainer, self.seen, self._stage
+        trainer, state, stage = self._trainer, self.state, self._stage
         row = {"step": trainer.done, "epoch": trainer.done / trainer.per_epoch, **trainer.recent}
         row.setdefault("learning_rate", trainer.step.learning_rate())
         if self._validation or stage.early_stopping:
@@ -108,23 +116,23 @@ class Monitor:
                 row |= self.validate()
                 self._keep_if_best(row)
         if rule := stage.plateau:
-            seen.plateau = seen.plateau.after(row, rule, self._counts(rule))
-            if seen.plateau.waited >= rule.patience:
-                seen.plateau = replace(seen.plateau, waited=0)
-                seen.scale = max(seen.scale * rule.factor, rule.min_scale)
-                trainer.step.scale_rates(seen.scale)
-                trainer.mark()
-        seen.history.append(row)
+            state.plateau = state.plateau.after(row, rule, self._counts(rule))
+            if state.plateau.waited >= rule.patience:
+                state.plateau = replace(state.plateau, waited=0)
+                state.scale = max(state.scale * rule.factor, rule.min_scale)
+                trainer.step.scale_rates(state.scale)
+                trainer.snapshot()
+        state.history.append(row)
 
     def _counts(self, rule: MonitoredMetric) -> bool:
         """Against patience: only if an update has reached the metric since the last row."""
-        updates_seen, history = self._paces[rule.metric].updates_seen, self.seen.history
+        updates_seen, history = self._counters[rule.metric].updates_seen, self.state.history
         earlier = updates_seen(int(history[-1]["step"])) if history else -1
         return updates_seen(self._trainer.done) > earlier
 
     def warnings(self) -> Iterator[Diagnostic]:
         for metric, at in {rule.metric: rule.at for rule in self._rules}.items():
-            if not any(math.isfinite(row[metric]) for row in self.seen.history):
+            if not any(math.isfinite(row[metric]) for row in self.state.history):
                 message = f"{metric!r} was not finite at any measurement, so it never improved"
                 hint = "Look in it for a log, a root or a division that can fail."
                 yield Diagnostic(at, message, hint, "warning")
@@ -136,23 +144,23 @@ class Monitor:
     def _keep_if_best(self, row: Row) -> None:
         if not (rule := self._stage.early_stopping):
             return
-        seen, variables = self.seen, self._model.variables
-        best = seen.stopping.best
-        seen.stopping = seen.stopping.after(row, rule, self._counts(rule))
-        if seen.stopping.best != best:
-            seen.best_row = len(seen.history)
-            seen.best_weights = {
+        state, variables = self.state, self._model.variables
+        best = state.stopping.best
+        state.stopping = state.stopping.after(row, rule, self._counts(rule))
+        if state.stopping.best != best:
+            state.best_row = len(state.history)
+            state.best_weights = {
                 n: np.array(variables[n].value.numpy()) for n in self._trainer.moving
             }
 
     def finish(self) -> tuple[Row, dict[str, int]]:
         """Leaves the stage's final weights, and gives their metrics and more of its record."""
-        seen, trainer = self.seen, self._trainer
-        if seen.best_row is None:
+        state, trainer = self.state, self._trainer
+        if state.best_row is None:
             trainer.step.finish()
             return trainer.metrics | self.validated, {}
-        for name, value in seen.best_weights.items():
+        for name, value in state.best_weights.items():
             self._model.variables[name].assign(value)
-        best = seen.history[seen.best_row]
+        best = state.history[state.best_row]
         metrics = {label: best[label] for label in (*trainer.labels, *self._labels)}
         return metrics, {"best_step": int(best["step"])}

@@ -45,12 +45,12 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
         decided = decided.settled(plan, missing.names)
         objective = Objective(context.model, plan, decided)
     _refuse_constraints(objective)
-    for warning in (*late_warnings(plan, decided, context), *_cautions(objective)):
-        context.tell(Noted(warning))
+    for warning in (*late_warnings(plan, decided, context), *_warnings(objective)):
+        context.listener(Noted(warning))
     most = int(_argument(stage, "max_evaluations", EVALUATIONS))
 
     def run(stage_io: StageIO) -> Outcome:
-        context.tell(TrainingStarted(most, 1, *variable_groups(decided, context)))
+        context.listener(TrainingStarted(most, 1, *variable_groups(decided, context)))
         unchanged, log = FrozenCheck(context.model, decided), _Log(context)
         objective.load(rows)
         try:
@@ -94,14 +94,14 @@ def _refuse_constraints(objective: Objective) -> None:
         )
 
 
-def _cautions(objective: Objective) -> Iterator[Diagnostic]:
+def _warnings(objective: Objective) -> Iterator[Diagnostic]:
     stage = objective.plan.stage
     method = stage.optimizer
     if objective.dtype.name != "float64":
         message = f"{method.type} runs in {objective.dtype.name} here, so expect few exact digits"
         hint = "Set `graph.dtype: float64`, and give no variable a narrower type."
         yield Diagnostic(method.at, message, hint, "warning")
-    if objective.draws:
+    if objective.is_random:
         message = f"{method.type} needs a fixed function, so each random draw is made only once"
         hint = "For a new draw at each step, use a Keras optimizer."
         yield Diagnostic(stage.loss.at, message, hint, "warning")
@@ -114,15 +114,15 @@ def _cautions(objective: Objective) -> Iterator[Diagnostic]:
 class _Log:
     def __init__(self, context: Context) -> None:
         self.rows: dict[int, dict[str, float]] = {}
-        self._tell = context.tell
+        self._listener = context.listener
         self._due = 0.0
-        self._told = 0.0
+        self._reported_at = 0.0
 
     def watch(self, search: Search) -> None:
         if search.evaluations >= self._due:
             self._due = search.evaluations * HISTORY_GROWTH
             self.add(search)
-        elif time.perf_counter() - self._told > SECONDS_A_REPORT:
+        elif time.perf_counter() - self._reported_at > SECONDS_A_REPORT:
             self._measure(search)
 
     def add(self, search: Search) -> dict[str, float]:
@@ -132,8 +132,8 @@ class _Log:
 
     def _measure(self, search: Search) -> dict[str, float]:
         metrics = search.objective.metrics(search.best)
-        self._tell(Progress(search.evaluations, metrics))
-        self._told = time.perf_counter()
+        self._listener(Progress(search.evaluations, metrics))
+        self._reported_at = time.perf_counter()
         return metrics
 
 

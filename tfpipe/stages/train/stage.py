@@ -28,7 +28,7 @@ from tfpipe.stages.train.resume import Resumer
 
 SECONDS_A_CALL = 0.2  # long enough to hide Python, short enough for the bar and for Ctrl-C
 SECONDS_A_NOTICE = 5  # while the cache is filled
-FEWEST_POINTS, MOST_POINTS = 10, 200  # in a history that no validation sets the pace of
+FEWEST_POINTS, MOST_POINTS = 10, 200  # in a history whose period no validation sets
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def traced(
     monitor = Monitor(plan, trainer, cache.validation, context)
     late = (w for turn in turns for w in late_warnings(turn.plan, turn.partition, context))
     for warning in (*trainer.warnings, *late):
-        context.tell(Noted(warning))
+        context.listener(Noted(warning))
     return Training(trainer, cache, monitor, rows, size if rows else None)
 
 
@@ -85,7 +85,7 @@ def prepare(plan: StagePlan[TrainStage], context: Context) -> Prepared:
             outcome = _run(stage, trainer, monitor, stage_io, context)
         finally:
             cache.release()
-        write_history(stage_io.folder, monitor.seen.history)
+        write_history(stage_io.folder, monitor.state.history)
         return outcome
 
     description = _description(plan, trainer, training.batch_size, context)
@@ -97,10 +97,10 @@ def _run(
 ) -> Outcome:
     decided = trainer.partition
     groups = variable_groups(decided, context)
-    context.tell(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
+    context.listener(TrainingStarted(trainer.steps, trainer.per_epoch, *groups))
     unchanged = FrozenCheck(context.model, decided)
     resumer = Resumer(trainer, monitor, stage_io.checkpoints, stage.checkpoint_every)
-    fields = record_fields(decided, resumed_from_step=resumer.resume()) | _sharing(trainer)
+    fields = record_fields(decided, resumed_from_step=resumer.resume()) | _replica_fields(trainer)
     try:
         _train(trainer, monitor, resumer, context)
     except KeyboardInterrupt:
@@ -112,7 +112,7 @@ def _run(
     finally:
         trainer.release()
     for warning in monitor.warnings():
-        context.tell(Noted(warning))
+        context.listener(Noted(warning))
     metrics, best = monitor.finish()
     failure = unchanged.broken(stage)
     details = {"steps": trainer.done, **best, **fields}
@@ -123,13 +123,15 @@ def _run(
 def _fill(cache: FeatureCache, context: Context) -> None:
     due = 0.0
 
-    def tell(done: int, total: int) -> None:
+    def listener(done: int, total: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            context.tell(Working(f"caching {listing(cache.nodes, 3)}: {done:,} of {total:,} rows"))
+            context.listener(
+                Working(f"caching {listing(cache.nodes, 3)}: {done:,} of {total:,} rows")
+            )
             due = time.monotonic() + SECONDS_A_NOTICE
 
-    cache.fill(tell)
+    cache.fill(listener)
 
 
 def _period(stage: TrainStage, steps: int, per_epoch: int) -> int:
@@ -143,11 +145,11 @@ def _period(stage: TrainStage, steps: int, per_epoch: int) -> int:
 
 def _train(trainer: Trainer, monitor: Monitor, resumer: Resumer, context: Context) -> None:
     if trainer.done:
-        context.tell(
+        context.listener(
             Noted(Diagnostic(None, f"resuming after step {trainer.done:,}", severity="note"))
         )
-    for row in monitor.seen.history:
-        context.tell(Measured(row))
+    for row in monitor.state.history:
+        context.listener(Measured(row))
     stride = 1
     while trainer.done < trainer.steps and not monitor.stopped:
         began, before = time.perf_counter(), trainer.done
@@ -158,12 +160,12 @@ def _train(trainer: Trainer, monitor: Monitor, resumer: Resumer, context: Contex
             began = time.perf_counter()
             monitor.measure()
             seconds = time.perf_counter() - began if monitor.validated else 0.0
-            context.tell(Measured(monitor.seen.history[-1], seconds))
+            context.listener(Measured(monitor.state.history[-1], seconds))
         resumer.note_progress()
-        context.tell(Progress(trainer.done, trainer.metrics | monitor.validated))
+        context.listener(Progress(trainer.done, trainer.metrics | monitor.validated))
 
 
-def _sharing(trainer: Trainer) -> dict[str, int | None]:
+def _replica_fields(trainer: Trainer) -> dict[str, int | None]:
     """Also for one replica, if the spec asks for a strategy: its writer will expect more."""
     return {"replicas": trainer.replicas} if trainer.model.runtime.distribute else {}
 
@@ -230,7 +232,7 @@ def _description(
         "batch_size": batch_size,
         "validation": str(stage.validation.data) if stage.validation else None,
         "xla": vars(trainer.jit),
-        **_sharing(trainer),
+        **_replica_fields(trainer),
         "turns": turns if plan.turns else [],
         **partitioned(decided, context),
         **modes(plan, decided.mode, context.model.graph),

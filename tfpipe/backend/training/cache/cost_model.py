@@ -1,4 +1,4 @@
-"""Whether a node repays being cached. It follows from layers and shapes, never from a timing."""
+"""Whether a node is worth caching. It follows from layers and shapes, never from a timing."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def values_of(model: BuiltModel, name: str) -> int:
     return sum(_size(spec.shape[1:]) for spec in _results(model, name))
 
 
-def pays(model: BuiltModel, name: str, behind: list[str]) -> bool:
+def is_worth_caching(model: BuiltModel, name: str, behind: list[str]) -> bool:
     """`behind` is the node and all that it is computed from."""
     inputs = [other for other in behind if isinstance(model.graph.nodes[other], InputNode)]
     replaced = sum(values_of(model, other) for other in inputs)

@@ -1,6 +1,6 @@
-"""Computes the steady part of a train stage once for each example, and keeps its results.
+"""Computes the loop-invariant nodes of a train stage once for each example, and keeps them.
 
-They are fed beside the inputs, so the step holds nothing of what lies behind them.
+They are fed beside the inputs, so the step does not compute them or their ancestors.
 """
 
 from __future__ import annotations
@@ -104,40 +104,42 @@ class FeatureCache:
         why = self._why_not
         return {"nodes": self.nodes, "bytes": self.bytes, "on_disk": self.on_disk, "why_not": why}
 
-    def fill(self, tell: Callable[[int, int], None]) -> None:
-        """`tell` hears how many rows are done, and of how many."""
+    def fill(self, on_progress: Callable[[int, int], None]) -> None:
+        """`on_progress` is called with the rows done and the total."""
         waiting = [(each, each.source) for each, _ in self._uses if each.source and each.cached]
         done, total = 0, sum(source.count for _, source in waiting)
-        for supply, source in waiting:
+        for input_source, source in waiting:
             for examples in self._batches(source.count):
-                tell(done, total)
+                on_progress(done, total)
                 taken = source.take(examples, self._inputs)
                 results = self._compute({name: tf.constant(taken[name]) for name in self._inputs})
-                for name in supply.cached:
-                    self._keep(supply, name, results[name].numpy())
+                for name in input_source.cached:
+                    self._keep(input_source, name, results[name].numpy())
                 done += len(examples)
 
     def release(self) -> None:
         self.training.kept, self.validation.kept = {}, {}
 
-    def _keep(self, supply: InputSource, name: str, block: Any) -> None:
-        if name not in supply.kept:
-            supply.kept[name] = storage.Store(block)
+    def _keep(self, input_source: InputSource, name: str, indices: Any) -> None:
+        if name not in input_source.kept:
+            input_source.kept[name] = storage.Store(indices)
             if self.on_disk:
-                supply.kept[name].move_to_disk()
-        supply.kept[name].append(block)
+                input_source.kept[name].move_to_disk()
+        input_source.kept[name].append(indices)
 
     def _batches(self, count: int) -> Iterator[Any]:
         """Always the same ones, so that a resumed stage gets the same bits."""
-        fitting = min(MOST_AT_ONCE, VALUES_AT_ONCE // self._widest)
-        size = max(fitting, min(FEWEST_AT_ONCE, self._batch_size))
+        most_rows = min(MOST_AT_ONCE, VALUES_AT_ONCE // self._widest)
+        size = max(most_rows, min(FEWEST_AT_ONCE, self._batch_size))
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
     def _invariance(self, turns: Sequence[Step]) -> Invariance:
         moving = {name for t in turns for name in (*t.partition.trained, *t.partition.updated)}
         scheduled = {name for turn in turns for name in turn.plan.stage.scheduled}
-        # One function fills both supplies, so it can take only the inputs that both have.
-        bound = [set(supply.source.inputs) for supply, _ in self._uses if supply.source]
+        # One function fills both input sources, so it can take only the inputs that both have.
+        bound = [
+            set(input_source.source.inputs) for input_source, _ in self._uses if input_source.source
+        ]
         one_sided = set.union(*bound) - set.intersection(*bound)
         uses = [use for _, uses in self._uses for use in uses]
         return Invariance(self._model, uses, moving, scheduled | one_sided)
@@ -174,18 +176,22 @@ class FeatureCache:
 
         def behind(name: str, use: Use) -> list[str]:
             storable = name not in invariant.causes and cost_model.can_be_stored(values[name])
-            if storable and cost_model.pays(model, name, depth_first([name], invariant.reads)):
+            if storable and cost_model.is_worth_caching(
+                model, name, depth_first([name], invariant.reads)
+            ):
                 chosen.add(name)
                 return []
             return model.graph.reads(name, use.mode)
 
-        for supply, uses in self._uses:
+        for input_source, uses in self._uses:
             reached = {
                 name for use in uses for name in depth_first(use.roots, partial(behind, use=use))
             }
             if cached := sorted(reached & chosen):
-                supply.cached = {n: tf.TensorSpec(values[n].shape, values[n].dtype) for n in cached}
-                supply.inputs = sorted(filter(self._is_input, reached))
+                input_source.cached = {
+                    n: tf.TensorSpec(values[n].shape, values[n].dtype) for n in cached
+                }
+                input_source.inputs = sorted(filter(self._is_input, reached))
         return {name: values[name] for name in chosen}
 
     def _is_input(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Finds the nodes that have the same value for an example at every step of a stage.
 
-In doubt a node is not steady. That costs time, while a wrong yes would change what is learnt.
+In doubt a node is not loop-invariant. That costs time, while a wrong yes would change the result.
 """
 
 from __future__ import annotations
@@ -38,8 +38,8 @@ class Use:
 class Invariance:
     """`moving` names variables, and `varying` placeholders and inputs.
 
-    The spec rules out most nodes. `confirm` traces the others, and rules out those that draw or
-    combine examples.
+    The spec rules out most nodes. `confirm` traces the others, and rules out those that are
+    random or combine examples.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Invariance:
         self._training = {name for use in uses for name in use.mode.training}
         self._moving, self._varying = moving, {*varying, *_differing(uses)}
         self.mode = replace(uses[0].mode, training=frozenset(), stopped=frozenset())
-        self.causes: dict[str, str] = {}  # why a node is not steady
+        self.causes: dict[str, str] = {}  # why a node is not loop-invariant
         self._order = list(dict.fromkeys(name for use in uses for name in use.reached(graph)))
         self._differentiated = _differentiated(graph, self._order)
         for name in self._order:
@@ -63,7 +63,7 @@ class Invariance:
 
     @property
     def nodes(self) -> list[str]:
-        """The steady ones, in an order that can be run."""
+        """The loop-invariant nodes, in topological order."""
         return [name for name in self._order if name not in self.causes]
 
     @property
@@ -88,7 +88,7 @@ class Invariance:
             self.causes[name] = cause
 
     def _own_cause(self, node: Node) -> str | None:
-        # With the conditions that a setting would decide, as they may be decided in two ways.
+        # With the conditions that a forward mode would decide, as they may be decided in two ways.
         named = {node.name, *self._graph.reads(node.name)}
         if any(name in self._moving for name in self._variables.read_by([node.name])):
             return "is trained or updated"
@@ -109,7 +109,7 @@ class Invariance:
 
 class _Probe(ForwardPass):
     def probe(self, name: str) -> str | None:
-        """Computes the node, and says what about it is not steady."""
+        """Computes the node, and returns why it is not loop-invariant, if it is not."""
         traced = tf.compat.v1.get_default_graph()
         ops = len(traced.get_operations())
         self.compute([name])
