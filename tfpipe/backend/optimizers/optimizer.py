@@ -22,10 +22,33 @@ from tfpipe.backend.layers.objects import make
 from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.fused import apply_fused, can_fuse
 from tfpipe.backend.optimizers.schedules import Curve, rate_curve
-from tfpipe.backend.optimizers.sparse import summed_rows
 from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.errors import Diagnostic
 from tfpipe.spec.types import ObjectConfig, ScopeRule
+
+
+def _summed_rows(gradient: Any, optimizer: Any) -> Any:
+    """The gradient in a form that gives the update of the dense one.
+
+    An embedding's gradient lists a row once for each lookup, and Keras's optimizers would square
+    those parts separately. Most of them pass over the whole table anyway, so it stays sparse only
+    for those that leave a row with no gradient alone.
+    """
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    if type(optimizer) is keras.optimizers.SGD and not optimizer.momentum:
+        return gradient  # linear, so the parts add up
+    if type(optimizer) is keras.optimizers.Adagrad:
+        return _summed_into_first(gradient)
+    return tf.convert_to_tensor(gradient)
+
+
+def _summed_into_first(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+    """A row's later entries become zeros. XLA could not compile `tf.unique`, which drops them."""
+    rows, count = gradient.indices, tf.size(gradient.indices)
+    first = tf.math.unsorted_segment_min(tf.range(count), rows, gradient.dense_shape[0])
+    values = tf.math.unsorted_segment_sum(gradient.values, tf.gather(first, rows), count)
+    return tf.IndexedSlices(values, rows, gradient.dense_shape)
 
 
 @dataclass(frozen=True)
@@ -40,7 +63,7 @@ class Group:
     def apply(self, gradients: Gradients, rate: tf.Tensor, count: tf.Tensor) -> None:
         """The one place where a gradient changes a weight."""
         optimizer = self.optimizer
-        own = [summed_rows(gradients[name], optimizer) for name in self.variables]
+        own = [_summed_rows(gradients[name], optimizer) for name in self.variables]
         if self.may_fuse and can_fuse(optimizer, own):
             apply_fused(optimizer, own, [*self.variables.values()], rate, count)
             return

@@ -35,7 +35,7 @@ def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culpr
         forward.compute(factors)
         values = {name: _floats(forward.values.get(name)) for name in order}
         arriving = tf.nest.pack_sequence_as(values, tf.gradients(total, tf.nest.flatten(values)))
-        breaks_gradient = {}  # for each node that a gradient passes on its way to a trained variable
+        breaks_gradient = {}  # for each node between the loss and a trained variable
         for name in order:
             below = [
                 t

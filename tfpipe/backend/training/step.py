@@ -1,10 +1,13 @@
-"""One training step: forward, backward, the optimizers, then `updates`."""
+"""One training step: forward, backward, the optimizers, then `updates`.
+
+With `alternate`, a step is several turns, each with its own loss, optimizer and exclusions.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from typing import Final
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, Final
 
 import keras
 import tensorflow as tf
@@ -92,7 +95,7 @@ class Step:
         return means
 
     def _pass(self, forward: ForwardPass, fraction: tf.Tensor | None = None) -> Pass:
-        """Forward and backward. `fraction` is this replica's part of the batch, if there are several."""
+        """Forward and backward. `fraction` is this replica's part of the batch."""
         watched = {name: self.model.variables[name].value for name in self.partition.trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched)
@@ -196,3 +199,52 @@ class Step:
                 optimizers.append(optimizer)
             optimizer.add(group.variables, group.rule, exempt)
         return optimizers
+
+
+class Alternation:
+    """Stands in for a `Step`. Every turn takes the same batch, and sees the last turn's weights."""
+
+    def __init__(self, turns: Sequence[Step]) -> None:
+        self.turns = turns
+        # What a turn last reported, for the steps that it sits out.
+        self._latest = [
+            tf.Variable(tf.zeros(len(turn.plan.reported), tf.float64)) for turn in turns
+        ]
+
+    def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        taken = zip(self.turns, self._latest, strict=True)
+        return tf.concat([_take(turn, latest, batch, step, rows) for turn, latest in taken], 0)
+
+    @property
+    def state(self) -> list[Any]:
+        return [*self._latest, *(variable for turn in self.turns for variable in turn.state)]
+
+    def learning_rate(self) -> float:
+        return self.turns[0].learning_rate()
+
+    def scale_rates(self, scale: float) -> None:
+        for turn in self.turns:
+            turn.scale_rates(scale)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for turn in self.turns:
+                stack.enter_context(turn.averaged())
+            yield
+
+    def finish(self) -> None:
+        for turn in self.turns:
+            turn.finish()
+
+
+def _take(
+    turn: Step, latest: tf.Variable, batch: Batch, step: tf.Tensor, rows: tf.Tensor
+) -> tf.Tensor:
+    if (every := turn.plan.stage.every) == 1:
+        return turn(batch, step, rows)
+    return tf.cond(
+        step % every == 0,
+        lambda: latest.assign(turn(batch, step, rows)).read_value(),
+        latest.read_value,
+    )

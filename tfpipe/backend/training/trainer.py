@@ -17,13 +17,12 @@ from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import replicas_of, worker_shard
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.runtime.plugins import offered
-from tfpipe.backend.training.alternation import Alternation
 from tfpipe.backend.training.batches import Batches
 from tfpipe.backend.training.cache.feature_cache import InputSource
 from tfpipe.backend.training.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.training.loop import FailedCheck, Loop
 from tfpipe.backend.training.metric_means import MetricMeans, Numbers
-from tfpipe.backend.training.step import Step
+from tfpipe.backend.training.step import Alternation, Step
 from tfpipe.backend.xla.jit import JitChoice, choose
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.graph.graph import Graph
