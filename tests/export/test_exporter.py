@@ -136,7 +136,7 @@ def test_randomness_on_purpose_stays_and_is_compared(tmp_path):
     report = export(noisy, tmp_path, x=ROWS)
     assert report.kept_draws == ("noise",)
     assert report.formats["graph_def"].largest_difference < 1e-6
-    assert "same draws" in report.proofs()[1]
+    assert "same random values" in report.proofs()[1]
     serve = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"]
     assert not np.array_equal(*(serve(x=tf.constant(ROWS))["y"] for _ in range(2)))
 

@@ -90,7 +90,7 @@ class ExportReport:
         if self.uncompared:
             lines.append(
                 f"could not compare the values of {listing(self.uncompared)}: "
-                "the draws cannot be repeated, so only types and shapes were checked"
+                "the random values cannot be repeated, so only types and shapes were checked"
             )
         return lines
 
@@ -116,7 +116,7 @@ class ExportReport:
             f"{written.file} matches the original "
             + (gap if written.largest_difference else "exactly")
             + (f" at batch size{'s' * (len(self.batch_sizes) > 1)} {sizes}" if sizes else "")
-            + (", given the same draws" if self.kept_draws else "")
+            + (", given the same random values" if self.kept_draws else "")
             + f"; {byte_size(written.bytes)}"
             + (f", quantized ({written.quantize})" if written.quantize else "")
             + "".join(changes)

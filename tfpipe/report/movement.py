@@ -41,7 +41,7 @@ def movement(run: StoredRun) -> Html | None:
         "What moved",
         card(table(header, zip(scopes, counts, *columns, strict=True), "moves")),
         note(
-            "The distance that a scope's weights moved in a stage, as a share of their norm "
+            "The distance that a scope's weights moved in a stage, as a fraction of their norm "
             "before it. “Unchanged” means the same bytes."
         ),
     )

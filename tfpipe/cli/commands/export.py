@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=_tolerance,
         metavar="SHARE",
-        help="the largest difference allowed, as a share of the output's scale",
+        help="the largest difference allowed, as a fraction of the output's scale",
     )
     options.add_json(parser, "the report")
 
