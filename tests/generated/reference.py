@@ -119,19 +119,21 @@ class Reference:
 
     def exclusions(self, stage):
         """The variables that train, and the nodes in training mode."""
-        resting = self.under(stage.get("freeze", [])) | self.upstream(stage.get("hold", []))
-        free = self.variables.keys() - self.owned(resting)
+        held = {self.nodes[name].origin for name in self.upstream(stage.get("hold", []))}
+        frozen = {name for name, node in self.nodes.items() if node.origin in held}
+        frozen |= self.under(stage.get("freeze", []))
+        free = self.variables.keys() - self.owned(frozen)
         if "only" in stage:
             free &= self.owned(self.under(stage["only"]))
         trained = free & self.owned(self.upstream(["head"], stage.get("stop_gradient", [])))
         for name, node in self.nodes.items():
             own = self.owned([name])
             if own and own.isdisjoint(trained):
-                resting.add(name)
+                frozen.add(name)
             elif not own and node.scope and "only" in stage:
-                resting |= {name} if self.owned([node.scope]).isdisjoint(free) else set()
+                frozen |= {name} if self.owned([node.scope]).isdisjoint(free) else set()
         variables = [v for n, v in self.variables.items() if n in trained and v.trainable]
-        return variables, self.nodes.keys() - resting
+        return variables, self.nodes.keys() - frozen
 
     def train(self, stage):
         """Gives the last epoch's metrics."""
