@@ -72,12 +72,12 @@ def test_a_broken_cache_is_named_by_its_node(check, monkeypatch):
 
 
 def test_a_broken_fused_update_is_named_by_its_variable(check, monkeypatch):
-    settings = fused._adam_settings
+    settings = fused._adam_arguments
 
     def one_step_late(optimizer, count, dtype):
         return settings(optimizer, count + 1, dtype)
 
-    monkeypatch.setattr(fused, "_adam_settings", one_step_late)
+    monkeypatch.setattr(fused, "_adam_arguments", one_step_late)
     status, (train, *_), err = check()
     assert status == 1
     found = train["difference"]
