@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfpipe.cli import main
 from tfpipe.errors import InputError
-from tfpipe.export.sources import destination
+from tfpipe.export import destination
 
 v1 = tf.compat.v1
 X = np.arange(6, dtype="float32").reshape(2, 3) / 5

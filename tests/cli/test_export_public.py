@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfpipe.backend.pretrained import opener
+from tfpipe.backend.pretrained.sources import names
 from tfpipe.cli import main
-from tfpipe.export.sources import foreign, names
 
 GRAPHS = Path(__file__).resolve().parents[3] / "shared" / "data" / "graphs"
 BEATS_GRAPPLER = ["phasenet", "dcscn_l2", "mlnet_mnist_conv", "tf2onnx_gru"]
@@ -58,11 +59,11 @@ def test_it_exports_small_and_right(name, entry, tmp_path):
 
 def test_its_output_is_a_candidate_and_its_mode_is_found(name, entry):
     path = GRAPHS / entry["path"]
-    opened = foreign.open_graph(path)
+    opened = opener.open_graph(path)
     if not opened.signatures:
         assert set(entry["outputs"]) <= set(names.candidates(opened)[:3])
     flags = [
-        found.hint.split()[-1] for found in foreign.open_source(path, entry["outputs"]).diagnostics
+        found.hint.split()[-1] for found in opener.open_source(path, entry["outputs"]).diagnostics
     ]
     wanted = dict(entry["constants"])
     if name == "dcscn_l2":

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from tfpipe.backend.graphdef.graphs import GraphDef
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.export.custom_ops import OpLibrary, libraries_of
-from tfpipe.export.graphs import GraphDef
-from tfpipe.export.model import Model
 
 FOLDER = Path(tf.__file__).parent / "lite/experimental/microfrontend/python/ops"
 FILES = {

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfpipe.backend.graphdef import passes
+from tfpipe.backend.graphdef.graphs import all_nodes, constant
 from tfpipe.errors import InputError, RunError
-from tfpipe.export import export_function, passes
+from tfpipe.export import export_function
 from tfpipe.export.formats import graph_def
-from tfpipe.export.graphs import all_nodes, constant
 
 ROWS = np.random.default_rng(0).normal(size=(5, 3)).astype("float32")
 

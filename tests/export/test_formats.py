@@ -8,11 +8,12 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from tfpipe.backend.graphdef import passes
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.errors import InputError, RunError
-from tfpipe.export import export_function, passes
+from tfpipe.export import export_function
 from tfpipe.export.exporter import export_model
 from tfpipe.export.formats import graph_def
-from tfpipe.export.model import Model
 from tfpipe.export.samples import seeded_samples
 
 ALL = ["saved_model", "graph_def", "tflite", "onnx"]

@@ -5,10 +5,10 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 
+from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.errors import RunError
 from tfpipe.export import export_function
 from tfpipe.export.samples import extreme_batch
-from tfpipe.export.sources import function as function_source
 
 A = np.array([[-7, 1_700_000_030, 1_700_000_001], [6, -1_700_000_030, -9]])
 B = np.array([[2, 1_700_000_000, 1_700_000_002], [-4, -1_700_000_000, -3]])

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.export import passes
+from tfpipe.backend.graphdef import passes
+from tfpipe.backend.graphdef.graphs import all_nodes
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.export.formats.graph_def import runner
-from tfpipe.export.graphs import all_nodes
-from tfpipe.export.model import Model
 
 X = np.array([1.0, 2.0], "float32")
 

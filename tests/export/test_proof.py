@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.export.model import Model
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.export.proof import Proof, ProofFailure, relative_difference
 
 NAN, INF = np.nan, np.inf

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfpipe.backend.graphdef import passes
+from tfpipe.backend.graphdef.graphs import all_nodes
+from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.pretrained.sources import function
 from tfpipe.errors import RunError
-from tfpipe.export import audit, passes, randomness
+from tfpipe.export import audit, randomness
 from tfpipe.export.formats.graph_def import runner
-from tfpipe.export.graphs import all_nodes
-from tfpipe.export.model import Model
-from tfpipe.export.sources import function
 
 v1, raw = tf.compat.v1, tf.raw_ops
 IMAGE, ROWS = (2, 6, 6, 4), (2, 4)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfpipe.backend.pretrained.opener import open_source
+from tfpipe.backend.pretrained.sources.modes import find_modes
+from tfpipe.backend.pretrained.sources.values import constant_for
 from tfpipe.errors import InputError
-from tfpipe.export.sources.foreign import open_source
-from tfpipe.export.sources.modes import find_modes
-from tfpipe.export.sources.values import constant_for
 
 v1 = tf.compat.v1
 

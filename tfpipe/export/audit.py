@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tfpipe.backend.graphdef.graphs import all_nodes, decided_branches, node_name
+from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.graphdef.passes.editing import Body
+from tfpipe.backend.graphdef.passes.switches import decided_switches
 from tfpipe.errors import Position, input_error, listing, run_error
-from tfpipe.export.graphs import all_nodes, decided_branches, node_name
-from tfpipe.export.model import Model
-from tfpipe.export.passes.editing import Body
-from tfpipe.export.passes.switches import decided_switches
 from tfpipe.export.randomness import stray_random_ops
 
 _OP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")

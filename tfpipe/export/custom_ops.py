@@ -11,9 +11,9 @@ from types import ModuleType
 import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
+from tfpipe.backend.graphdef import graphs
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.errors import listing
-from tfpipe.export import graphs
-from tfpipe.export.model import Model
 
 
 @dataclass(frozen=True)

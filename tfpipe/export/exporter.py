@@ -11,16 +11,17 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfpipe.backend.graphdef import passes
+from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
-from tfpipe.export import audit, custom_ops, passes, randomness
+from tfpipe.export import audit, custom_ops, randomness
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite
 from tfpipe.export.formats.converting import UnsupportedGraph, with_known_ranks
-from tfpipe.export.model import Arrays, Model, Runner
 from tfpipe.export.proof import QUANTIZED_TOLERANCES, Proof, ProofFailure
 from tfpipe.export.report import ExportReport, Size, Written
 from tfpipe.export.samples import in_batches
-from tfpipe.export.sources import function as function_source
 from tfpipe.extras import require_extra
 from tfpipe.files import drafting
 

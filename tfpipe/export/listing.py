@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpipe.errors import InputError
-from tfpipe.export.graphs import (
+from tfpipe.backend.graphdef.graphs import (
     FunctionDef,
     GraphDef,
     NodeDef,
@@ -21,8 +20,9 @@ from tfpipe.export.graphs import (
     functions,
     operands,
 )
-from tfpipe.export.sources import subgraph
-from tfpipe.export.sources.files import OpenedGraph
+from tfpipe.backend.pretrained.sources import subgraph
+from tfpipe.backend.pretrained.sources.files import OpenedGraph
+from tfpipe.errors import InputError
 
 MOST_VALUES = 8
 MOST_CHARACTERS = 60

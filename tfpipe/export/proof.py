@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import random_state
+from tfpipe.backend.graphdef.graphs import all_nodes
+from tfpipe.backend.graphdef.model import Arrays, Model, Runner
 from tfpipe.export import randomness, ties
-from tfpipe.export.graphs import all_nodes
-from tfpipe.export.model import Arrays, Model, Runner
 from tfpipe.export.samples import batched_inputs, extreme_batch
 
 # The largest difference allowed, as a fraction of the output's largest magnitude.

@@ -12,13 +12,13 @@ import re
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from tfpipe.export import graphs, passes
-from tfpipe.export.graphs import GraphDef, NodeDef
-from tfpipe.export.model import Model
-from tfpipe.export.passes.dropout import constant_noise
-from tfpipe.export.passes.editing import bodies_of
-from tfpipe.export.passes.seeds import is_stateless_random_op
-from tfpipe.export.passes.updates import WRITES
+from tfpipe.backend.graphdef import graphs, passes
+from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef
+from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.graphdef.passes.dropout import constant_noise
+from tfpipe.backend.graphdef.passes.editing import bodies_of
+from tfpipe.backend.graphdef.passes.seeds import is_stateless_random_op
+from tfpipe.backend.graphdef.passes.updates import WRITES
 
 _SEED_SCOPE = re.compile(r"(.*?)/?fresh_seed(_\d+)?/")
 _SIMPLIFIED: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()

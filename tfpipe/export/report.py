@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from tfpipe.backend.graphdef.graphs import all_nodes
+from tfpipe.backend.graphdef.model import Model
 from tfpipe.errors import listing
 from tfpipe.export.custom_ops import OpLibrary
-from tfpipe.export.graphs import all_nodes
-from tfpipe.export.model import Model
 from tfpipe.wording import byte_size
 
 

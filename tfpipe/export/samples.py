@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export.graphs import NodeDef, node_name, operands, reachable
-from tfpipe.export.model import Arrays, Model
+from tfpipe.backend.graphdef.graphs import NodeDef, node_name, operands, reachable
+from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.seeds import derive
 
 FREE_AXIS_SIZE = 16

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfpipe.backend.graphdef.graphs import NodeDef, node_name
+from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.export.formats import graph_def
-from tfpipe.export.graphs import NodeDef, node_name
-from tfpipe.export.model import Arrays, Model
 
 MOST_TIED = 0.02  # the fraction of decisions that the passes alone may flip
 

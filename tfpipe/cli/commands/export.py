@@ -16,8 +16,8 @@ from tfpipe.cli.terminal import Line, Span, Terminal
 from tfpipe.errors import Diagnostic, input_error, listing
 
 if TYPE_CHECKING:
+    from tfpipe.backend.pretrained.sources.source import Source
     from tfpipe.export import ExportReport
-    from tfpipe.export.sources.source import Source
 
 _FORMATS = ("saved_model", "graph_def", "tflite", "onnx")
 
@@ -81,11 +81,11 @@ def _export(
     arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
 ) -> tuple[Source, ExportReport]:
     import_tensorflow()  # quietly, before the modules below import it
+    from tfpipe.backend.pretrained.opener import open_source
+    from tfpipe.export import destination
     from tfpipe.export.exporter import export_model
     from tfpipe.export.formats import FORMATS
-    from tfpipe.export.sources import destination
-    from tfpipe.export.sources.foreign import open_source
-    from tfpipe.export.sources.rows import sample_rows
+    from tfpipe.export.sample_rows import sample_rows
 
     source = open_source(
         arguments.model, arguments.output, arguments.constant, arguments.checkpoint

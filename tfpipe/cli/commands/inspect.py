@@ -59,9 +59,9 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     elif arguments.set:
         raise input_error(None, f"--set changes a spec, and {target} is not one", "Leave it out.")
     import_tensorflow()  # quietly, before the modules below import it
+    from tfpipe.backend.pretrained.opener import open_graph
+    from tfpipe.backend.pretrained.sources.files import OpenedGraph
     from tfpipe.export.listing import list_ops
-    from tfpipe.export.sources.files import OpenedGraph
-    from tfpipe.export.sources.foreign import open_graph
     from tfpipe.stages.describe.forward_graph import forward_graph
 
     return list_ops(OpenedGraph("spec", forward_graph(plan)) if plan else open_graph(target))

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+from tfpipe.backend.graphdef.model import Model, Runner
 from tfpipe.export.formats import graph_def, onnx, saved_model, tflite
-from tfpipe.export.model import Model, Runner
 
 
 class Format(Protocol):

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.graphdef import graphs
+from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.errors import TfpipeError
-from tfpipe.export import graphs
-from tfpipe.export.model import Arrays, Model
 
 LONGEST_CAUSE = 300
 OTHER_FORMAT = "Export outputs that do not need it, or use saved_model or graph_def."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from tfpipe.export.model import Model
+from tfpipe.backend.graphdef.model import Model
 
 Decompositions = Mapping[str, Callable[[tf.Tensor], tf.Tensor]]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export.graphs import GraphDef
-from tfpipe.export.model import Arrays, Model, Runner, to_arrays, to_tensors
+from tfpipe.backend.graphdef.graphs import GraphDef
+from tfpipe.backend.graphdef.model import Arrays, Model, Runner, to_arrays, to_tensors
 
 FILE_NAME = "model.pb"
 

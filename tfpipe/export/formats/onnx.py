@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export import graphs
+from tfpipe.backend.graphdef import graphs
+from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.graphdef.passes.prune import prune
 from tfpipe.export.formats import erf, onnx_integers
 from tfpipe.export.formats.converting import UnsupportedGraph, converter_errors, refuse_random_ops
 from tfpipe.export.formats.onnx_names import make_canonical, subgraphs
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
-from tfpipe.export.model import Arrays, Model, Runner
-from tfpipe.export.passes.prune import prune
 
 FILE_NAME = "model.onnx"
 OPSET = 17

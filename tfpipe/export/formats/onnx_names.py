@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from tfpipe.export.graphs import unused_name
+from tfpipe.backend.graphdef.graphs import unused_name
 from tfpipe.graph.graph import depth_first
 
 

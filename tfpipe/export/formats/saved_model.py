@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
-from tfpipe.export.model import Model, Runner, to_arrays, to_tensors
+from tfpipe.backend.graphdef.model import Model, Runner, to_arrays, to_tensors
 
 FILE_NAME = "saved_model"
 _SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.graphdef.model import Arrays, Model, Runner
 from tfpipe.export.formats import erf, saved_model
 from tfpipe.export.formats.converting import (
     UnsupportedGraph,
@@ -20,7 +21,6 @@ from tfpipe.export.formats.converting import (
 )
 from tfpipe.export.formats.unroll import unroll_loops
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
-from tfpipe.export.model import Arrays, Model, Runner
 
 FILE_NAME = "model.tflite"
 

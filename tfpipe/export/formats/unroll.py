@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export import graphs
+from tfpipe.backend.graphdef import graphs
+from tfpipe.backend.graphdef.graphs import FunctionDef, NodeDef
+from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.graphdef.passes.prune import prune
 from tfpipe.export.formats.converting import UnsupportedGraph
-from tfpipe.export.graphs import FunctionDef, NodeDef
-from tfpipe.export.model import Model
-from tfpipe.export.passes.prune import prune
 
 MOST_STEPS = 2000
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.export.graphs import NodeDef, node_name
-from tfpipe.export.model import Model
-from tfpipe.export.passes.prune import prune
+from tfpipe.backend.graphdef.graphs import NodeDef, node_name
+from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.graphdef.passes.prune import prune
 
 
 def ignore_sign_of_zero(model: Model) -> Model:

@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.build.builder import building
+from tfpipe.backend.graphdef.graphs import GraphDef
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.load import read_data
-from tfpipe.export.graphs import GraphDef
 from tfpipe.graph import Plan
 from tfpipe.graph.graph import ForwardMode
 from tfpipe.graph.nodes import InputNode

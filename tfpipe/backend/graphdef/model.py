@@ -1,0 +1,70 @@
+"""The value that sources make, passes rewrite and formats write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.backend.graphdef.graphs import GraphDef, node_name
+
+Arrays: TypeAlias = Mapping[str, np.ndarray]
+Runner: TypeAlias = Callable[[Arrays], Arrays]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A graph and its named inputs and outputs. A pass edits a copy of the graph."""
+
+    graph: GraphDef = field(repr=False)
+    inputs: Mapping[str, str]  # public name to tensor, as in `x:0`
+    outputs: Mapping[str, str]
+    # State that is not in the graph yet, by the node that stands for it.
+    variables: Arrays = field(default_factory=dict, repr=False)
+    tables: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
+
+    @property
+    def ends(self) -> list[str]:
+        """The nodes of the inputs and outputs, which every pass must keep."""
+        return sorted({node_name(t) for t in (*self.inputs.values(), *self.outputs.values())})
+
+    def copy_of_graph(self) -> GraphDef:
+        graph = GraphDef()
+        graph.CopyFrom(self.graph)
+        return graph
+
+    def with_graph(self, graph: GraphDef) -> Model:
+        return replace(self, graph=graph)
+
+    def imported(self) -> tf.Graph:
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(self.graph, name="")
+        return graph
+
+    def specs(self) -> tuple[dict[str, tf.TensorSpec], dict[str, tf.TensorSpec]]:
+        """The types and shapes of the inputs and of the outputs."""
+        graph = self.imported()
+
+        def of(ends: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
+            tensors = {name: graph.get_tensor_by_name(tensor) for name, tensor in ends.items()}
+            return {name: tf.TensorSpec(t.shape, t.dtype) for name, t in tensors.items()}
+
+        return of(self.inputs), of(self.outputs)
+
+
+Pass: TypeAlias = Callable[[Model], Model]
+
+
+def to_tensors(arrays: Arrays, specs: Mapping[str, tf.TensorSpec]) -> dict[str, tf.Tensor]:
+    return {name: tf.constant(arrays[name], spec.dtype) for name, spec in specs.items()}
+
+
+def to_arrays(tensors: Mapping[str, Any]) -> Arrays:
+    return {name: to_array(tensor) for name, tensor in tensors.items()}
+
+
+def to_array(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)

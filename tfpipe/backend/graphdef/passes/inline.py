@@ -1,0 +1,20 @@
+"""Replaces each function call with the function's body. Loops and conditionals stay whole."""
+
+from tfpipe.backend.compat import graph_defs
+from tfpipe.backend.graphdef.graphs import all_nodes, functions
+from tfpipe.backend.graphdef.model import Model
+
+
+def inline_calls(model: Model) -> Model:
+    """Grappler leaves a call whose side effects it cannot order, until those are gone."""
+    if not (calls := _calls(model)):
+        return model
+    present = {node.name for node in model.graph.node}
+    keep = [name for name in (*model.ends, *model.variables, *model.tables) if name in present]
+    inlined = model.with_graph(graph_defs.run_grappler(model.graph, keep, ["function"]))
+    return model if _calls(inlined) == calls else inlined
+
+
+def _calls(model: Model) -> list[str]:
+    ops = {"PartitionedCall", "StatefulPartitionedCall", *functions(model.graph)}
+    return sorted(node.name for node in all_nodes(model.graph) if node.op in ops)

@@ -1,0 +1,147 @@
+"""A .keras or .h5 file, traced anew: a layer takes `training` as a Python value only."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfpipe.backend.compat import keras_layers
+from tfpipe.backend.graphdef.graphs import node_name
+from tfpipe.backend.graphdef.passes.inject import inject_constants
+from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
+from tfpipe.backend.pretrained.sources import function as function_source
+from tfpipe.backend.pretrained.sources import names, values
+from tfpipe.backend.pretrained.sources.files import OpenedGraph
+from tfpipe.backend.pretrained.sources.source import Source, unreached
+from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.errors import input_error
+
+_TRAINING = "training"
+_SPELLINGS_OF_TRAINING = (_TRAINING, "is_training", "keras_learning_phase")
+_HINT = "Where the model loads, call `model.export(FOLDER)`, and name that folder here."
+
+
+def is_keras(path: Path) -> bool:
+    return path.suffix.lower() in (".keras", ".h5", ".hdf5") and path.exists()
+
+
+def open_graph(path: Path) -> OpenedGraph:
+    """The whole model in inference mode, with a signature of its inputs and outputs."""
+    model = _load(path)
+    traced = function_source.read(_trace(model, _outputs(model), training=False))
+    signature = tf.compat.v1.MetaGraphDef().signature_def["serving_default"]
+    ends = (signature.inputs, traced.inputs), (signature.outputs, traced.outputs)
+    for (infos, tensors), specs in zip(ends, traced.specs(), strict=True):
+        for name, spec in specs.items():
+            infos[name].name, infos[name].dtype = tensors[name], spec.dtype.as_datatype_enum
+            infos[name].tensor_shape.CopyFrom(spec.shape.as_proto())
+    return OpenedGraph("Keras", traced.graph, {"serving_default": signature})
+
+
+def read(path: Path, outputs: Sequence[str], constants: Sequence[tuple[str, str]]) -> Source:
+    model = _load(path)
+    chosen = _chosen(model, outputs)
+    specs = _input_specs(model)
+    given = _given(constants, specs)
+    training = bool(given.pop(_TRAINING, False)) if _TRAINING not in specs else False
+    function = _trace(model, chosen, training=training)
+    traced, run = function_source.read(function), function_source.runner(function)
+    used = traced.inputs
+    fixed = {node_name(used[name]): value for name, value in given.items() if name in used}
+    return Source(
+        model=inject_constants(traced, fixed),
+        run=lambda feeds: run({**feeds, **given}),
+        files=[path],
+        diagnostics=[unreached(name) for name in given if name not in used],
+    )
+
+
+def _load(path: Path) -> Any:
+    if path.name.endswith(".weights.h5"):
+        hint = 'Save the whole model, with `model.save("model.keras")`.'
+        raise input_error(None, f"{path} holds weights, but no graph", hint)
+    try:
+        model = load_model(path)
+    except Unloadable as error:
+        message = f"{path} does not load in Keras: {error}"
+        raise input_error(None, message, error.hint or _HINT) from error
+    if not getattr(model, "inputs", None):
+        message = f"{path} declares no inputs: its model is subclassed, or was never built"
+        raise input_error(None, message, _HINT)
+    return model
+
+
+def _input_specs(model: Any) -> dict[str, tf.TensorSpec]:
+    return {each.name: tf.TensorSpec(each.shape, each.dtype, each.name) for each in model.inputs}
+
+
+def _outputs(model: Any) -> dict[str, Any]:
+    """By their keys if the model returns a dict, or else by their layers."""
+    structure = keras_layers.functional(model).output
+    if isinstance(structure, dict) and not any(map(keras.tree.is_nested, structure.values())):
+        return dict(structure)
+    return {_name_of(tensor): tensor for tensor in model.outputs}
+
+
+def _name_of(tensor: Any) -> str:
+    layer, index, _ = keras_layers.keras_origin(tensor)
+    return f"{layer}_{index}" if index else layer
+
+
+def _chosen(model: Any, wanted: Sequence[str]) -> dict[str, Any]:
+    outputs = _outputs(model)
+    if not wanted:
+        raise names.no_outputs(list(outputs))
+    # Not `layer.output`, which is that of the layer's first call, maybe in another model.
+    known = {_name_of(tensor): tensor for tensor in _upstream(model.outputs).values()} | outputs
+    for name in wanted:
+        if names.plain(name) not in known:
+            raise names.unknown(name, "output or layer", known, list(outputs))
+    return {name: known[name] for name in map(names.plain, wanted)}
+
+
+def _given(
+    constants: Sequence[tuple[str, str]], specs: Mapping[str, tf.TensorSpec]
+) -> dict[str, Any]:
+    known = {_TRAINING: tf.TensorSpec([], tf.bool), **specs}
+    given, texts = {}, dict[str, str]()
+    for typed, text in constants:
+        name = names.plain(typed)
+        name = _TRAINING if name in _SPELLINGS_OF_TRAINING and name not in specs else name
+        if name not in known:
+            raise names.unknown(typed, "input", known, list(known))
+        if texts.setdefault(name, text) != text:
+            raise input_error(None, f"the constant {typed!r} is given two values", "Keep one.")
+        given[name] = values.constant_for(typed, text, known[name])
+    return given
+
+
+def _trace(model: Any, outputs: Mapping[str, Any], *, training: bool) -> Any:
+    sources = _upstream(outputs.values())
+    inputs = [each for each in model.inputs if id(each) in sources]
+    part = keras.Model(inputs, dict(outputs))
+    specs = _input_specs(part)
+
+    def call(feeds: dict[str, tf.Tensor]) -> Any:
+        return part([feeds[name] for name in specs], training=training)
+
+    try:
+        function = tf.function(call, autograph=False).get_concrete_function(specs)
+    except Exception as error:  # a layer's own code runs here, and may raise anything
+        raise input_error(None, f"the model cannot be traced: {cause_of(error)}", _HINT) from error
+    function.owner = part  # a function holds its variables and tables only weakly
+    return function
+
+
+def _upstream(tensors: Any) -> dict[int, Any]:
+    """These Keras tensors and all that they are computed from, by id."""
+    seen, waiting = {}, list(tensors)
+    while waiting:
+        if id(tensor := waiting.pop()) not in seen:
+            seen[id(tensor)] = tensor
+            waiting.extend(keras_layers.keras_origin(tensor)[2])
+    return seen
