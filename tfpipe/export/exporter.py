@@ -103,8 +103,10 @@ def check_format(name: str, at: Position | None) -> None:
         require_extra(name, f"the format {name}", at)
 
 
-def rehearse(function: Any, formats: Iterable[str], at: Position | None, locate: Locate) -> None:
-    """Finds before any training a name that cannot be exported, and what a format cannot hold."""
+def check_exportable(
+    function: Any, formats: Iterable[str], at: Position | None, locate: Locate
+) -> None:
+    """Before any training, refuses a name that cannot be exported or an op that a format lacks."""
     original = function_source.read(function)
     audit.check_names(original, at)
     if not (converted := [name for name in formats if name in CONVERTED]):

@@ -15,7 +15,7 @@ from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Position
 from tfpipe.export import export_function
-from tfpipe.export.exporter import Locate, check_format, rehearse
+from tfpipe.export.exporter import Locate, check_exportable, check_format
 from tfpipe.export.samples import seeded_samples
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
@@ -56,7 +56,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     function = tf.function(serve, autograph=False).get_concrete_function(signature)
     formats = [format.value for format in stage.formats]
     locate = _locator(needed)
-    rehearse(function, formats, stage.at, locate)
+    check_exportable(function, formats, stage.at, locate)
 
     def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context), **defaults}

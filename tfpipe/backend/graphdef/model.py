@@ -27,7 +27,7 @@ class Model:
     tables: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
     @property
-    def ends(self) -> list[str]:
+    def io_nodes(self) -> list[str]:
         """The nodes of the inputs and outputs, which every pass must keep."""
         return sorted({node_name(t) for t in (*self.inputs.values(), *self.outputs.values())})
 
@@ -48,8 +48,8 @@ class Model:
         """The types and shapes of the inputs and of the outputs."""
         graph = self.imported()
 
-        def of(ends: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
-            tensors = {name: graph.get_tensor_by_name(tensor) for name, tensor in ends.items()}
+        def of(named: Mapping[str, str]) -> dict[str, tf.TensorSpec]:
+            tensors = {name: graph.get_tensor_by_name(tensor) for name, tensor in named.items()}
             return {name: tf.TensorSpec(t.shape, t.dtype) for name, t in tensors.items()}
 
         return of(self.inputs), of(self.outputs)

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=_tolerance,
-        metavar="SHARE",
+        metavar="FRACTION",
         help="the largest difference allowed, as a fraction of the output's scale",
     )
     options.add_json(parser, "the report")

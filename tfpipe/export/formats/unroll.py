@@ -59,7 +59,7 @@ class _Unroller:
     def __init__(self, model: Model) -> None:
         self.library = graphs.functions(model.graph)
         self.definitions = tf.Graph()
-        self.ends = model.ends
+        self.io_nodes = model.io_nodes
         self.graph = model.copy_of_graph()
         self.graph.ClearField("node")
         self.known: dict[_Value, Any] = {}  # counters and conditions
@@ -79,7 +79,7 @@ class _Unroller:
                     values.setdefault(name, result)
 
     def node(self, node: NodeDef, name: str, inputs: list[_Value]) -> Sequence[_Value]:
-        if node.op == "Identity" and name not in self.ends:
+        if node.op == "Identity" and name not in self.io_nodes:
             return inputs
         if node.op in graphs.LOOPS and (results := self.loop(node, name, inputs)):
             return results

@@ -94,7 +94,7 @@ def _plan(body: Body, product: NodeDef) -> _Fold | None:
 def _run_after(body: Body, node: NodeDef, channels: Channels) -> tuple[list[_Step], Affine]:
     """The ops that scale and shift, for as long as nothing else can see the values between them."""
     steps, total = [], UNCHANGED
-    while node.name not in body.ends:
+    while node.name not in body.preserved:
         consumers = [reader for reader in body.consumers(node) if reader.op != "Shape"]
         uses = [
             (r, i) for r in consumers for i, t in enumerate(r.input) if t.split(":")[0] == node.name

@@ -45,7 +45,7 @@ class Body:
     def __init__(
         self,
         nodes: Any,
-        ends: Iterable[str] = (),
+        preserved: Iterable[str] = (),
         function: FunctionDef = None,
         imported: Callable[[], tf.Graph] | None = None,
     ) -> None:
@@ -53,7 +53,7 @@ class Body:
         self.function = function
         self._imported = cache(imported) if imported else None
         self.named: dict[str, NodeDef] = {node.name: node for node in nodes}
-        self.ends = {*ends, *map(node_name, function.ret.values() if function else ())}
+        self.preserved = {*preserved, *map(node_name, function.ret.values() if function else ())}
         self._readers: dict[str, set[str]] = defaultdict(set)
         for node in nodes:
             self._note_reads(node)
@@ -156,7 +156,7 @@ class Body:
 
 
 def bodies_of(model: Model) -> Iterator[Body]:
-    yield Body(model.graph.node, model.ends, imported=model.imported)
+    yield Body(model.graph.node, model.io_nodes, imported=model.imported)
     for function in model.graph.library.function:
         yield Body(function.node_def, function=function)
 

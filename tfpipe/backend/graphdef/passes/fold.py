@@ -9,4 +9,4 @@ _OPTIMIZERS = ("dependency", "constfold", "loop", "common_subgraph_elimination",
 
 
 def fold_constants(model: Model) -> Model:
-    return model.with_graph(graph_defs.run_grappler(model.graph, model.ends, _OPTIMIZERS))
+    return model.with_graph(graph_defs.run_grappler(model.graph, model.io_nodes, _OPTIMIZERS))

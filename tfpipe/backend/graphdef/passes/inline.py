@@ -10,7 +10,7 @@ def inline_calls(model: Model) -> Model:
     if not (calls := _calls(model)):
         return model
     present = {node.name for node in model.graph.node}
-    keep = [name for name in (*model.ends, *model.variables, *model.tables) if name in present]
+    keep = [name for name in (*model.io_nodes, *model.variables, *model.tables) if name in present]
     inlined = model.with_graph(graph_defs.run_grappler(model.graph, keep, ["function"]))
     return model if _calls(inlined) == calls else inlined
 

@@ -14,7 +14,7 @@ from tfpipe.backend.graphdef.model import Model
 
 def prune(model: Model) -> Model:
     graph = model.copy_of_graph()
-    needed = {node.name for node in ancestors(graph, model.ends, control=True)}
+    needed = {node.name for node in ancestors(graph, model.io_nodes, control=True)}
     keep_only(graph.node, lambda node: node.name in needed)
     for function in graph.library.function:
         _prune_function(function)

@@ -11,10 +11,10 @@ from tfpipe.backend.graphdef.passes.editing import Body, port
 
 def remove_dead_switches(model: Model) -> Model:
     graph = model.copy_of_graph()
-    body = Body(graph.node, model.ends)
+    body = Body(graph.node, model.io_nodes)
     taken = decided_switches(body)
     live = _live_nodes(body, taken) if taken else set(body.named)
-    if not live.issuperset(model.ends) or not all(
+    if not live.issuperset(model.io_nodes) or not all(
         _arrives(tensor, live, taken) for tensor in model.outputs.values()
     ):
         raise ValueError("an output lies in a branch that the constants switch off")

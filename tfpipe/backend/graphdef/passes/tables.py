@@ -38,7 +38,7 @@ def embed_tables(model: Model) -> Model:
 
 def _filled_by_init_ops(model: Model) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The entries of each table that an op fills which the outputs do not wait for."""
-    needed = {node.name: node for node in ancestors(model.graph, model.ends, control=True)}
+    needed = {node.name: node for node in ancestors(model.graph, model.io_nodes, control=True)}
     found = {}
     for node in model.graph.node:
         if node.op.startswith(TABLE_FILLERS) and node.name not in needed:

@@ -169,7 +169,7 @@ def _defaults(graph: GraphDef, public: Mapping[str, str]) -> Arrays:
 
 def _without_unused_placeholders(model: Model) -> Model:
     """Without what only the constants read, and with no placeholder but the inputs."""
-    graph = subgraph.cut(model.graph, model.ends)
+    graph = subgraph.cut(model.graph, model.io_nodes)
     for node in graph.node:
         if node.op == "PlaceholderWithDefault" and f"{node.name}:0" not in model.inputs.values():
             attr = {"T": node.attr["dtype"]}
