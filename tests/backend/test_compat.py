@@ -72,7 +72,7 @@ def test_every_patch_ends_with_its_block_even_on_an_error():
         for patch in (
             float64.exact_constants(),
             keras_layers.recorded_initializers(),
-            keras_layers.overridden(print, bool),
+            keras_layers.replica_overrides(print, bool),
             keras_layers.before_renorm_update(print),
             random_state.seeds_from(print),
             tf_kernels.lstm_computed_by(print),
@@ -141,7 +141,7 @@ def test_initializers_are_recorded():
 
 def test_batch_normalization_takes_given_moments_and_may_not_write():
     layer = built(keras.layers.BatchNormalization(epsilon=0.0), 2)
-    with keras_layers.overridden(lambda *_: (tf.ones(2), tf.ones(2)), lambda: False):
+    with keras_layers.replica_overrides(lambda *_: (tf.ones(2), tf.ones(2)), lambda: False):
         np.testing.assert_allclose(layer(ROWS, training=True), ROWS - 1, atol=1e-6)
     assert not layer.moving_mean.numpy().any()
     assert keras_layers.reduction_axes(layer) == [0]
@@ -206,7 +206,7 @@ def test_layers_and_unseeded_calls_draw_from_the_stream():
     with random_state.seeds_from(stream, layer):
         first = draws()
         layer.add_loss(tf.constant(3.0))
-        with random_state.call_kept(layer), random_state.seeds_from(stream, layer):
+        with random_state.preserving_call_state(layer), random_state.seeds_from(stream, layer):
             draws()
         assert keras_layers.activity_losses(layer) == [3]
         np.testing.assert_array_equal(draws(), first)

@@ -119,7 +119,7 @@ def test_a_fused_update_is_that_of_keras(lab, spec, monkeypatch, optimizer):
 def test_mixed_precision_computes_in_16_bits_and_keeps_float32_weights(
     lab, spec, policy, monkeypatch
 ):
-    monkeypatch.setattr(precision, "FIRST_SCALE", 2.0**10)
+    monkeypatch.setattr(precision, "INITIAL_SCALE", 2.0**10)
     stages = spec + "      - {type: predict, data: d, outputs: [out]}"
     changes = {"stages.train.optimizer": "SGD"}
     plain, mixed = (

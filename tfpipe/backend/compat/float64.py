@@ -1,4 +1,4 @@
-"""Keeps Python's floats whole on their way into a float64 graph.
+"""Keeps the full precision of Python's floats in a float64 graph.
 
 TensorFlow reads a bare Python float as float32, so `tf.cast(0.1, tf.float64)` is 0.10000000149.
 Keras converts most constants that way, in functions, layers, losses and optimizers alike.

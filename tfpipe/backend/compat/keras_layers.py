@@ -1,4 +1,4 @@
-"""The insides of Keras's layers: variables, masks, graphs, and their use by several replicas."""
+"""The private parts of Keras's layers: variables, masks, graphs, and their use by replicas."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ def wrap_call(layer: Any, wrap: Callable[[Any], Any]) -> None:
 def pass_masks_on(layer: Any) -> None:
     """Since Keras 3.16, these layers work out their output's mask, and then do not pass it on."""
     for inner in all_layers(layer):
-        both_ways = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
-        if both_ways or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
+        bidirectional = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
+        if bidirectional or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
             inner.supports_masking = True
         if isinstance(inner, keras.layers.TimeDistributed):
             inner.compute_mask = _mask_of_steps
@@ -115,7 +115,7 @@ def recorded_initializers() -> Iterator[dict[int, Any]]:
 
 
 @contextmanager
-def overridden(
+def replica_overrides(
     moments: Callable[[Any, Any, Any], Any], may_write: Callable[[], bool]
 ) -> Iterator[None]:
     """BatchNormalization asks `moments`, and a variable ignores a write unless `may_write`."""

@@ -62,8 +62,8 @@ def seeds_from(next_seed: Callable[[], tf.Tensor], layer: Any = None) -> Iterato
 
 
 @contextmanager
-def call_kept(layer: Any) -> Iterator[None]:
-    """Other replicas call the layer during the block. Then this call goes on as it was."""
+def preserving_call_state(layer: Any) -> Iterator[None]:
+    """Restores the layer's seed sources and losses, which other replicas' calls overwrite."""
     seed_sources = [(generator, generator.next) for generator in _generators(layer)]
     losses = [(inner, list(inner._losses)) for inner in all_layers(layer)]
     yield

@@ -27,20 +27,20 @@ def onednn_is_idle() -> bool:
 
 
 def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags: bool) -> Any:
-    """Adds oneDNN's version of the op, as TensorFlow's rewrite would, and moves its readers."""
+    """Adds oneDNN's version of the op, as TensorFlow's rewrite would, and rewires its consumers."""
     value = tf.compat.v1.AttrValue
     attributes = {**op.node_def.attr, "_kernel": value(s=b"MklNameChangeOp")}
     attributes |= {name: value(b=flag) for name, flag in flags.items()}
     with tf.device(op.device), tf.name_scope(f"{op.name}/"):
-        twin = op.graph._create_op_internal(
+        replacement = op.graph._create_op_internal(
             _ONEDNN + op.type, [*op.inputs, *more_inputs], attrs=attributes, name="oneDNN"
         )
-    old, new = op.outputs[0], twin.outputs[0]
+    old, new = op.outputs[0], replacement.outputs[0]
     new.set_shape(old.shape)
-    for reader in old.consumers():
-        for index in [i for i, tensor in enumerate(reader.inputs) if tensor is old]:
-            reader._update_input(index, new)
-    return twin
+    for consumer in old.consumers():
+        for index in [i for i, tensor in enumerate(consumer.inputs) if tensor is old]:
+            consumer._update_input(index, new)
+    return replacement
 
 
 @contextmanager
@@ -55,13 +55,13 @@ def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
 
 @contextmanager
 def gradient_replaced(op_type: str, gradient: Callable[..., Any]) -> Iterator[None]:
-    """`gradient` takes the op and the arriving gradient, and gives None to leave it to TensorFlow.
+    """`gradient` takes the op and the upstream gradient, and gives None to leave it to TensorFlow.
 
     Unlike `gradient_override_map`, it also reaches the ops of a function that was traced before.
     """
     entry = ops._gradient_registry._registry[op_type]
     usual = entry["type"]
-    entry["type"] = lambda op, arriving: gradient(op, arriving) or usual(op, arriving)
+    entry["type"] = lambda op, upstream: gradient(op, upstream) or usual(op, upstream)
     try:
         yield
     finally:

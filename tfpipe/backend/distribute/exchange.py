@@ -61,14 +61,14 @@ class Exchange:
     def whole(self, value: Value) -> Value:
         """The value with all rows of the batch in place of this replica's."""
 
-        def of_all_rows(leaf: Value) -> Value:
+        def all_gather(leaf: Value) -> Value:
             if not (self.is_own(leaf) and is_batched(leaf)):
                 return leaf
             if leaf.ref() not in self._gathered:
                 self._gathered[leaf.ref()] = _with_its_mask(self.gather, leaf)
             return self._gathered[leaf.ref()]
 
-        return tf.nest.map_structure(of_all_rows, value)
+        return tf.nest.map_structure(all_gather, value)
 
     def gather(self, own: tf.Tensor) -> tf.Tensor:
         """Each replica puts its rows among zeros, and these are summed."""

@@ -68,7 +68,7 @@ class ReplicaShard(ForwardPass):
         cuts = name in self._paired and exchange.has_common_rows(tensor)
         return exchange.cut(tensor) if cuts else tensor
 
-    def of_all_rows(self, value: Value) -> Value:
+    def all_gather(self, value: Value) -> Value:
         return self._exchange.whole(value)
 
     def lowering(self, name: str) -> Lowering:
@@ -104,8 +104,8 @@ class ReplicaShard(ForwardPass):
             combines = not rowwise.layer(layer, given, specs, training=training)
             self._cuts_result = not combines and (
                 exchange.has_common_rows(given)
-                or rowwise.pads(layer)
-                or rowwise.penalizes_the_batch(layer)
+                or rowwise.pads_to_longest(layer)
+                or rowwise.has_batch_regularizer(layer)
             )
             if combines or self._cuts_result:
                 arguments[:] = exchange.whole(arguments)
@@ -115,7 +115,7 @@ class ReplicaShard(ForwardPass):
 
     def _check_own_code(self, name: str, losses: list[tf.Tensor]) -> None:
         """A layer of the user's has had only own rows. Its ops show if it may need the others."""
-        if not rowwise.is_unknown(self._layer_in_call):
+        if not rowwise.runs_user_code(self._layer_in_call):
             return
         # The mean of a loss comes out right, as the shards are weighted.
         summed = [loss.op.inputs[0] if loss.op.type == "Mean" else loss for loss in losses]
@@ -125,7 +125,7 @@ class ReplicaShard(ForwardPass):
 
     def wait_for_the_others(self) -> None:
         """Within a layer's call: every replica is traced up to here before any goes on."""
-        with random_state.call_kept(self._layer_in_call):
+        with random_state.preserving_call_state(self._layer_in_call):
             tf.distribute.get_replica_context().merge_call(lambda strategy: None)
 
     def moments(self, inputs: tf.Tensor, mask: Any, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -137,7 +137,7 @@ class ReplicaShard(ForwardPass):
 
         def total(values: tf.Tensor) -> tf.Tensor:
             own = tf.reduce_sum(values * counted, axes, keepdims=True)
-            with random_state.call_kept(self._layer_in_call):
+            with random_state.preserving_call_state(self._layer_in_call):
                 return tf.ensure_shape(self._exchange.total(own), own.shape)
 
         count = tf.maximum(total(tf.ones_like(inputs)), 1)
@@ -170,7 +170,7 @@ def on_every_replica(
         return context.copy().run(work, shard)
 
     with (
-        keras_layers.overridden(_moments, lambda: getattr(_thread, "writes", True)),
+        keras_layers.replica_overrides(_moments, lambda: getattr(_thread, "writes", True)),
         # Renormalization reads its statistics after the moments, and all must read the old ones.
         keras_layers.before_renorm_update(lambda: _thread.shard.wait_for_the_others()),
     ):

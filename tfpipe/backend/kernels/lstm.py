@@ -12,7 +12,7 @@ from keras import activations
 from tfpipe.backend.compat import tf_kernels
 from tfpipe.backend.kernels import runs_on_cpu_kernels
 
-PARTS = 2  # the kernel keeps to one thread, so parts of the batch run side by side
+CHUNKS = 2  # the kernel keeps to one thread, so chunks of the batch run side by side
 MOST_WEIGHTS = 2**16  # above that the products are the work, and Keras's loop does them faster
 
 
@@ -24,7 +24,7 @@ def fused_lstms() -> AbstractContextManager[None]:
 def _lstm(
     inputs: tf.Tensor,
     output: tf.Tensor,
-    memory: tf.Tensor,
+    cell: tf.Tensor,
     mask: tf.Tensor | None,
     *,
     kernel: Any,
@@ -44,29 +44,29 @@ def _lstm(
         raise NotImplementedError
     weights, biases = _reordered(tf.concat([kernel, recurrent_kernel], 0)), _reordered(bias)
     rows, inputs = tf.shape(inputs)[0], tf.reverse(inputs, [1]) if go_backwards else inputs
-    parts = zip(_split_batch(inputs), _split_batch(output), _split_batch(memory), strict=True)
-    results = [_block_lstm(*part, weights, biases) for part in parts]
+    chunks = zip(_split_batch(inputs), _split_batch(output), _split_batch(cell), strict=True)
+    results = [_block_lstm(*chunk, weights, biases) for chunk in chunks]
     output = _joined([_last(result.h) for result in results], rows)
-    memory = _joined([_last(result.cs) for result in results], rows)
+    cell = _joined([_last(result.cs) for result in results], rows)
     outputs = _joined([tf.transpose(result.h, [1, 0, 2]) for result in results], rows)
     outputs.set_shape([*inputs.shape[:2], output.shape[1]])
-    return output, outputs if return_sequences else output[:, None], [output, memory]
+    return output, outputs if return_sequences else output[:, None], [output, cell]
 
 
 def _split_batch(batch: tf.Tensor) -> list[tf.Tensor]:
-    """Filled up with zeros, as the kernel's gradient for a part without rows is stray memory."""
-    filling = [[0, -tf.shape(batch)[0] % PARTS], *[[0, 0]] * (batch.shape.rank - 1)]
-    padded = tf.ensure_shape(tf.pad(batch, filling), [None, *batch.shape[1:]])
-    return tf.split(padded, PARTS)
+    """Padded with zeros, as the kernel's gradient for a chunk without rows is uninitialized."""
+    paddings = [[0, -tf.shape(batch)[0] % CHUNKS], *[[0, 0]] * (batch.shape.rank - 1)]
+    padded = tf.ensure_shape(tf.pad(batch, paddings), [None, *batch.shape[1:]])
+    return tf.split(padded, CHUNKS)
 
 
-def _joined(parts: list[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
-    joined = tf.split(tf.concat(parts, 0), [rows, -1])[0]
-    return tf.ensure_shape(joined, [None, *parts[0].shape[1:]])
+def _joined(chunks: list[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
+    joined = tf.split(tf.concat(chunks, 0), [rows, -1])[0]
+    return tf.ensure_shape(joined, [None, *chunks[0].shape[1:]])
 
 
 def _block_lstm(
-    inputs: tf.Tensor, output: tf.Tensor, memory: tf.Tensor, weights: tf.Tensor, biases: tf.Tensor
+    inputs: tf.Tensor, output: tf.Tensor, cell: tf.Tensor, weights: tf.Tensor, biases: tf.Tensor
 ) -> Any:
     # BlockLSTMV2 has Keras's order of gates, but TensorFlow differentiates it as if it had not.
     no_peephole = tf.zeros(output.shape[1])
@@ -74,7 +74,7 @@ def _block_lstm(
         seq_len_max=tf.shape(inputs, tf.int64)[1],
         x=tf.transpose(inputs, [1, 0, 2]),
         h_prev=output,
-        cs_prev=memory,
+        cs_prev=cell,
         w=weights,
         b=biases,
         wci=no_peephole,

@@ -41,14 +41,14 @@ def is_wanted() -> bool:
 def _replace_pooling(op: Any) -> None:
     """oneDNN notes where each maximum was, so that the gradient need not search again."""
     gradients = [
-        reader
-        for reader in op.outputs[0].consumers()
-        if reader.type == "MaxPoolGrad" and reader.inputs[1] is op.outputs[0]
+        consumer
+        for consumer in op.outputs[0].consumers()
+        if consumer.type == "MaxPoolGrad" and consumer.inputs[1] is op.outputs[0]
     ]
     if gradients:
-        _, places = tf_kernels.replace_with_onednn(op, workspace_enabled=True).outputs
+        _, workspace = tf_kernels.replace_with_onednn(op, workspace_enabled=True).outputs
         for gradient in gradients:
-            tf_kernels.replace_with_onednn(gradient, [places], workspace_enabled=True)
+            tf_kernels.replace_with_onednn(gradient, [workspace], workspace_enabled=True)
 
 
 def _convolution_gains(op: Any) -> bool:

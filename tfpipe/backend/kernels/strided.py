@@ -27,28 +27,28 @@ def safe_strided_gradients() -> Iterator[None]:
         yield
 
 
-def _of_convolution(op: Any, arriving: tf.Tensor) -> list[tf.Tensor] | None:
+def _of_convolution(op: Any, upstream: tf.Tensor) -> list[tf.Tensor] | None:
     if not _is_strided_1x1(op):
         return None
     images, kernel = op.inputs
     transposed = getattr(tf.raw_ops, op.type + _TRANSPOSED)
     return [
         transposed(
-            input_sizes=tf.shape(images), filter=kernel, out_backprop=arriving, **_attributes(op)
+            input_sizes=tf.shape(images), filter=kernel, out_backprop=upstream, **_attributes(op)
         ),
-        _filter_gradient(op, images, arriving),
+        _filter_gradient(op, images, upstream),
     ]
 
 
-def _of_transposed(op: Any, arriving: tf.Tensor) -> list[tf.Tensor | None] | None:
+def _of_transposed(op: Any, upstream: tf.Tensor) -> list[tf.Tensor | None] | None:
     if not _is_strided_1x1(op):
         return None
     _, kernel, result = op.inputs
     convolution = getattr(tf.raw_ops, op.type.removesuffix(_TRANSPOSED))
     return [
         None,
-        _filter_gradient(op, arriving, result),
-        convolution(input=arriving, filter=kernel, **_attributes(op)),
+        _filter_gradient(op, upstream, result),
+        convolution(input=upstream, filter=kernel, **_attributes(op)),
     ]
 
 

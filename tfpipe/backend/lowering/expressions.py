@@ -14,7 +14,7 @@ from tfpipe.backend.compat.random_state import seeds_from
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, as_tensor, described, is_batched, tensors_in
 from tfpipe.backend.lowering import functions, masks, operators, rowwise
-from tfpipe.backend.lowering.gradients import Stops
+from tfpipe.backend.lowering.gradients import StopGradients
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import cause_of, in_plugin
 from tfpipe.backend.runtime.plugins import offered
@@ -36,7 +36,7 @@ class Lowering:
     values: Mapping[str, Value]  # of the nodes computed so far
     node: str
     next_seed: SeedSource
-    stops: Stops
+    stops: StopGradients
     rowwise: bool = True  # so far, each example's result comes from that example alone
 
     @property
@@ -44,10 +44,10 @@ class Lowering:
         return tf.as_dtype(self.graph.dtype)
 
     def lower(self, part: ex.Expression) -> Value:
-        value = self.as_it_is(part)
+        value = self.lower_without_widening(part)
         return widened(value) if self.model.runtime.precision else value
 
-    def as_it_is(self, part: ex.Expression) -> Value:
+    def lower_without_widening(self, part: ex.Expression) -> Value:
         """With mixed precision, what one layer hands to the next stays in 16 bits."""
         match part:
             case ex.Literal():
@@ -147,7 +147,7 @@ class Lowering:
                 "Name an input, a variable or a node that it depends on.",
             )
         top = as_tensor(self.lower(y), self.floatx)
-        source = self._variable(x) if isinstance(x, Weight) else self.as_it_is(x)
+        source = self._variable(x) if isinstance(x, Weight) else self.lower_without_widening(x)
         with _applying(part, "grad", [top, source]):
             if not (tf.is_tensor(source) and source.dtype.is_floating and top.dtype.is_floating):
                 raise TypeError("both arguments must be float tensors")

@@ -24,7 +24,7 @@ from tfpipe.backend.core.values import (
 )
 from tfpipe.backend.lowering import masks, rowwise
 from tfpipe.backend.lowering.expressions import Lowering
-from tfpipe.backend.lowering.gradients import Stops
+from tfpipe.backend.lowering.gradients import StopGradients
 from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import errors_at, op_scope
 from tfpipe.backend.runtime.rng import RngContext
@@ -87,7 +87,7 @@ class ForwardPass:
         self.values: dict[str, Value] = dict(given)
         self.across_rows: set[str] = set()  # nodes that themselves combine examples
         self.random_nodes: set[str] = set()  # nodes that have asked for a seed
-        self._stops = Stops()
+        self._stops = StopGradients()
         self.activity_losses: dict[str, list[tf.Tensor]] = {}  # by node
 
     def value(self, name: str) -> Value:
@@ -124,7 +124,7 @@ class ForwardPass:
             lowering = self.lowering(name)
             value = self._node(node, lowering)
             if name in self.mode.stopped:
-                value = masks.mapped(self._stops.stop, value)
+                value = masks.map_tensors(self._stops.stop, value)
             self.values[name] = value
             if not lowering.rowwise:
                 self.across_rows.add(name)
@@ -155,12 +155,12 @@ class ForwardPass:
             return self._expression(node, lowering)
 
     def _expression(self, node: nodes.Node, lowering: Lowering) -> Value:
-        value = lowering.as_it_is(node.expressions[0]) if node.expressions else None
+        value = lowering.lower_without_widening(node.expressions[0]) if node.expressions else None
         if not isinstance(node, nodes.ExpressionNode) or node.inline:
             return value
         # `grad` could not tell `b: a` from `a`, if both were one tensor.
         read = [self.values.get(name) for name in self.graph.reads(node.name, self.mode)]
-        return masks.apart_from([t for t in tensors_in(read) if t.dtype.is_floating], value)
+        return masks.unaliased([t for t in tensors_in(read) if t.dtype.is_floating], value)
 
     def variable(self, node: nodes.VariableNode) -> Any:
         return self.model.variables[node.name]
@@ -175,22 +175,24 @@ class ForwardPass:
     ) -> Any:
         return self.model.metrics[node.name]
 
-    def of_all_rows(self, value: Value) -> Value:
+    def all_gather(self, value: Value) -> Value:
         """What a Keras metric is given. A replica has only some of the batch's rows."""
         return value
 
     def _layer(self, node: nodes.LayerNode, lowering: Lowering) -> Value:
         with _scope(node.name):
             keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
-            arguments = [] if node.argument is None else [lowering.as_it_is(node.argument)]
+            arguments = (
+                [] if node.argument is None else [lowering.lower_without_widening(node.argument)]
+            )
         operands = [*arguments, *keywords.values()]
-        refusal = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
+        message = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
         flat = any(tensor.shape.rank == 1 for tensor in tensors_in(operands))
-        with errors_at(node.at, refusal, _NEEDS_AN_AXIS * flat):
+        with errors_at(node.at, message, _NEEDS_AN_AXIS * flat):
             arguments = [a if tensors_in(a) else as_tensor(a, self.floatx) for a in arguments]
             layer = self.layer(node, arguments, keywords)
             if _computes_in_floats(layer):
-                arguments = masks.mapped(partial(to_float, floatx=self.floatx), arguments)
+                arguments = masks.map_tensors(partial(to_float, floatx=self.floatx), arguments)
             training = node.name in self.mode.training
             # A layer forced into training mode would otherwise move its statistics in any stage.
             guard = (
@@ -210,14 +212,14 @@ class ForwardPass:
 
     def _is_rowwise(self, node: nodes.Node, layer: Any, given: list[Value], result: Value) -> bool:
         training = node.name in self.mode.training
-        if training and rowwise.has_modes(layer):
+        if training and rowwise.uses_training_mode(layer):
             return False
         # A random op would repeat its numbers in each batch. Keras's layers may discard a seed.
-        unknown, took_seed = rowwise.is_unknown(layer), node.name in self.random_nodes
-        traced = list(rowwise.traced_between(given, result)) if unknown or took_seed else []
+        user_code, took_seed = rowwise.runs_user_code(layer), node.name in self.random_nodes
+        traced = list(rowwise.traced_between(given, result)) if user_code or took_seed else []
         if any("Random" in tensor.op.type for tensor in traced):
             return False
-        if unknown and (took_seed or any(map(rowwise.mixes_rows, traced))):
+        if user_code and (took_seed or any(map(rowwise.mixes_rows, traced))):
             return False
         return rowwise.layer(layer, given, result, training=training)
 
@@ -230,7 +232,7 @@ class ForwardPass:
         with errors_at(node.at, f"{node.config.type} {node.name!r} cannot take {operands}"):
             arguments, keywords = with_feature_axis(node.config.type, arguments, keywords)
             metric = self.metric(node, arguments, keywords)
-            arguments, keywords = tf.nest.map_structure(self.of_all_rows, (arguments, keywords))
+            arguments, keywords = tf.nest.map_structure(self.all_gather, (arguments, keywords))
             with nullcontext() if self.writes_state else keras.StatelessScope():
                 if not self.writes_state:
                     metric.reset_state()

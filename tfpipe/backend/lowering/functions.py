@@ -28,7 +28,7 @@ from tfpipe.errors import Position
 
 # Parameters that take data, as against an axis, a shape or an option.
 _DATA = {"x", "x1", "x2", "y_true", "y_pred", "target", "output", "fill_value", "start", "stop"}
-_SPACED = {"linspace", "logspace", "geomspace"}  # whose whole ends stand for floats
+_SPACED = {"linspace", "logspace", "geomspace"}  # whose integer limits stand for floats
 _AS_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "power": "**"}
 _NOT_ELEMENTWISE = {
     *("matmul", "dot", "vdot", "inner", "outer", "tensordot", "kron", "cross", "correlate"),
@@ -65,7 +65,7 @@ def call(name: str, bound: inspect.BoundArguments, floatx: tf.DType, at: Positio
             given[parameter] = as_dtype(given[parameter], floatx)
     if is_elementwise(name, bound) or _ALSO_BROADCASTS.search(name):
         check_broadcast(list(given.values()), at)
-    if name in _AS_OPERATORS and integers.are_whole(list(given.values())):
+    if name in _AS_OPERATORS and integers.are_integers(list(given.values())):
         result = operators.binary(_AS_OPERATORS[name], given["x1"], given["x2"], floatx, at)
         return as_tensor(result, floatx)
     integers.widen(name.rpartition(".")[2], given, floatx)
@@ -117,12 +117,12 @@ def _needlessly_float64(result: Value, given: dict[str, Value], floatx: tf.DType
 
 def _match_labels(given: dict[str, Value], floatx: tf.DType) -> None:
     """Gives labels the type of the predictions, and `[n]` the axis of `[n, 1]`, as `fit` does."""
-    for truth, guess in (("y_true", "y_pred"), ("target", "output")):
-        if truth not in given or guess not in given or not tf.is_tensor(given[guess]):
+    for labels, predictions in (("y_true", "y_pred"), ("target", "output")):
+        if labels not in given or predictions not in given or not tf.is_tensor(given[predictions]):
             continue
-        given[guess] = to_float(given[guess], floatx)
-        given[truth] = as_dtype(given[truth], given[guess].dtype)
-        for short, long in ((truth, guess), (guess, truth)):
+        given[predictions] = to_float(given[predictions], floatx)
+        given[labels] = as_dtype(given[labels], given[predictions].dtype)
+        for short, long in ((labels, predictions), (predictions, labels)):
             ranks = given[short].shape.rank, given[long].shape.rank
             if ranks[0] and ranks[1] == ranks[0] + 1 and given[long].shape[-1] == 1:
                 given[short] = given[short][..., None]

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-_ByStop: TypeAlias = dict[int, tf.Tensor]  # gradients, by the number of the stop
+_ByStop: TypeAlias = dict[int, tf.Tensor]  # gradients, by the index of their `stop_gradient` op
 
 
 @dataclass
-class Stops:
-    """The tensors that one forward pass has stopped, each before and after."""
+class StopGradients:
+    """The input and the output of each `stop_gradient` op in one forward pass."""
 
     _pairs: list[tuple[tf.Tensor, tf.Tensor]] = field(default_factory=list)
 
@@ -25,32 +25,32 @@ class Stops:
     def gradient(self, top: tf.Tensor, source: Any) -> tf.Tensor | None:
         """The derivative as if nothing were stopped, or None if the two are not connected.
 
-        Training learns nothing behind a stop from it: a stopped tensor's slope is as constant as
-        its value.
+        No gradient flows through it to what lies behind a stop: a stopped tensor's derivative is
+        a constant, as its value is.
         """
-        direct, arrived = self._backward(top, None, source, len(self._pairs))
-        if (product := self._past_the_stops(arrived, source)) is None:
+        direct, at_stops = self._backward(top, None, source, len(self._pairs))
+        if (product := self._through_stops(at_stops, source)) is None:
             return direct
-        # Of the product of a slope and what arrived, this leaves only the second to be trained.
-        by_slope = self._past_the_stops({i: self.stop(g) for i, g in arrived.items()}, source)
-        return _sum(direct, product - by_slope + self.stop(by_slope))
+        # Of a stopped derivative times its upstream gradient, only the second is differentiated.
+        through = self._through_stops({i: self.stop(g) for i, g in at_stops.items()}, source)
+        return _sum(direct, product - through + self.stop(through))
 
-    def _past_the_stops(self, arrived: _ByStop, source: Any) -> tf.Tensor | None:
+    def _through_stops(self, at_stops: _ByStop, source: Any) -> tf.Tensor | None:
         """Carries the gradients on to the source, from the latest stop to the earliest."""
-        waiting, total = dict(arrived), None
-        while waiting:
-            last = max(waiting)
-            direct, further = self._backward(self._pairs[last][0], waiting.pop(last), source, last)
-            waiting |= {index: _sum(waiting.get(index), g) for index, g in further.items()}
+        pending, total = dict(at_stops), None
+        while pending:
+            last = max(pending)
+            direct, further = self._backward(self._pairs[last][0], pending.pop(last), source, last)
+            pending |= {index: _sum(pending.get(index), g) for index, g in further.items()}
             total = _sum(total, direct)
         return total
 
     def _backward(
         self, top: tf.Tensor, upstream: tf.Tensor | None, source: Any, stops: int
     ) -> tuple[tf.Tensor | None, _ByStop]:
-        """What reaches the source past no stop, and what ends at each of the first `stops`."""
-        ends = [source, *(after for _, after in self._pairs[:stops])]
-        found = tf.gradients(top, ends, upstream)
+        """The source's gradient through no stop, and those of the first `stops` stopped tensors."""
+        sources = [source, *(after for _, after in self._pairs[:stops])]
+        found = tf.gradients(top, sources, upstream)
         direct, *rest = (None if each is None else tf.convert_to_tensor(each) for each in found)
         return direct, {index: each for index, each in enumerate(rest) if each is not None}
 

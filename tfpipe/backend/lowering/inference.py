@@ -44,34 +44,36 @@ class Inference:
         *,
         averaged: bool,
         cached: Mapping[str, tf.TensorSpec] | None = None,
-        of_batch: Callable[[ForwardPass], Mapping[str, tf.Tensor]] = lambda forward: {},
+        batch_outputs: Callable[[ForwardPass], Mapping[str, tf.Tensor]] = lambda forward: {},
     ) -> None:
         self._model = model
         self._mode = mode
         self._rng_context = RngContext(stage)
         self._outputs = outputs
         self._averaged = averaged
-        self._of_batch = of_batch
-        self._late: dict[str, str] = {}  # the outputs that need all rows
+        self._batch_outputs = batch_outputs
+        self._deferred: dict[str, str] = {}  # the outputs that need all rows
         graph, cached = model.graph, cached or {}
         self._order = graph.ancestors(outputs.values(), mode, cut=cached)
         inputs = sorted(n for n in self._order if isinstance(graph.nodes[n], InputNode))
         self.inputs = (*inputs, *cached)
         signature = {**model.signature(inputs), **cached}
         layers = (node for name in self._order if isinstance(node := graph.nodes[name], LayerNode))
-        self._padding = [node.name for node in layers if rowwise.pads(model.layers[node.origin])]
+        self._padding = [
+            node.name for node in layers if rowwise.pads_to_longest(model.layers[node.origin])
+        ]
         self._per_batch = tf.function(self._trace_batch, autograph=False).get_concrete_function(
             signature, dict.fromkeys(self._padding, tf.TensorSpec([], tf.int32))
         )
         if self._padding:
             function = tf.function(self._trace_widths, autograph=False)
             self._widths = function.get_concrete_function(signature)
-        if self._late:
-            handed_over = tf.nest.map_structure(
+        if self._deferred:
+            intermediates = tf.nest.map_structure(
                 tf.TensorSpec.from_tensor, self._per_batch.structured_outputs[1]
             )
-            function = tf.function(self._trace_whole, autograph=False)
-            self._over_all = function.get_concrete_function(handed_over)
+            function = tf.function(self._trace_all_rows, autograph=False)
+            self._over_all = function.get_concrete_function(intermediates)
 
     def __call__(self, batches: Iterable[Arrays]) -> Arrays:
         if self._averaged:
@@ -91,15 +93,15 @@ class Inference:
     @property
     def symbolic(self) -> dict[str, tf.Tensor]:
         """The outputs as they were traced, which tells their shapes and types before any run."""
-        late = self._over_all.structured_outputs if self._late else {}
-        return {**self._per_batch.structured_outputs[0], **late}
+        deferred = self._over_all.structured_outputs if self._deferred else {}
+        return {**self._per_batch.structured_outputs[0], **deferred}
 
     def in_chunks(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """All the outputs, a batch at a time unless one of them needs every row."""
-        return iter([self(batches)]) if self._late else map(_arrays, self._chunks(batches))
+        return iter([self(batches)]) if self._deferred else map(_arrays, self._chunks(batches))
 
     def _chunks(self, batches: Iterable[Arrays]) -> Iterator[dict[str, tf.Tensor]]:
-        """The early outputs of each batch, and then the late ones of all rows."""
+        """The row-wise outputs of each batch, and then the outputs that need all rows."""
         held: dict[str, list[tf.Tensor]] = {}
         fed: Iterable[Tensors] = ({n: tf.constant(b[n]) for n in self.inputs} for b in batches)
         longest = {}
@@ -108,11 +110,11 @@ class Inference:
             widths = [self._widths(batch) for batch in fed]
             longest = {name: tf.reduce_max([w[name] for w in widths]) for name in self._padding}
         for batch in fed:
-            results, handed_over = self._per_batch(batch, longest)
-            for node, tensor in handed_over.items():
+            results, intermediates = self._per_batch(batch, longest)
+            for node, tensor in intermediates.items():
                 held.setdefault(node, []).append(tensor)
             yield results
-        if self._late:
+        if self._deferred:
             yield self._over_all({node: self._join(node, held.pop(node)) for node in list(held)})
 
     def _join(self, node: str, parts: list[tf.Tensor]) -> tf.Tensor:
@@ -149,29 +151,31 @@ class Inference:
         for name in self._order:
             if not mixed.isdisjoint(graph.reads(name, self._mode)):
                 mixed.add(name)
-        self._late = {
+        self._deferred = {
             label: node
             for label, node in self._outputs.items()
-            if node in mixed or not _can_be_joined(forward.values[node])
+            if node in mixed or not _can_concatenate(forward.values[node])
         }
-        early = {
-            n for n, value in forward.values.items() if n not in mixed and _can_be_joined(value)
+        per_batch = {
+            n for n, value in forward.values.items() if n not in mixed and _can_concatenate(value)
         }
-        early -= {n for n in early if _is_masked(forward.values[n])}
-        late = graph.ancestors(self._late.values(), self._mode, cut=early)
-        if any(grad_calls(graph.nodes[name], self._mode) for name in late if name not in early):
+        per_batch -= {n for n in per_batch if _is_masked(forward.values[n])}
+        deferred = graph.ancestors(self._deferred.values(), self._mode, cut=per_batch)
+        if any(
+            grad_calls(graph.nodes[name], self._mode) for name in deferred if name not in per_batch
+        ):
             # A gradient needs its whole path in one forward pass.
-            early &= inputs.keys()
-            late = graph.ancestors(self._late.values(), self._mode, cut=early)
+            per_batch &= inputs.keys()
+            deferred = graph.ancestors(self._deferred.values(), self._mode, cut=per_batch)
         return (
-            {label: tensor for label, tensor in tensors.items() if label not in self._late}
-            | dict(self._of_batch(forward)),
-            {name: forward.values[name] for name in late if name in early},
+            {label: tensor for label, tensor in tensors.items() if label not in self._deferred}
+            | dict(self._batch_outputs(forward)),
+            {name: forward.values[name] for name in deferred if name in per_batch},
         )
 
-    def _trace_whole(self, handed_over: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        forward = ForwardPass(self._model, self._mode, self._rng_context, handed_over)
-        return {label: self._output(forward, node) for label, node in self._late.items()}
+    def _trace_all_rows(self, intermediates: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        forward = ForwardPass(self._model, self._mode, self._rng_context, intermediates)
+        return {label: self._output(forward, node) for label, node in self._deferred.items()}
 
 
 class _Mean:
@@ -180,17 +184,17 @@ class _Mean:
     def __init__(self) -> None:
         self._total = 0.0
         self._count = 0
-        self._waiting = np.empty(0)
+        self._pending = np.empty(0)
 
     def add(self, values: Any) -> None:
         self._count += np.size(values)
-        self._waiting = np.append(self._waiting, values)
-        while len(self._waiting) > _SUM_CHUNK:
-            self._total += float(self._waiting[:_SUM_CHUNK].sum())
-            self._waiting = self._waiting[_SUM_CHUNK:]
+        self._pending = np.append(self._pending, values)
+        while len(self._pending) > _SUM_CHUNK:
+            self._total += float(self._pending[:_SUM_CHUNK].sum())
+            self._pending = self._pending[_SUM_CHUNK:]
 
     def result(self) -> Any:
-        total = self._total + float(self._waiting.sum())
+        total = self._total + float(self._pending.sum())
         return np.asarray(total / self._count if self._count else np.nan)
 
 
@@ -203,7 +207,7 @@ def _padded(tokens: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.pad(tokens, missing), tokens.shape)
 
 
-def _can_be_joined(value: Value) -> bool:
+def _can_concatenate(value: Value) -> bool:
     return tf.is_tensor(value) and is_batched(value)
 
 

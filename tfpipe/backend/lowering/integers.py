@@ -38,12 +38,12 @@ def widen(name: str, given: dict[str, Value], floatx: tf.DType) -> None:
     if name == "bincount":
         keys = [key for key in keys if key == "weights"]
     leaves = tf.nest.flatten([given[key] for key in keys])
-    if not leaves or not are_whole(leaves) or given.get("dtype"):
+    if not leaves or not are_integers(leaves) or given.get("dtype"):
         return
     dtype = common_dtype(leaves, floatx)
     if name in _TOTALS:
         # A count of booleans fits int32, and nothing is wider than uint64.
-        if dtype != tf.bool and (x := _as_whole(given["x"], dtype)).dtype.size < 8:
+        if dtype != tf.bool and (x := _as_integer_tensor(given["x"], dtype)).dtype.size < 8:
             given["x"] = tf.cast(x, tf.int64, name=_ACCUMULATOR)
         return
     if name in _COMPARING and _fit_one_type(leaves):
@@ -73,11 +73,11 @@ def is_widened_total(tensor: tf.Tensor) -> bool:
     return found
 
 
-def _as_whole(value: Value, dtype: tf.DType) -> tf.Tensor:
+def _as_integer_tensor(value: Value, dtype: tf.DType) -> tf.Tensor:
     return value if tf.is_tensor(value) else as_dtype(value, dtype)
 
 
-def are_whole(value: Value) -> bool:
+def are_integers(value: Value) -> bool:
     return all(
         leaf.dtype.is_integer or leaf.dtype.is_bool if tf.is_tensor(leaf) else isinstance(leaf, int)
         for leaf in tf.nest.flatten(value)

@@ -13,7 +13,7 @@ from tfpipe.backend.core.values import Value, is_batched, tensors_in
 from tfpipe.backend.lowering import rowwise
 
 
-def mapped(change: Callable[[Any], Any], value: Value) -> Value:
+def map_tensors(change: Callable[[Any], Any], value: Value) -> Value:
     """Applies `change` to each tensor in the value, which keeps its mask."""
 
     def changed(leaf: Value) -> Value:
@@ -31,22 +31,24 @@ def isolated(call: Callable[[], Value], operands: Sequence[Value]) -> Value:
     MultiHeadAttention deletes the masks of its inputs, and Dropout may return its very input.
     """
     before = [(tensor, get_keras_mask(tensor)) for tensor in tensors_in(list(operands))]
-    result = apart_from(operands, call())
+    result = unaliased(operands, call())
     for tensor, mask in before:
         set_keras_mask(tensor, mask)
     return result
 
 
-def apart_from(operands: Sequence[Value], result: Value) -> Value:
+def unaliased(operands: Sequence[Value], result: Value) -> Value:
     """The result, with a copy in the place of any tensor that is one of the operands."""
     taken = set(map(id, tensors_in(list(operands))))
     if taken.isdisjoint(map(id, tensors_in(result))):
         return result
-    return mapped(lambda tensor: tf.identity(tensor) if id(tensor) in taken else tensor, result)
+    return map_tensors(
+        lambda tensor: tf.identity(tensor) if id(tensor) in taken else tensor, result
+    )
 
 
 def inherit(operands: Sequence[Value], result: Value) -> None:
-    """Gives the result of a stepwise operation the mask of its first operand that has one."""
+    """For an op that treats each time step alone: its result gets the operands' first mask."""
     tensors = tensors_in(list(operands))
     if not tf.is_tensor(result) or any(result is tensor for tensor in tensors):
         return

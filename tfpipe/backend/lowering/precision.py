@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.values import Gradients, Value
 
-FIRST_SCALE = 2.0**15
+INITIAL_SCALE = 2.0**15
 STEPS_BEFORE_DOUBLING = 2000
 
 
@@ -30,14 +30,14 @@ class LossScale:
     """Keeps small float16 gradients from rounding to zero, as Keras's LossScaleOptimizer does."""
 
     def __init__(self) -> None:
-        self.factor = tf.Variable(FIRST_SCALE, dtype=tf.float32, trainable=False)
+        self.factor = tf.Variable(INITIAL_SCALE, dtype=tf.float32, trainable=False)
         self._good_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = [self.factor, self._good_steps]
 
-    def descend(self, scaled: Gradients, update: Callable[[Gradients], None]) -> None:
+    def apply_gradients(self, scaled: Gradients, update: Callable[[Gradients], None]) -> None:
         """An overflow skips the update and halves the scale.
 
-        At a scale of 1 it is no overflow of our making, so it goes through and fails the stage.
+        At a scale of 1 the scaling is not the cause, so the update is applied and fails the stage.
         """
         factor = self.factor.read_value()
         gradients = {

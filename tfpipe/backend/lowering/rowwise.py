@@ -20,7 +20,7 @@ from tfpipe.backend.lowering import functions
 from tfpipe.graph.graph import depth_first
 
 _SUMS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
-_BLEND_EXAMPLES = ("MixUp", "CutMix", "Mosaic")  # in training mode
+_MIX_EXAMPLES = ("MixUp", "CutMix", "Mosaic")  # in training mode
 _ALONG_THE_LAST_AXIS = ("softmax", "log_softmax", "sparsemax", "glu")  # activations
 _SAME_IN_BOTH_MODES = (keras.layers.Resizing, keras.layers.CenterCrop)  # yet they take `training`
 _AXIS_INPUT = {"Cumsum": 1, "Cumprod": 1, "ReverseV2": 1, "Roll": 2}  # of ops that keep the shape
@@ -42,7 +42,7 @@ _WITHIN_A_ROW = {"fliplr", "view", "view_as_real", "view_as_complex", "dstack", 
 
 
 def keeps_rows(operands: Sequence[Value], result: Value) -> bool:
-    """The least that any row-wise operation does: it has a batch axis just if an operand has."""
+    """Whether the result has a batch axis exactly when an operand has, as row-wise ops must."""
     batched = any(map(is_batched, tensors_in(list(operands))))
     return all(t.shape.rank is not None and is_batched(t) == batched for t in _shaped(result))
 
@@ -50,14 +50,14 @@ def keeps_rows(operands: Sequence[Value], result: Value) -> bool:
 def layer(layer: Any, operands: Sequence[Value], result: Value, *, training: bool) -> bool:
     """`result` holds tensors or, before the call, their specs.
 
-    The caller handles a layer's random ops, the moments of batch normalization, and `pads`.
+    The caller handles a layer's random ops, the moments of batch normalization, and padding.
     """
     given, results = tensors_in(list(operands)), _shaped(result)
     if not keeps_rows(operands, result):
         return False
-    if not any(map(is_batched, given)) or pads(layer):
+    if not any(map(is_batched, given)) or pads_to_longest(layer):
         return True
-    if _free_axes(results) > _free_axes(given):  # a size that may follow from the other rows
+    if _dynamic_axes(results) > _dynamic_axes(given):  # a size that may follow from the other rows
         return False
     ranks = {each.shape.rank for each in results}
     return not any(_combines(inner, ranks, training) for inner in keras_layers.all_layers(layer))
@@ -73,23 +73,23 @@ def _combines(layer: Any, ranks: set[int], training: bool) -> bool:
     return (
         not {0, *(-rank for rank in ranks)}.isdisjoint(axes)
         or (of_images and 3 in ranks)
-        or (training and type(layer).__name__ in _BLEND_EXAMPLES)
+        or (training and type(layer).__name__ in _MIX_EXAMPLES)
         # It clips at a distance from the loudest value of the batch.
         or (isinstance(layer, keras.layers.MelSpectrogram) and layer.power_to_db)
-        or pads(layer)
+        or pads_to_longest(layer)
     )
 
 
-def pads(layer: Any) -> bool:
+def pads_to_longest(layer: Any) -> bool:
     """Whether it fills each row with zeros, up to the longest of the batch."""
     if not isinstance(layer, keras.layers.TextVectorization):
         return False
     config = layer.get_config()
-    free = config["output_mode"] == "int" and not config["output_sequence_length"]
-    return free and not config["ragged"]
+    dynamic = config["output_mode"] == "int" and not config["output_sequence_length"]
+    return dynamic and not config["ragged"]
 
 
-def has_modes(layer: Any) -> bool:
+def uses_training_mode(layer: Any) -> bool:
     """Whether training mode may change what it computes."""
     return any(
         "training" in inspect.signature(inner.call).parameters
@@ -98,13 +98,13 @@ def has_modes(layer: Any) -> bool:
     )
 
 
-def penalizes_the_batch(layer: Any) -> bool:
+def has_batch_regularizer(layer: Any) -> bool:
     """Whether an activity regularizer in it may be more than a sum over the examples."""
     penalties = (inner.activity_regularizer for inner in keras_layers.all_layers(layer))
     return any(penalty is not None and type(penalty) not in _SUMS for penalty in penalties)
 
 
-def is_unknown(layer: Any) -> bool:
+def runs_user_code(layer: Any) -> bool:
     """Whether it runs the user's code, of which only the traced ops tell anything."""
     return any(
         type(inner).__module__.partition(".")[0] not in ("keras", "keras_hub", "tfpipe")
@@ -124,7 +124,7 @@ def traced_between(operands: Value, results: Value) -> list[tf.Tensor]:
 
 
 def mixes_rows(tensor: tf.Tensor) -> bool:
-    """Whether its op works along the batch axis, takes it away, or gives numbers a second one."""
+    """Whether its op works along the batch axis, reduces it, or multiplies the batch by itself."""
     op, rank = tensor.op, tensor.shape.rank
     of_rows = any(each.dtype.is_floating and is_batched(each) for each in op.inputs)
     if not (of_rows and tensor.dtype.is_floating and rank is not None):
@@ -132,9 +132,9 @@ def mixes_rows(tensor: tf.Tensor) -> bool:
     if op.type in _AXIS_INPUT:
         axes = tf.get_static_value(op.inputs[_AXIS_INPUT[op.type]])
         return axes is None or not (axes % rank).all()
-    free = _free_axes([tensor])
+    dynamic = _dynamic_axes([tensor])
     softmax = rank == 1 and op.type.endswith("Softmax")
-    return not free or (free > 1 and op.type == "MatMul") or softmax
+    return not dynamic or (dynamic > 1 and op.type == "MatMul") or softmax
 
 
 def elementwise(operands: Sequence[Value], result: Value) -> bool:
@@ -173,7 +173,7 @@ def function(name: str, bound: inspect.BoundArguments, result: Value) -> bool:
         return False
     if not batched:
         return True
-    if short in _ACROSS_ROWS or _free_axes(tensors_in(result)) > _free_axes(batched):
+    if short in _ACROSS_ROWS or _dynamic_axes(tensors_in(result)) > _dynamic_axes(batched):
         return False
     rank = max(tensor.shape.rank for tensor in batched)
     if (axes := axes_of(name, bound)) is not None:
@@ -223,6 +223,6 @@ def _shaped(value: Value) -> list[Any]:
     return [leaf for leaf in leaves if tf.is_tensor(leaf) or isinstance(leaf, tf.TensorSpec)]
 
 
-def _free_axes(tensors: Iterable[Any]) -> int:
+def _dynamic_axes(tensors: Iterable[Any]) -> int:
     """The most axes of unknown length that one of them has."""
     return max((each.shape.as_list().count(None) for each in tensors if each.shape.rank), default=0)

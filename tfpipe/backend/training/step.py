@@ -80,15 +80,15 @@ class Step:
         if missing := [name for name in self.partition.trained if name not in gradients]:
             raise MissingGradients(stage.name, missing)
 
-        def descend(gradients: Gradients) -> None:
+        def apply_gradients(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
                 scale = self._rate_scale.read_value()
                 optimizer.take(gradients, step // stage.every, rows, scale)
 
         if self._loss_scale:
-            self._loss_scale.descend(gradients, descend)
+            self._loss_scale.apply_gradients(gradients, apply_gradients)
         else:
-            descend(gradients)
+            apply_gradients(gradients)
         apply_updates(model, self.plan.updates, forward.mode, forward.rng_context, given)
         if model.runtime.special_kernels:
             use_onednn()
@@ -132,7 +132,7 @@ class Step:
         self.warnings += shard.warnings
         updating = (update.node for entry in self.plan.updates for update in entry)
         read = self.model.graph.ancestors(updating, shard.mode, cut=shard.batch)
-        whole = {name: shard.of_all_rows(shard.batch[name]) for name in read if name in shard.batch}
+        whole = {name: shard.all_gather(shard.batch[name]) for name in read if name in shard.batch}
         return means, gradients, whole
 
     def forward(self, batch: Batch, step: tf.Tensor, *, writes_state: bool) -> ForwardPass:

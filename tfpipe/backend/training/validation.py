@@ -34,7 +34,7 @@ class Validation:
             plan.validated,
             averaged=True,
             cached=input_source.cached,
-            of_batch=self._loss_terms,
+            batch_outputs=self._loss_terms,
         )
 
     def __call__(self) -> dict[str, float]:

@@ -22,7 +22,7 @@ MOST_VALUES = 2**19  # in one tensor
 FEWEST_OPS = 1_000_000  # over the whole stage; below that, compiling takes longer than it saves
 STEPS_OF_A_LOOP = 8  # what an inner loop counts for
 
-_QUICK = frozenset(
+_FAST_OPS = frozenset(
     """
     Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Assert AssignAddVariableOp
     AssignSubVariableOp AssignVariableOp Atan Atan2 Atanh BatchMatMulV2 BiasAdd BiasAddGrad Bitcast
@@ -45,7 +45,7 @@ _QUICK = frozenset(
     Transpose Unpack UnsortedSegmentSum VariableShape While Xlogy ZerosLike
     """.split()  # noqa: SIM905
 )
-_IMPOSSIBLE = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform")
+_UNSUPPORTED = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform")
 
 
 @dataclass(frozen=True)
@@ -55,22 +55,22 @@ class JitChoice:
 
 
 def choose(
-    jit: Located[bool] | None, loop: Any, batch_size: int, steps: int, is_shared: bool
+    jit: Located[bool] | None, loop: Any, batch_size: int, steps: int, is_distributed: bool
 ) -> JitChoice:
     """`loop` is the traced ConcreteFunction, and `jit` is None for `auto`."""
     if jit and not jit.value:
         return JitChoice(False, "`jit: false`")
     counted = list(_ops(loop.graph))
     ops = [op for op, _ in counted]
-    impossible = sorted({op.type for op in ops if _is_impossible(op)})
-    if refused := ["on several devices"] if is_shared else impossible:
+    unsupported = sorted({op.type for op in ops if _is_unsupported(op)})
+    if refused := ["on several devices"] if is_distributed else unsupported:
         if jit:
             message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
             raise input_error(jit.at, message, "Write `jit: auto`, which passes over such a stage.")
         return JitChoice(False, f"it cannot run {listing(refused, 4)}")
     if jit:
         return JitChoice(True, "`jit: true`")
-    if others := sorted({op.type for op in ops} - _QUICK):
+    if others := sorted({op.type for op in ops} - _FAST_OPS):
         return JitChoice(False, f"it is not known to be faster at {listing(others, 4)}")
     if any(_is_large(op, batch_size) for op in ops):
         return JitChoice(False, "it is slower on tensors of this size")
@@ -88,7 +88,7 @@ def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
             yield from _ops(inner, depth + op.type.endswith("While"))
 
 
-def _is_impossible(op: Any) -> bool:
+def _is_unsupported(op: Any) -> bool:
     # With determinism on, XLA refuses the gradient of max pooling.
     pooling = (
         op.type.startswith("MaxPool")
@@ -98,7 +98,7 @@ def _is_impossible(op: Any) -> bool:
     text = (
         op.type != "Const" and op.type != "Assert" and any(t.dtype == tf.string for t in op.inputs)
     )
-    return pooling or text or any(word in op.type for word in _IMPOSSIBLE)
+    return pooling or text or any(word in op.type for word in _UNSUPPORTED)
 
 
 def _is_large(op: Any, batch_size: int) -> bool:

@@ -100,11 +100,11 @@ class Invariance:
             return "is a metric"
         layers = _layers_of(self._model, node)
         asks = nodes.IS_TRAINING in named - {node.name}
-        if node.name in self._training and (asks or any(map(rowwise.has_modes, layers))):
+        if node.name in self._training and (asks or any(map(rowwise.uses_training_mode, layers))):
             return "is in training mode"
-        if any(map(rowwise.pads, layers)):
+        if any(map(rowwise.pads_to_longest, layers)):
             return "pads to the longest text of the batch"
-        return "runs code of your own" if any(map(rowwise.is_unknown, layers)) else None
+        return "runs code of your own" if any(map(rowwise.runs_user_code, layers)) else None
 
 
 class _Probe(ForwardPass):
