@@ -3,7 +3,8 @@
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of, in_plugin
+from tfpipe.errors import listing
 
 
 def refuse(x):
@@ -39,3 +40,11 @@ def test_the_cause_of_an_error_while_compiling():
         tf.function(lambda n: tf.ones(2) + tf.ones(n), jit_compile=True)(tf.constant([3]))
     assert cause_of(raised.value).startswith("Incompatible shapes")
     assert len(cause_of(raised.value)) == len("Incompatible shapes: [2] vs. [3]")
+
+
+def test_no_part_of_tfpipe_is_taken_for_a_plugin():
+    with pytest.raises(TypeError) as raised:
+        listing(None)
+    error = raised.value
+    assert f"It was raised at {__file__}:" in in_plugin(error)
+    assert in_plugin(error.with_traceback(raised.tb.tb_next)) == ""

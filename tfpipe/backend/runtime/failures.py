@@ -20,7 +20,7 @@ _LIBRARIES = (
     "<",  # frozen modules and generated code
     sysconfig.get_path("stdlib"),
     str(Path(tf.__file__).parents[1]),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),  # tfpipe itself
 )
 _BEFORE_THE_CAUSE = re.compile(
     r"Graph execution error:|Detected at node .*\n(( .*|<stack.*|Node: .*)?\n)*"
