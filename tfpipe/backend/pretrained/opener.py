@@ -8,10 +8,11 @@ from pathlib import Path
 from tfpipe.backend.pretrained.sources import files, keras_file, stored
 from tfpipe.backend.pretrained.sources.source import Source
 from tfpipe.errors import input_error
+from tfpipe.spec.model_files import is_keras
 
 
 def open_graph(path: Path) -> files.OpenedGraph:
-    return keras_file.open_graph(path) if keras_file.is_keras(path) else files.open_graph(path)
+    return keras_file.open_graph(path) if is_keras(path) else files.open_graph(path)
 
 
 def open_source(
@@ -21,7 +22,7 @@ def open_source(
     checkpoint: Path | None = None,
 ) -> Source:
     """`constants` are names with their values as typed, such as `("is_training", "false")`."""
-    if keras_file.is_keras(path):
+    if is_keras(path):
         if checkpoint:
             raise input_error(None, f"{path} holds its own weights", "Leave out --checkpoint.")
         return keras_file.read(path, outputs, constants)
