@@ -221,6 +221,14 @@ def test_only_a_missing_gradient_makes_a_second_step(lab, monkeypatch, term, exp
     assert trains_c == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*has no gradient", "ignore:.*selects nothing")
+def test_rates_may_overlap_on_a_variable_with_no_gradient(lab):
+    rules = {"stages.train.per_scope": {"c*": {"scale": 2}, "*c": {"scale": 3}}}
+    assert "neither is more specific" in lab.error(FOUNDING, rules).message
+    run = lab.run(FOUNDING, {**rules, "graph.nodes.T3": "T1 + T2 + (c > 0)"})
+    assert run.stage("train")["frozen"] == ["c"]
+
+
 def test_a_variable_with_no_gradient_gets_a_warning_and_is_left_alone(lab):
     changes = {"graph.nodes.T3": "T1 + T2 + (c > 0)", "stages.train.optimizer": "AdamW"}
     with pytest.warns(UserWarning, match="depends on c, but has no gradient"):

@@ -12,6 +12,7 @@ from typing import Any, Final
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
 from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replica
@@ -27,6 +28,7 @@ from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
 from tfpipe.data.rows import Rows
+from tfpipe.errors import Diagnostic
 from tfpipe.graph.nodes import MetricNode
 from tfpipe.graph.optimizing import optimizer_groups, undecayed
 from tfpipe.graph.partition import MissingGradients, Partition
@@ -56,8 +58,8 @@ class Step:
         self.loss = Loss(model, plan, partition, rows)
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
-        self._optimizers = self._build_optimizers()
-        self.warnings = [w for each in self._optimizers for w in each.warnings()]
+        self._optimizers: list[Optimizer] = []
+        self.warnings: list[Diagnostic] = []
         self._strategy = strategy_of(model.runtime)
         precision = model.runtime.precision
         self._loss_scale = LossScale() if precision and precision.value == "mixed_float16" else None
@@ -79,6 +81,10 @@ class Step:
         gradients = {name: self._slices.mask(name, gradient) for name, gradient in found.items()}
         if missing := [name for name in self.partition.trained if name not in gradients]:
             raise MissingGradients(stage.name, missing)
+        if not self._optimizers:  # only now: `per_scope` may be ambiguous about what is not trained
+            with tracing.outside_the_trace():
+                self._optimizers = self._build_optimizers()
+            self.warnings += (w for each in self._optimizers for w in each.warnings())
 
         def apply_gradients(gradients: Gradients) -> None:
             for optimizer in self._optimizers:
@@ -146,7 +152,7 @@ class Step:
 
     @property
     def state(self) -> list[tf.Variable]:
-        """Every variable of its own that changes, in a fixed order."""
+        """Every variable of its own that changes, in a fixed order. Complete once it is traced."""
         parts: list[Optimizer | LossScale] = [*self._optimizers, *filter(None, [self._loss_scale])]
         return [self._rate_scale, *(variable for part in parts for variable in part.state)]
 
