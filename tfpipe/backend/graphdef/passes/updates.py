@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tfpipe.backend.graphdef.graphs import all_nodes, keep_only
+from tfpipe.backend.graphdef.graphs import NodeDef, all_nodes, keep_only
 from tfpipe.backend.graphdef.model import Model
 
 WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
 # A write to a reference variable also gives the new value, which these ops compute without writing.
-_NEW_VALUE = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
+NEW_VALUE = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
 
 
 def drop_updates(model: Model) -> Model:
@@ -17,10 +17,14 @@ def drop_updates(model: Model) -> Model:
             node.op = "NoOp"  # others may wait for it; folding clears it away
             node.ClearField("attr")
             keep_only(node.input, lambda reference: reference.startswith("^"))
-        elif node.op in _NEW_VALUE:
-            if node.op == "Assign":
-                del node.input[0]
-            node.op = _NEW_VALUE[node.op]
-            for key in set(node.attr) - {"T"}:
-                del node.attr[key]
+        elif node.op in NEW_VALUE:
+            compute_without_writing(node)
     return model.with_graph(graph)
+
+
+def compute_without_writing(write: NodeDef) -> None:
+    if write.op == "Assign":
+        del write.input[0]
+    write.op = NEW_VALUE[write.op]
+    for key in set(write.attr) - {"T"}:
+        del write.attr[key]

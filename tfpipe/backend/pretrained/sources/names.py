@@ -85,6 +85,16 @@ def find_constant(opened: OpenedGraph, name: str, signature: str | None) -> Endp
     return _find(opened, name, "inputs", _signature_order(opened, signature), placeholders)
 
 
+def find_input(opened: OpenedGraph, name: str, signature: str | None) -> Endpoint:
+    """Any tensor will do, as the graph is cut there."""
+    order = _signature_order(opened, signature)
+    return _find(opened, name, "inputs", order, opened.graph.node, "tensor")
+
+
+def signature_inputs(opened: OpenedGraph, signature: str | None) -> list[Endpoint]:
+    return list(_keyed(opened, "inputs", [signature] if signature else []))
+
+
 def input_keys(opened: OpenedGraph, signature: str | None) -> dict[str, str]:
     """The key that a signature has for each node, this signature's if it has one."""
     order = reversed(_signature_order(opened, signature))
@@ -122,7 +132,12 @@ def candidates(opened: OpenedGraph) -> list[str]:
 
 
 def _find(
-    opened: OpenedGraph, name: str, side: str, order: list[str], likely: Iterable[NodeDef]
+    opened: OpenedGraph,
+    name: str,
+    side: str,
+    order: list[str],
+    likely: Iterable[NodeDef],
+    noun: str = "placeholder",
 ) -> Endpoint:
     keyed = list(_keyed(opened, side, order))
     for end in keyed:
@@ -137,7 +152,7 @@ def _find(
         return found
     known = [*(end.name for end in keyed), *(each.name for each in likely)]
     if side == "inputs":
-        raise unknown(name, "placeholder", known, list(dict.fromkeys(known)))
+        raise unknown(name, noun, known, list(dict.fromkeys(known)))
     raise unknown(name, "tensor", known, candidates(opened))
 
 

@@ -23,3 +23,8 @@ class Source:
 def unreached(name: str) -> Diagnostic:
     message = f"the outputs do not depend on {name!r}, so its constant changes nothing"
     return Diagnostic(None, message, severity="note")
+
+
+def unused_input(name: str) -> Diagnostic:
+    message = f"the outputs do not depend on {name!r}, so it is not an input of the export"
+    return Diagnostic(None, message, severity="note")

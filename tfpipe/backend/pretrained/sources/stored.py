@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name
+from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, operands
 from tfpipe.backend.graphdef.model import Arrays, Model, Runner
 from tfpipe.backend.graphdef.passes.inject import inject_constants
 from tfpipe.backend.pretrained.sources import names, subgraph, values
 from tfpipe.backend.pretrained.sources.files import OpenedGraph
+from tfpipe.backend.pretrained.sources.inputs import with_placeholders
 from tfpipe.backend.pretrained.sources.modes import Mode, find_modes
-from tfpipe.backend.pretrained.sources.source import Source, unreached
+from tfpipe.backend.pretrained.sources.source import Source, unreached, unused_input
 from tfpipe.backend.pretrained.sources.state import State, read_state
 from tfpipe.errors import Diagnostic, input_error
 
@@ -26,12 +28,18 @@ def read(
     outputs: Sequence[str],
     constants: Sequence[tuple[str, str]],
     checkpoint: Path | None,
+    cuts: Sequence[str] = (),
 ) -> Source:
     if not outputs:
         raise names.no_outputs(names.candidates(opened))
     ends = [names.find_output(opened, name) for name in outputs]
     signature = next((end.signature for end in ends if end.signature), None)
-    fetched = _by_name(ends)
+    whole = opened
+    opened, placeholders = _fed_at(whole, cuts, signature)
+    fetched = {
+        name: f"{placeholders[tensor]}:0" if tensor in placeholders else tensor
+        for name, tensor in _by_name(ends).items()
+    }
     given = _given(opened, constants, signature)
     graph = subgraph.cut(opened.graph, fetched.values(), given)
     reached = subgraph.upstream({node.name: node for node in graph.node}, fetched.values(), given)
@@ -45,10 +53,12 @@ def read(
         for node, (name, text) in given.items()
         if node in reached
     }
-    state = read_state(opened, needed, checkpoint or opened.checkpoint)
+    state = read_state(whole, needed, checkpoint or opened.checkpoint)
     keys = names.input_keys(opened, signature)
     fed = [node.name for node in needed if _is_input(node, graph)]
-    public = {node: keys.get(node, node) if signature else node for node in fed}
+    typed = {node: names.plain(tensor) for tensor, node in placeholders.items()}
+    own = {node: name for node, name in typed.items() if ":" not in name}
+    public = {node: (signature and keys.get(node)) or own.get(node, node) for node in fed}
     inputs = {name: f"{node}:0" for node, name in public.items()}
     model = inject_constants(Model(graph, inputs, fetched, state.variables, state.tables), fixed)
     modes = find_modes(graph)
@@ -62,16 +72,45 @@ def read(
         for node, mode in modes.items()
         if node in fixed and not mode.is_switch and np.all(fixed[node] == 1 - mode.inference)
     ]
+    diagnostics += [
+        unused_input(name)
+        for name in cuts
+        if placeholders[names.find_input(whole, name, signature).tensor] not in reached
+    ]
     if checkpoint and not (state.variables or state.tables):
         diagnostics.append(_unread(checkpoint))
     return Source(
         model=_without_unused_placeholders(model),
         run=_runner(live, model, state, fixed),
         files=_files(opened, checkpoint or opened.checkpoint),
-        aliases={a: name for node, name in public.items() for a in (keys.get(node, node), node)},
+        aliases={
+            alias: name
+            for node, name in public.items()
+            for alias in (keys.get(node, node), typed.get(node, node), node)
+        },
         defaults={**_defaults(graph, public), **usual},
         diagnostics=diagnostics,
     )
+
+
+def _fed_at(
+    opened: OpenedGraph, cuts: Sequence[str], signature: str | None
+) -> tuple[OpenedGraph, dict[str, str]]:
+    """With placeholders at `cuts`, and at the signature's inputs that do not follow from those."""
+    tensors = [names.find_input(opened, name, signature).tensor for name in cuts]
+    nodes, chosen = {node.name: node for node in opened.graph.node}, set(map(node_name, tensors))
+    for end in names.signature_inputs(opened, signature):
+        before = subgraph.upstream(nodes, [end.tensor]) - {node_name(end.tensor)}
+        if nodes[node_name(end.tensor)].op not in subgraph.PLACEHOLDERS and not before & chosen:
+            tensors.append(end.tensor)
+    if not tensors:
+        return opened, {}
+    graph, placeholders = with_placeholders(opened.graph, tensors)
+    signatures = copy.deepcopy(dict(opened.signatures))
+    for info in (info for each in signatures.values() for info in each.inputs.values()):
+        if node := placeholders.get(info.name if ":" in info.name else f"{info.name}:0"):
+            info.name = f"{node}:0"
+    return replace(opened, graph=graph, signatures=signatures), placeholders
 
 
 def _unread(checkpoint: Path) -> Diagnostic:
@@ -122,10 +161,12 @@ def _unset(name: str, mode: Mode, dtype: tf.DType) -> Diagnostic:
 def _check_no_reader(needed: Sequence[NodeDef]) -> None:
     for node in needed:
         if node.op.startswith(subgraph.READERS):
+            read = {r for each in needed for r in operands(each) if node_name(r) == node.name}
+            tensors = sorted({names.plain(reference) for reference in read}) or [node.name]
             raise input_error(
                 None,
                 f"the outputs read their data from {node.name!r} ({node.op}), not a placeholder",
-                "Save the graph again with a placeholder there, or a placeholder_with_default.",
+                f"Cut the graph there, or at a later tensor: --input {shlex.join(tensors)}",
             )
 
 

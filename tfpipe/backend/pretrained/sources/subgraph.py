@@ -11,12 +11,14 @@ import tensorflow as tf
 
 from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name
+from tfpipe.backend.graphdef.passes.updates import NEW_VALUE, compute_without_writing
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 READERS = ("QueueDequeue", "IteratorGetNext", "ReaderRead", "Unstage")
+_BY_REFERENCE = frozenset({"RefSwitch", "RefEnter", "RefIdentity", *NEW_VALUE})
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
@@ -43,6 +45,7 @@ def repair(graph: GraphDef) -> None:
         node.attr.pop("_class", None)  # it may name a node that is gone
     for node in graph.node:
         _repair_shapes(node, graph.versions.producer)
+    _repair_frozen_references(graph)
 
 
 def upstream(
@@ -81,6 +84,24 @@ def _reads_data(node: NodeDef, nodes: Mapping[str, NodeDef]) -> bool:
 def _without_default(node: NodeDef) -> NodeDef:
     attr = {key: node.attr[key] for key in ("dtype", "shape")}
     return NodeDef(name=node.name, op="Placeholder", attr=attr)
+
+
+def _repair_frozen_references(graph: GraphDef) -> None:
+    """Freezing made variables constants, but left the ops that take them by reference."""
+    nodes = {node.name: node for node in graph.node}
+
+    def is_frozen(node: NodeDef) -> bool:
+        seen = set()
+        while node.op in _BY_REFERENCE and node.name not in seen and node.input:
+            seen.add(node.name)
+            node = nodes.get(node_name(node.input[0]), node)
+        return node.op in ("Const", "Switch", "Enter", "Placeholder")
+
+    for node in [n for n in graph.node if n.op in _BY_REFERENCE and is_frozen(n)]:
+        if node.op in NEW_VALUE:
+            compute_without_writing(node)
+        else:
+            node.op = node.op.removeprefix("Ref")
 
 
 def _repair_shapes(node: NodeDef, version: int) -> None:
