@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import tensorflow as tf
 
@@ -16,17 +16,16 @@ from tfpipe.backend.graphdef.model import Arrays, Model, Runner
 from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
-from tfpipe.export import audit, custom_ops, randomness
+from tfpipe.export import audit, custom_ops, divergence, randomness
+from tfpipe.export.divergence import Locate
 from tfpipe.export.formats import CONVERTED, FORMATS, tflite
 from tfpipe.export.formats.converting import UnsupportedGraph, with_known_ranks
-from tfpipe.export.proof import QUANTIZED_TOLERANCES, Proof, ProofFailure
+from tfpipe.export.proof import QUANTIZED_TOLERANCES, Mismatch, Proof, ProofFailure
 from tfpipe.export.report import ExportReport, Size, Written
 from tfpipe.export.samples import in_batches
+from tfpipe.export.state import ExplicitState
 from tfpipe.extras import require_extra
 from tfpipe.files import drafting
-
-# From the name of an op to the name and the place of what the user wrote.
-Locate: TypeAlias = Callable[[str], tuple[str, Position] | None]
 
 
 def export_function(function: Any, **options: Any) -> ExportReport:
@@ -48,34 +47,50 @@ def export_model(
     calibration: Arrays | None = None,
     locate: Locate | None = None,
     any_batch: bool = False,  # whether a graph that takes only one batch size is a mistake
+    state: ExplicitState | None = None,
 ) -> ExportReport:
     """With `quantize`, `tolerance` is that of the quantized file, and the others keep their own."""
     for name in formats:
         check_format(name, at)
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise input_error(at, f"the tolerance cannot be {tolerance}", "Give a number, 0 or more.")
+    if state:
+        original, calibration = state.model, calibration and {**calibration, **state.initial}
     quantization = _quantization(quantize, formats, original, calibration, at)
     audit.check_names(original, at)
     with _explained(at, "the graph", "Check the rows that it is run on (`data`) and the weights."):
-        proof = Proof.prepare(original, run_original, samples, any_batch=any_batch)
+        if state:
+            calls, samples = state.original_calls(samples), {**samples, **state.initial}
+            proof = Proof.of_calls(original, samples, calls, state.carried)
+        else:
+            proof = Proof.prepare(original, run_original, samples, any_batch=any_batch)
     model = _optimized(original, at)
     converted = any(name in CONVERTED for name in formats)
-    ranked, fixed_shapes = with_known_ranks(model, samples) if converted else (model, {})
+    fixed_shapes = with_known_ranks(model, samples)[1] if converted else {}
     usual = proof.tolerance if tolerance is None or quantize else tolerance
 
     def write(name: str, path: Path) -> Written:
-        source = ranked if name in CONVERTED else model
         if lossy := quantization if name == "tflite" else None:
             allowed = QUANTIZED_TOLERANCES[lossy.kind] if tolerance is None else tolerance
             hint = "No model was written. Choose a milder `quantize`, or raise `tolerance`."
         else:
             allowed, hint = usual, "No model was written."
-        with _explained(at, path.name, hint), _at_spec_position(name, at, locate):
+
+        def export(graph: Model, file: Path) -> Runner:
+            graph = with_known_ranks(graph, samples)[0] if name in CONVERTED else graph
             if lossy:
-                tflite.write(source, path, lossy)
+                tflite.write(graph, file, lossy)
             else:
-                FORMATS[name].write(source, path)
-            match = proof.check(FORMATS[name].load(path, source), model, allowed, lossy=bool(lossy))
+                FORMATS[name].write(graph, file)
+            return FORMATS[name].load(file, graph)
+
+        with _explained(at, path.name, hint), _at_spec_position(name, at, locate):
+            try:
+                match = proof.check(export(model, path), model, allowed, lossy=bool(lossy))
+            except Mismatch as miss:
+                found = divergence.explain(original, miss, allowed, export, locate)
+                advice = hint if lossy else divergence.quantization_hint(original, miss, at) or hint
+                raise run_error(at, f"{path.name} {miss}{found}", advice) from None
         changed = {output: {"changed": n, "of": of} for output, (n, of) in match.changed.items()}
         kind = lossy.kind if lossy else None
         return Written(path.name, _bytes_in(path), match.difference, allowed, kind, changed)
@@ -93,6 +108,7 @@ def export_model(
         constant_outputs=tuple(proof.constant_outputs),
         fixed_shapes={name: shape.as_list() for name, shape in fixed_shapes.items()},
         custom_ops=tuple(custom_ops.libraries_of(model)),
+        state=state.carried if state else {},
     )
 
 

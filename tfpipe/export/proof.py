@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +24,14 @@ class ProofFailure(Exception):
     """Its text ends a sentence that begins with the model's name."""
 
 
+class Mismatch(ProofFailure):
+    """An output's values are too far from the original's."""
+
+    def __init__(self, text: str, output: str, difference: float, batch: Arrays) -> None:
+        super().__init__(text)
+        self.output, self.difference, self.batch = output, difference, batch
+
+
 @dataclass(frozen=True)
 class Match:
     difference: float | None  # the largest of any output; None if none could be compared
@@ -41,6 +49,8 @@ class Proof:
     has_random_ops: bool
     uncompared: Collection[str]  # outputs of which only type and shape can be checked
     extremes: Proof | None = None  # the same on large and negative integers
+    # Where the batches are calls in a row: each input of state, and the output that it comes from.
+    carried: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def prepare(
@@ -54,12 +64,7 @@ class Proof:
             with nullcontext() if any_batch else suppress(tf.errors.InvalidArgumentError):
                 expected += _results(run, [other], has_random_ops)
                 batches.append(other)
-        for name in original.outputs:
-            values = _joined(expected, name)
-            if not (np.isfinite(values).any() if _is_float(values) else values.size):
-                raise ProofFailure(
-                    f"gives no finite value for {name!r}, so there is nothing to compare"
-                )
+        _check_finite(expected)
         uncompared = randomness.unrepeatable_outputs(original)
         tolerance = _tolerance(original)
         proof = cls(batches, sizes[: len(batches)], expected, tolerance, has_random_ops, uncompared)
@@ -70,6 +75,20 @@ class Proof:
                 )
                 return replace(proof, extremes=extremes)
         return proof
+
+    @classmethod
+    def of_calls(
+        cls, model: Model, first: Arrays, expected: Sequence[Arrays], carried: Mapping[str, str]
+    ) -> Proof:
+        """For explicit state. After the first call, a file is fed the state that it returned."""
+        _check_finite(expected)
+        later = [{**first, **{i: call[o] for i, o in carried.items()}} for call in expected[:-1]]
+        has_random_ops = bool(randomness.kept_draws(model))
+        uncompared = randomness.unrepeatable_outputs(model)
+        if set(uncompared) & set(carried.values()):
+            uncompared = list(model.outputs)
+        calls, tolerance = [first, *later], _tolerance(model)
+        return cls(calls, (), expected, tolerance, has_random_ops, uncompared, carried=carried)
 
     @property
     def constant_outputs(self) -> list[str]:
@@ -83,7 +102,7 @@ class Proof:
 
     def check(self, run: Runner, model: Model, tolerance: float, *, lossy: bool = False) -> Match:
         """`model` is the graph that was written, and tells how close each decision was."""
-        actual = _results(run, self.batches, self.has_random_ops)
+        actual = _results(run, self.batches, self.has_random_ops, self.carried)
         for wanted, got in zip(self.expected, actual, strict=True):
             if _layout(got) != _layout(wanted):
                 raise ProofFailure(
@@ -96,19 +115,24 @@ class Proof:
         }
         for name, difference in differences.items():
             if difference == np.inf:
-                raise ProofFailure(f"differs from the original in {name!r}, where it must be exact")
+                text = f"differs from the original in {name!r}, where it must be exact"
+                raise Mismatch(text, name, difference, self.batches[0])
             if difference > tolerance:
-                raise ProofFailure(
+                raise Mismatch(
                     f"differs from the original in {name!r} by {difference:.1e} of its scale, "
-                    f"beyond the tolerance of {tolerance:g}"
+                    f"beyond the tolerance of {tolerance:g}",
+                    name,
+                    difference,
+                    self.batches[0],
                 )
         if self.extremes and not lossy:
             try:
                 self.extremes.check(run, model, tolerance)
             except ProofFailure as failure:
-                raise ProofFailure(f"{failure}, on large or negative integers") from None
+                failure.args = (f"{failure}, on large or negative integers",)
+                raise
         changed = {}
-        for name in differences:
+        for name in (name for name in differences if name not in self.carried.values()):
             before, after = (_predictions(model, name, r[0][name]) for r in (self.expected, actual))
             if before is not None and (lossy or ties.is_decision(model, name)):
                 changed[name] = (int(np.sum(before != after)), before.size)
@@ -163,13 +187,28 @@ def _batches(model: Model, samples: Arrays) -> tuple[Arrays, Arrays | None, tupl
     return whole, whole | {name: whole[name][rows] for name in batched}, (size, len(rows))
 
 
-def _results(run: Runner, batches: Sequence[Arrays], has_random_ops: bool) -> list[Arrays]:
-    results = []
+def _results(
+    run: Runner,
+    batches: Sequence[Arrays],
+    has_random_ops: bool,
+    carried: Mapping[str, str] | None = None,
+) -> list[Arrays]:
+    results: list[Arrays] = []
     for batch in batches:
+        state = {i: results[-1][o] for i, o in carried.items()} if carried and results else {}
         if has_random_ops:
             random_state.restart_random_ops()
-        results.append(run(batch))
+        results.append(run({**batch, **state}))
     return results
+
+
+def _check_finite(expected: Sequence[Arrays]) -> None:
+    for name in expected[0]:
+        values = _joined(expected, name)
+        if not (np.isfinite(values).any() if _is_float(values) else values.size):
+            raise ProofFailure(
+                f"gives no finite value for {name!r}, so there is nothing to compare"
+            )
 
 
 def _tolerance(model: Model) -> float:

@@ -12,6 +12,7 @@ from tfpipe.backend.graphdef.graphs import all_nodes
 from tfpipe.backend.graphdef.model import Model
 from tfpipe.errors import listing
 from tfpipe.export.custom_ops import OpLibrary
+from tfpipe.export.state import CALLS
 from tfpipe.wording import byte_size
 
 
@@ -49,6 +50,7 @@ class ExportReport:
     constant_outputs: tuple[str, ...]
     fixed_shapes: Mapping[str, list[int | None]]  # given to inputs of unknown rank
     custom_ops: tuple[OpLibrary, ...]
+    state: Mapping[str, str]  # each input of explicit state, and the output that follows it
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -116,6 +118,7 @@ class ExportReport:
             f"{written.file} matches the original "
             + (gap if written.largest_difference else "exactly")
             + (f" at batch size{'s' * (len(self.batch_sizes) > 1)} {sizes}" if sizes else "")
+            + (f" over {CALLS} calls in a row" if self.state else "")
             + (", given the same random values" if self.kept_draws else "")
             + f"; {byte_size(written.bytes)}"
             + (f", quantized ({written.quantize})" if written.quantize else "")

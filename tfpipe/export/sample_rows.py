@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
+from tfpipe.backend.graphdef.graphs import all_nodes
 from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.backend.pretrained.sources import names, values
 from tfpipe.backend.pretrained.sources.source import Source
 from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.data.readers.tfrecord import is_tfrecord, read_records
 from tfpipe.errors import Diagnostic, input_error, listing, nearest
 from tfpipe.export.samples import seeded_samples
 
 _ROWS = 4
+_MOST_RECORDS = 256
+_FEATURE_TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
+_RECORDS_HINT = " NumPy drops trailing zero bytes, so give serialized records as a TFRecord file."
 _SIDES = (32, 64, 28, 224, 256)
 _MOST_WIDTHS = 12
 _MOST_ELEMENTS = 20_000_000
@@ -43,8 +51,12 @@ def sample_rows(source: Source, file: Path | None) -> tuple[Arrays, list[Diagnos
             else f"Key it by input name, or set a --constant. It holds {held}.",
         )
     if failure := _failure(source, usual | given):
+        parses = any(node.op.startswith("Parse") for node in all_nodes(source.model.graph))
+        hint = _RECORDS_HINT if parses and not is_tfrecord(file) else ""
         raise input_error(
-            None, f"the model does not run on {file}: {failure}", "Check its shapes and values."
+            None,
+            f"the model does not run on {file}: {failure}",
+            f"Check its shapes and values.{hint}",
         )
     message = f"{listing(map(repr, unused))} in {file} is not an input of the export, and is unused"
     return usual | given, [Diagnostic(None, message, severity="note")] if unused else []
@@ -57,7 +69,7 @@ def _fills(value: np.ndarray, spec: tf.TensorSpec) -> bool:
 def _read(
     file: Path, source: Source, specs: Mapping[str, tf.TensorSpec]
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    arrays = values.read_numpy(file)
+    arrays = _records(file, specs) if is_tfrecord(file) else values.read_numpy(file)
     if not isinstance(arrays, dict):
         raise input_error(
             None,
@@ -74,6 +86,51 @@ def _read(
         else:
             unused.append(key)
     return given, unused
+
+
+def _records(file: Path, specs: Mapping[str, tf.TensorSpec]) -> dict[str, np.ndarray]:
+    """The first records as they are, for a model that parses them; else their features."""
+    chunks = read_records(file, str(file), None)
+    records = np.array(list(islice(chain.from_iterable(chunks), _MOST_RECORDS)), object)
+    features = _features(records[0])
+    if not features.keys() & specs.keys():
+        texts = [name for name, spec in specs.items() if spec.dtype == tf.string]
+        if len(texts) == 1:
+            return {texts[0]: _shaped(records[:, None], specs[texts[0]])}
+    try:
+        wanted = {name: feature for name, feature in features.items() if name in specs}
+        parsed = tf.io.parse_example(records, wanted) if wanted else {}
+    except tf.errors.InvalidArgumentError as error:
+        message = f"the records of {file} do not make arrays: {cause_of(error)}"
+        raise input_error(None, message, "Give each a feature of the same length.") from error
+    unused = {name: np.empty(0) for name in features if name not in specs}
+    return unused | {name: _shaped(rows.numpy(), specs[name]) for name, rows in parsed.items()}
+
+
+def _features(record: bytes) -> dict[str, tf.io.FixedLenFeature]:
+    try:
+        stored = tf.train.Example.FromString(record).features.feature
+    except DecodeError:
+        return {}
+    kinds = {name: feature.WhichOneof("kind") for name, feature in sorted(stored.items())}
+    return {
+        name: tf.io.FixedLenFeature([len(getattr(stored[name], kind).value)], _FEATURE_TYPES[kind])
+        for name, kind in kinds.items()
+        if kind
+    }
+
+
+def _shaped(rows: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
+    """A record holds flat lists, and an input may take one record, or a fixed number of them."""
+    if spec.shape.rank is None:
+        return rows[:, 0] if rows.shape[1] == 1 else rows
+    shape = [-1 if size is None else size for size in spec.shape]
+    with suppress(ValueError):
+        if not shape:
+            return rows[0].reshape(shape)
+        rows = rows[: spec.shape[0]]
+        return rows.reshape(len(rows), *shape[1:])
+    return rows
 
 
 def _seeded(source: Source, specs: Mapping[str, tf.TensorSpec], usual: Arrays) -> Arrays:

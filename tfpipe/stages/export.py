@@ -14,9 +14,12 @@ from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Position
+from tfpipe.events import Noted
 from tfpipe.export import export_function
-from tfpipe.export.exporter import Locate, check_exportable, check_format
+from tfpipe.export.divergence import Locate
+from tfpipe.export.exporter import check_exportable, check_format
 from tfpipe.export.samples import seeded_samples
+from tfpipe.export.state import dropped_state
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
@@ -57,6 +60,9 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     formats = [format.value for format in stage.formats]
     locate = _locator(needed)
     check_exportable(function, formats, stage.at, locate)
+    dropped = dropped_state(function, stage.at)
+    for warning in dropped:
+        context.listener(Noted(warning))
 
     def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context), **defaults}
@@ -71,7 +77,8 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
             calibration=samples,
             locate=locate,
         )
-        return Outcome(details={"export": report.to_record()}, proofs=tuple(report.proofs()))
+        proofs = (*report.proofs(), *(warning.message for warning in dropped))
+        return Outcome(details={"export": report.to_record()}, proofs=proofs)
 
     return Prepared(run, {"inputs": list(signature), "formats": formats})
 

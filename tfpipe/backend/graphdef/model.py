@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -13,6 +13,8 @@ from tfpipe.backend.graphdef.graphs import GraphDef, node_name
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 Runner: TypeAlias = Callable[[Arrays], Arrays]
+# Runs calls in a row. Gives the outputs of each, and the named variables' values after it.
+CallRunner: TypeAlias = Callable[[Sequence[Arrays], Sequence[str]], list[tuple[Arrays, Arrays]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Model:
     # State that is not in the graph yet, by the node that stands for it.
     variables: Arrays = field(default_factory=dict, repr=False)
     tables: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
+    variable_names: Mapping[str, str] = field(default_factory=dict)  # where not their nodes' names
 
     @property
     def io_nodes(self) -> list[str]:

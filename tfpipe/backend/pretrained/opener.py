@@ -20,11 +20,12 @@ def open_source(
     outputs: Sequence[str],
     constants: Sequence[tuple[str, str]] = (),
     checkpoint: Path | None = None,
+    inputs: Sequence[str] = (),
 ) -> Source:
     """`constants` are names with their values as typed, such as `("is_training", "false")`."""
     if is_keras(path):
         if checkpoint:
             raise input_error(None, f"{path} holds its own weights", "Leave out --checkpoint.")
-        return keras_file.read(path, outputs, constants)
+        return keras_file.read(path, outputs, constants, inputs)
     prefix = files.find_checkpoint(checkpoint) if checkpoint else None
-    return stored.read(files.open_graph(path), outputs, constants, prefix)
+    return stored.read(files.open_graph(path), outputs, constants, prefix, inputs)

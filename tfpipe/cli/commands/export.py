@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfpipe.export import ExportReport
 
 _FORMATS = ("saved_model", "graph_def", "tflite", "onnx")
+_INITIAL_STATE = "initial_state.npz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,11 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     path("model", "MODEL", "a GraphDef, a checkpoint, a SavedModel, or a .keras or .h5 file")
     repeating("--output", "NAME", "a tensor to return; leave it out to see the candidates")
+    repeating("--input", "TENSOR", "a tensor to cut the graph at, which becomes an input")
     repeating("--constant", "NAME=VALUE", "a scalar, a list or a .npy file", type=_assignment)
     repeating("--format", "F", f"{listing(_FORMATS)} (default: the first)", choices=_FORMATS)
     path("--out", "DIR", "the folder to write to")
     path("--checkpoint", "PREFIX", "where to take the variables from")
-    path("--sample", "FILE.npz", "inputs for the proof, keyed by name (default: seeded ones)")
+    path("--sample", "FILE", "inputs for the proof, as .npz or TFRecord (default: seeded ones)")
+    parser.add_argument(
+        "--state",
+        choices=("explicit",),
+        help="make the state that the model keeps between calls extra inputs and outputs",
+    )
     parser.add_argument(
         "--quantize",
         choices=("float16", "dynamic", "int8"),
@@ -67,8 +74,10 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     record = {
         "ok": True,
         "model": str(arguments.model),
-        "inputs": list(source.model.inputs),
-        "outputs": list(source.model.outputs),
+        "inputs": [*source.model.inputs, *report.state],
+        "outputs": [*source.model.outputs, *report.state.values()],
+        "state": dict(report.state),
+        "initial_state": str(arguments.out / _INITIAL_STATE) if report.state else None,
         "files": [str(arguments.out / file) for file in report.files],
         **report.to_record(),
         "diagnostics": list(map(as_json, diagnostics)),
@@ -81,23 +90,34 @@ def _export(
     arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
 ) -> tuple[Source, ExportReport]:
     import_tensorflow()  # quietly, before the modules below import it
+    from tfpipe.backend.graphdef.passes.state import find_state
     from tfpipe.backend.pretrained.opener import open_source
-    from tfpipe.export import destination
+    from tfpipe.export import destination, state
     from tfpipe.export.exporter import export_model
     from tfpipe.export.formats import FORMATS
     from tfpipe.export.sample_rows import sample_rows
 
     source = open_source(
-        arguments.model, arguments.output, arguments.constant, arguments.checkpoint
+        arguments.model, arguments.output, arguments.constant, arguments.checkpoint, arguments.input
     )
     for found in source.diagnostics:
         warn(found)
     formats = list(dict.fromkeys(arguments.format or _FORMATS[:1]))
-    destination.check(arguments.out, (FORMATS[name].FILE_NAME for name in formats), source.files)
+    kept = find_state(source.model)
+    explicit = state.ExplicitState.of(source, kept) if kept and arguments.state else None
+    if kept and not explicit:
+        warn(state.dropped(kept, None, "To make it inputs and outputs, add --state explicit"))
+    elif arguments.state and not kept:
+        message = "the outputs keep no state between calls, so --state changes nothing"
+        warn(Diagnostic(None, message, severity="note"))
+    files = [FORMATS[name].FILE_NAME for name in formats] + [_INITIAL_STATE] * bool(explicit)
+    destination.check(arguments.out, files, source.files)
     samples, notes = sample_rows(source, arguments.sample)
     for found in notes:
         warn(found)
     with destination.drafting(arguments.out) as folder:
+        if explicit:
+            explicit.write_initial(folder / _INITIAL_STATE)
         return source, export_model(
             source.model,
             source.run,
@@ -108,6 +128,7 @@ def _export(
             quantize=arguments.quantize,
             tolerance=arguments.tolerance,
             calibration=samples if arguments.quantize == "int8" else None,
+            state=explicit,
         )
 
 
@@ -116,6 +137,10 @@ def _lines(record: dict[str, Any], report: ExportReport) -> Iterator[Line]:
     facts = {
         "inputs": [listing(record["inputs"]) or "none"],
         "outputs": [listing(record["outputs"])],
+        "state": [
+            *(f"feed each call's {after} to {before}" for before, after in report.state.items()),
+            *([f"the first call's is in {record['initial_state']}"] if report.state else []),
+        ],
         "checked": report.proofs(),
         "files": [f"{f} ({size:,} bytes)" for f, size in zip(record["files"], sizes, strict=True)],
     }

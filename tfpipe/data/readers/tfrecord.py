@@ -33,7 +33,7 @@ _HEADER = struct.Struct("<Q4s")
 
 
 def read_records(
-    path: Path, origin: str, at: Position, verify: bool = True
+    path: Path, origin: str, at: Position | None, verify: bool = True
 ) -> Iterator[list[bytes]]:
     """Chunks of records of bounded size. Without `verify`, only their lengths are checked."""
     done = 0
@@ -60,6 +60,13 @@ def read_records(
                 return
             yield records
             done += len(records)
+
+
+def is_tfrecord(path: Path) -> bool:
+    """Whether it starts with a record's length and checksum, plain or in gzip."""
+    with suppress(OSError, EOFError, zlib.error), _open(path) as file:
+        return _length(file.read(_HEADER.size).ljust(_HEADER.size, b"\0")) is not None
+    return False
 
 
 class _BadContent(Exception):

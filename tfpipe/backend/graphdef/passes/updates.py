@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
+
 from tfpipe.backend.graphdef.graphs import NodeDef, all_nodes, keep_only
 from tfpipe.backend.graphdef.model import Model
 
 WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
 # A write to a reference variable also gives the new value, which these ops compute without writing.
 NEW_VALUE = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
+ANY_WRITE = re.compile(
+    r"Assign(Add|Sub)?(VariableOp)?|(Resource)?(Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)"
+    r"|StridedSliceAssign|CountUpTo)|LookupTable(Insert|Remove)V2"
+)
 
 
 def drop_updates(model: Model) -> Model:

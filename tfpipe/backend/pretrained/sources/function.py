@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.graphdef.graphs import all_nodes, constant
-from tfpipe.backend.graphdef.model import Arrays, Model, Runner, to_array, to_arrays, to_tensors
-from tfpipe.backend.graphdef.passes.updates import WRITES
+from tfpipe.backend.graphdef.model import (
+    Arrays,
+    CallRunner,
+    Model,
+    Runner,
+    to_array,
+    to_arrays,
+    to_tensors,
+)
+from tfpipe.backend.graphdef.passes.updates import ANY_WRITE
 
 
 def read(function: Any) -> Model:
     """`function` takes one dict of tensors and returns one."""
     graph = function.graph.as_graph_def()
     nodes = {node.name: node for node in graph.node}
-    live = {id(variable.handle): variable for variable in function.variables}
+    live = _variables(function)
     variables, tables = {}, {}
     for outer, inner in function.graph.captures:
         name = inner.op.name
-        if id(outer) in live:
-            variables[name] = to_array(live[id(outer)])
+        if name in live:
+            variables[name] = to_array(live[name])
         elif outer.dtype != tf.resource:
             nodes[name].CopyFrom(constant(name, to_array(outer)))
         elif entries := _table_entries(outer, inner):
@@ -36,24 +45,38 @@ def read(function: Any) -> Model:
         {name: tensor.name for name, tensor in outputs},
         variables,
         tables,
+        {name: variable.name.removesuffix(":0") for name, variable in live.items()},
     )
 
 
 def runner(function: Any) -> Runner:
-    """Calls the function, and undoes what it writes, as batch norm does in training mode."""
-    writes = any(node.op in WRITES for node in all_nodes(function.graph.as_graph_def()))
-    at_risk = function.variables if writes else ()
-    specs = _input_specs(function)
+    run = call_runner(function)
+    return lambda feeds: run([feeds], ())[0][0]
 
-    def run(feeds: Arrays) -> Arrays:
+
+def call_runner(function: Any) -> CallRunner:
+    """Calls the function, and undoes what it writes, as batch norm does in training mode."""
+    writes = any(ANY_WRITE.fullmatch(n.op) for n in all_nodes(function.graph.as_graph_def()))
+    at_risk = function.variables if writes else ()
+    specs, variables = _input_specs(function), _variables(function)
+
+    def run(calls: Sequence[Arrays], watched: Sequence[str]) -> list[tuple[Arrays, Arrays]]:
         before = [variable.numpy() for variable in at_risk]
+        reads = {name: variables[name] for name in watched}
         try:
-            return to_arrays(function(to_tensors(feeds, specs)))
+            return [(to_arrays(function(to_tensors(c, specs))), to_arrays(reads)) for c in calls]
         finally:
             for variable, value in zip(at_risk, before, strict=True):
                 variable.assign(value)
 
     return run
+
+
+def _variables(function: Any) -> dict[str, tf.Variable]:
+    """By the placeholder that each is captured as."""
+    live = {id(variable.handle): variable for variable in function.variables}
+    captures = function.graph.captures
+    return {inner.op.name: live[id(outer)] for outer, inner in captures if id(outer) in live}
 
 
 def _input_specs(function: Any) -> dict[str, tf.TensorSpec]:

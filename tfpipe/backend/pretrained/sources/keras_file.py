@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
 from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.backend.pretrained.sources import names, values
 from tfpipe.backend.pretrained.sources.files import OpenedGraph
-from tfpipe.backend.pretrained.sources.source import Source, unreached
+from tfpipe.backend.pretrained.sources.source import Source, unreached, unused_input
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
 
@@ -25,14 +25,11 @@ _SPELLINGS_OF_TRAINING = (_TRAINING, "is_training", "keras_learning_phase")
 _HINT = "Where the model loads, call `model.export(FOLDER)`, and name that folder here."
 
 
-def is_keras(path: Path) -> bool:
-    return path.suffix.lower() in (".keras", ".h5", ".hdf5") and path.exists()
-
-
 def open_graph(path: Path) -> OpenedGraph:
     """The whole model in inference mode, with a signature of its inputs and outputs."""
     model = _load(path)
-    traced = function_source.read(_trace(model, _outputs(model), training=False))
+    outputs = _outputs(model)
+    traced = function_source.read(_trace(_fed(model, outputs, {}), outputs, training=False))
     signature = tf.compat.v1.MetaGraphDef().signature_def["serving_default"]
     ends = (signature.inputs, traced.inputs), (signature.outputs, traced.outputs)
     for (infos, tensors), specs in zip(ends, traced.specs(), strict=True):
@@ -42,21 +39,29 @@ def open_graph(path: Path) -> OpenedGraph:
     return OpenedGraph("Keras", traced.graph, {"serving_default": signature})
 
 
-def read(path: Path, outputs: Sequence[str], constants: Sequence[tuple[str, str]]) -> Source:
+def read(
+    path: Path,
+    outputs: Sequence[str],
+    constants: Sequence[tuple[str, str]],
+    inputs: Sequence[str] = (),
+) -> Source:
     model = _load(path)
     chosen = _chosen(model, outputs)
-    specs = _input_specs(model)
+    cuts = _named(model, inputs, [each.name for each in model.inputs])
+    fed = _fed(model, chosen, cuts)
+    specs = _specs({each.name: each for each in model.inputs} | cuts)
     given = _given(constants, specs)
     training = bool(given.pop(_TRAINING, False)) if _TRAINING not in specs else False
-    function = _trace(model, chosen, training=training)
-    traced, run = function_source.read(function), function_source.runner(function)
+    function = _trace(fed, chosen, training=training)
+    traced, run = function_source.read(function), function_source.call_runner(function)
     used = traced.inputs
     fixed = {node_name(used[name]): value for name, value in given.items() if name in used}
     return Source(
         model=inject_constants(traced, fixed),
-        run=lambda feeds: run({**feeds, **given}),
+        run_calls=lambda calls, watched: run([{**feeds, **given} for feeds in calls], watched),
         files=[path],
-        diagnostics=[unreached(name) for name in given if name not in used],
+        diagnostics=[unreached(name) for name in given if name not in used]
+        + [unused_input(name) for name in cuts if name not in used],
     )
 
 
@@ -75,8 +80,8 @@ def _load(path: Path) -> Any:
     return model
 
 
-def _input_specs(model: Any) -> dict[str, tf.TensorSpec]:
-    return {each.name: tf.TensorSpec(each.shape, each.dtype, each.name) for each in model.inputs}
+def _specs(tensors: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec(each.shape, each.dtype, name) for name, each in tensors.items()}
 
 
 def _outputs(model: Any) -> dict[str, Any]:
@@ -93,14 +98,20 @@ def _name_of(tensor: Any) -> str:
 
 
 def _chosen(model: Any, wanted: Sequence[str]) -> dict[str, Any]:
-    outputs = _outputs(model)
+    outputs = list(_outputs(model))
     if not wanted:
-        raise names.no_outputs(list(outputs))
+        raise names.no_outputs(outputs)
+    return _named(model, wanted, outputs)
+
+
+def _named(model: Any, wanted: Sequence[str], usual: Sequence[str]) -> dict[str, Any]:
     # Not `layer.output`, which is that of the layer's first call, maybe in another model.
-    known = {_name_of(tensor): tensor for tensor in _upstream(model.outputs).values()} | outputs
+    known = {_name_of(tensor): tensor for tensor in _upstream(model.outputs).values()} | _outputs(
+        model
+    )
     for name in wanted:
         if names.plain(name) not in known:
-            raise names.unknown(name, "output or layer", known, list(outputs))
+            raise names.unknown(name, "output or layer", known, usual)
     return {name: known[name] for name in map(names.plain, wanted)}
 
 
@@ -120,11 +131,17 @@ def _given(
     return given
 
 
-def _trace(model: Any, outputs: Mapping[str, Any], *, training: bool) -> Any:
-    sources = _upstream(outputs.values())
-    inputs = [each for each in model.inputs if id(each) in sources]
-    part = keras.Model(inputs, dict(outputs))
-    specs = _input_specs(part)
+def _fed(model: Any, outputs: Mapping[str, Any], cuts: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the model's inputs and of the cuts that the outputs are computed from."""
+    stops = {id(tensor) for tensor in cuts.values()}
+    sources = _upstream(outputs.values(), stops)
+    inputs = {each.name: each for each in model.inputs if id(each) not in stops} | dict(cuts)
+    return {name: tensor for name, tensor in inputs.items() if id(tensor) in sources}
+
+
+def _trace(inputs: Mapping[str, Any], outputs: Mapping[str, Any], *, training: bool) -> Any:
+    part = keras.Model(list(inputs.values()), dict(outputs))
+    specs = _specs(inputs)
 
     def call(feeds: dict[str, tf.Tensor]) -> Any:
         return part([feeds[name] for name in specs], training=training)
@@ -137,11 +154,12 @@ def _trace(model: Any, outputs: Mapping[str, Any], *, training: bool) -> Any:
     return function
 
 
-def _upstream(tensors: Any) -> dict[int, Any]:
+def _upstream(tensors: Any, stops: Container[int] = ()) -> dict[int, Any]:
     """These Keras tensors and all that they are computed from, by id."""
     seen, waiting = {}, list(tensors)
     while waiting:
         if id(tensor := waiting.pop()) not in seen:
             seen[id(tensor)] = tensor
-            waiting.extend(keras_layers.keras_origin(tensor)[2])
+            if id(tensor) not in stops:
+                waiting.extend(keras_layers.keras_origin(tensor)[2])
     return seen

@@ -6,18 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.graphdef.model import Arrays, CallRunner, Model
 from tfpipe.errors import Diagnostic
 
 
 @dataclass(frozen=True)
 class Source:
     model: Model  # with the constants in it
-    run: Runner  # the graph as it was stored, fed those constants
+    run_calls: CallRunner  # the graph as it was stored, fed those constants
     files: Sequence[Path]  # what it was read from
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of inputs
     defaults: Arrays = field(default_factory=dict)  # usual values of inputs, where one is known
     diagnostics: Sequence[Diagnostic] = ()
+
+    def run(self, feeds: Arrays) -> Arrays:
+        """One call, from the saved state."""
+        [(outputs, _)] = self.run_calls([feeds], ())
+        return outputs
 
 
 def unreached(name: str) -> Diagnostic:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
 from tfpipe.backend.compat.graph_defs import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import TABLE_FILLERS, GraphDef, NodeDef, node_name
 from tfpipe.backend.graphdef.model import Arrays
 from tfpipe.backend.pretrained.sources import subgraph
@@ -22,6 +23,7 @@ from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import InputError, input_error, listing, suggest
 
 _TABLES = frozenset({"HashTableV2", "MutableHashTableV2"})
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _INITIALIZER_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
@@ -52,6 +54,46 @@ class State:
                     )
                 )
         return ops, feeds
+
+
+def with_tables_hoisted(opened: OpenedGraph) -> OpenedGraph:
+    """A call that only creates a table, as a restored module leaves, becomes that table."""
+    library, tables = graphs.functions(opened.graph), {}
+    for node in opened.graph.node:
+        if node.op in _CALLS and not node.input and len(node.attr["Tout"].list.type) == 1:
+            inner = [
+                n for name in graphs.called_by([node], library) for n in library[name].node_def
+            ]
+            work = [n for n in inner if n.op not in (*_CALLS, "Identity", "NoOp")]
+            if len(work) == 1 and work[0].op in _TABLES:
+                tables[node.name] = NodeDef(name=node.name, op=work[0].op, attr=work[0].attr)
+    if not tables:
+        return opened
+    nodes = [tables.get(node.name, node) for node in opened.graph.node]
+    graph = GraphDef(node=nodes, library=opened.graph.library, versions=opened.graph.versions)
+    return replace(opened, graph=graph)
+
+
+def state_updates(graph: GraphDef, outputs: Iterable[str]) -> list[str]:
+    """Assigns that a caller runs beside the outputs, as for a stateful RNN of TensorFlow 1.
+
+    Each stores a value that the outputs compute anyway, from that same variable. An optimizer's
+    step or a moving average needs ops of its own.
+    """
+    nodes = {node.name: node for node in graph.node}
+    reached, found = subgraph.upstream(nodes, outputs), []
+    for node in graph.node:
+        if node.op in ("Assign", "AssignVariableOp") and node.name not in reached:
+            variable, value = map(node_name, node.input[:2])
+            while (
+                value not in reached and value in nodes and nodes[value].op in ("Identity", "Exit")
+            ):
+                value = node_name(nodes[value].input[0])
+            if value in reached and variable in subgraph.upstream(nodes, [value]):
+                extra = subgraph.upstream(nodes, [node.name]) - reached - {node.name}
+                if all(nodes[name].op in ("Identity", "Exit") for name in extra):
+                    found.append(node.name)
+    return found
 
 
 def read_state(opened: OpenedGraph, needed: Sequence[NodeDef], checkpoint: Path | None) -> State:
@@ -93,7 +135,7 @@ def _run_loaders(
     graph = subgraph.imported(subgraph.cut(opened.graph, [*wanted, *paths]))
     feeds = {f"{node_name(name)}:0": os.fsencode(path) for name, path in paths.items()}
     with graph.as_default():
-        reads = {node.name: _read(graph, node) for node in (*variables, *tables)}
+        reads = {node.name: value_of(graph, node) for node in (*variables, *tables)}
     try:
         with tf.compat.v1.Session(graph=graph) as session:
             for step in steps:
@@ -138,7 +180,7 @@ def _assets(opened: OpenedGraph) -> dict[str, str]:
     return {asset.tensor_info.name: str(folder / asset.filename) for asset in assets}
 
 
-def _read(graph: tf.Graph, node: NodeDef) -> Any:
+def value_of(graph: tf.Graph, node: NodeDef) -> Any:
     handle = graph.get_tensor_by_name(f"{node.name}:0")
     if node.op in _TABLES:
         keys, values = (tf.as_dtype(node.attr[key].type) for key in ("key_dtype", "value_dtype"))

@@ -7,19 +7,26 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, operands
-from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.graphdef.model import Arrays, CallRunner, Model
 from tfpipe.backend.graphdef.passes.inject import inject_constants
 from tfpipe.backend.pretrained.sources import names, subgraph, values
 from tfpipe.backend.pretrained.sources.files import OpenedGraph
 from tfpipe.backend.pretrained.sources.inputs import with_placeholders
 from tfpipe.backend.pretrained.sources.modes import Mode, find_modes
 from tfpipe.backend.pretrained.sources.source import Source, unreached, unused_input
-from tfpipe.backend.pretrained.sources.state import State, read_state
+from tfpipe.backend.pretrained.sources.state import (
+    State,
+    read_state,
+    state_updates,
+    value_of,
+    with_tables_hoisted,
+)
 from tfpipe.errors import Diagnostic, input_error
 
 
@@ -28,20 +35,21 @@ def read(
     outputs: Sequence[str],
     constants: Sequence[tuple[str, str]],
     checkpoint: Path | None,
-    cuts: Sequence[str] = (),
+    inputs: Sequence[str] = (),
 ) -> Source:
     if not outputs:
         raise names.no_outputs(names.candidates(opened))
     ends = [names.find_output(opened, name) for name in outputs]
     signature = next((end.signature for end in ends if end.signature), None)
-    whole = opened
-    opened, placeholders = _fed_at(whole, cuts, signature)
+    whole = with_tables_hoisted(opened)
+    opened, placeholders = _fed_at(whole, inputs, signature)
     fetched = {
         name: f"{placeholders[tensor]}:0" if tensor in placeholders else tensor
         for name, tensor in _by_name(ends).items()
     }
     given = _given(opened, constants, signature)
-    graph = subgraph.cut(opened.graph, fetched.values(), given)
+    updates = state_updates(opened.graph, fetched.values())
+    graph = subgraph.cut(opened.graph, [*fetched.values(), *updates], given)
     reached = subgraph.upstream({node.name: node for node in graph.node}, fetched.values(), given)
     needed = [node for node in graph.node if node.name in reached and node.name not in given]
     _check_no_reader(needed)
@@ -59,8 +67,8 @@ def read(
     typed = {node: names.plain(tensor) for tensor, node in placeholders.items()}
     own = {node: name for node, name in typed.items() if ":" not in name}
     public = {node: (signature and keys.get(node)) or own.get(node, node) for node in fed}
-    inputs = {name: f"{node}:0" for node, name in public.items()}
-    model = inject_constants(Model(graph, inputs, fetched, state.variables, state.tables), fixed)
+    feeds = {name: f"{node}:0" for node, name in public.items()}
+    model = inject_constants(Model(graph, feeds, fetched, state.variables, state.tables), fixed)
     modes = find_modes(graph)
     unset = {node: mode for node, mode in modes.items() if node in public}
     dtypes = {node: live.get_tensor_by_name(f"{node}:0").dtype for node in unset}
@@ -74,14 +82,14 @@ def read(
     ]
     diagnostics += [
         unused_input(name)
-        for name in cuts
+        for name in inputs
         if placeholders[names.find_input(whole, name, signature).tensor] not in reached
     ]
     if checkpoint and not (state.variables or state.tables):
         diagnostics.append(_unread(checkpoint))
     return Source(
-        model=_without_unused_placeholders(model),
-        run=_runner(live, model, state, fixed),
+        model=_without_unused_placeholders(model, updates),
+        run_calls=_runner(live, model, state, fixed, updates),
         files=_files(opened, checkpoint or opened.checkpoint),
         aliases={
             alias: name
@@ -208,9 +216,9 @@ def _defaults(graph: GraphDef, public: Mapping[str, str]) -> Arrays:
         return {public[node]: np.asarray(session.run(f"{node}:0")) for node in nodes}
 
 
-def _without_unused_placeholders(model: Model) -> Model:
+def _without_unused_placeholders(model: Model, updates: Sequence[str]) -> Model:
     """Without what only the constants read, and with no placeholder but the inputs."""
-    graph = subgraph.cut(model.graph, model.io_nodes)
+    graph = subgraph.cut(model.graph, [*model.io_nodes, *updates])
     for node in graph.node:
         if node.op == "PlaceholderWithDefault" and f"{node.name}:0" not in model.inputs.values():
             attr = {"T": node.attr["dtype"]}
@@ -218,17 +226,31 @@ def _without_unused_placeholders(model: Model) -> Model:
     return replace(model, graph=graph)
 
 
-def _runner(graph: tf.Graph, model: Model, state: State, constants: Arrays) -> Runner:
+def _runner(
+    graph: tf.Graph, model: Model, state: State, constants: Arrays, updates: Sequence[str]
+) -> CallRunner:
     load, stored = state.loader(graph)
     fetches = {name: graph.get_tensor_by_name(tensor) for name, tensor in model.outputs.items()}
     fixed = {f"{node}:0": value for node, value in constants.items()}
 
-    def run(feeds: Arrays) -> Arrays:
+    def run(calls: Sequence[Arrays], watched: Sequence[str]) -> list[tuple[Arrays, Arrays]]:
+        with graph.as_default():
+            reads = {n: value_of(graph, graph.get_operation_by_name(n).node_def) for n in watched}
+        results: list[tuple[Arrays, Arrays]] = []
         # A new session each time, as a run may write to variables or move a random op on.
         with tf.compat.v1.Session(graph=graph) as session:
             session.run(load, stored)
-            found = session.run(fetches, fixed | {t: feeds[n] for n, t in model.inputs.items()})
-        return {n: np.asarray(found[n], t.dtype.as_numpy_dtype) for n, t in fetches.items()}
+
+            def arrays(tensors: Mapping[str, tf.Tensor], feeds: Arrays, *targets: Any) -> Arrays:
+                found, _ = session.run((tensors, targets), feeds)
+                # Copies, as a result may share its memory with a variable.
+                return {n: np.array(found[n], t.dtype.as_numpy_dtype) for n, t in tensors.items()}
+
+            for feeds in calls:
+                fed = fixed | {tensor: feeds[name] for name, tensor in model.inputs.items()}
+                outputs = arrays(fetches, fed, *(updates if watched else ()))
+                results.append((outputs, arrays(reads, {})))
+        return results
 
     return run
 
