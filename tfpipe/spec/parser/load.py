@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Problems
+from tfpipe.spec.model_files import FileKind, kind_of
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, selectors, texts
 from tfpipe.spec.paths import find_checkpoints
@@ -36,13 +37,19 @@ def _find(written: Located[str], problems: Problems) -> Path:
     path = absolute(written)
     with suppress(OSError, ValueError):
         for candidate in _candidates(path):
-            if candidate.suffix.lower() in _SUFFIXES and candidate.is_file():
+            if _holds_weights(candidate):
                 return candidate.parent.resolve() / candidate.name
         if path.exists():
             problems.error(written.at, f"{written.value!r} holds no known kind of weights", _KINDS)
             return path
     report_absent(written, problems)
     return path
+
+
+def _holds_weights(path: Path) -> bool:
+    """A damaged file counts if its name says so, to be reported as damaged when it is read."""
+    is_named = path.suffix.lower() in _SUFFIXES and path.is_file()
+    return is_named or kind_of(path) not in (FileKind.OTHER, FileKind.OTHER_HDF5)
 
 
 def _candidates(path: Path) -> list[Path]:

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import inspect
 import io
-import json
-import re
-import zipfile
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import h5py  # type: ignore[import-untyped]
 import keras
 
 from tfpipe.backend.compat import keras_layers
@@ -34,21 +30,7 @@ def load_file(path: Located[Path]) -> Any:
     if not model.built:
         message = f"{path.value.name} was saved before it was built, so it has no weights"
         raise input_error(path.at, message, "Call the model once, and save it again.")
-    if _saved_by(path.value) < (3, 16):  # so that it computes what it computed then
-        keras_layers.pass_masks_on(model)
     return _unfrozen(model)
-
-
-def _saved_by(path: Path) -> tuple[int, ...]:
-    """The major and minor version of the Keras that wrote the file; empty if it names none."""
-    if path.suffix == ".keras":
-        with zipfile.ZipFile(path) as archive:
-            has_metadata = "metadata.json" in archive.namelist()
-            metadata = json.loads(archive.read("metadata.json")) if has_metadata else {}
-    else:
-        with h5py.File(path, "r") as file:
-            metadata = dict(file.attrs)
-    return tuple(map(int, re.findall(r"\d+", str(metadata.get("keras_version")))[:2]))
 
 
 def load_application(

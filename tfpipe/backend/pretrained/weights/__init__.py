@@ -13,6 +13,7 @@ from tfpipe.backend.compat.tracing import outside_the_trace
 from tfpipe.backend.pretrained.weights import checkpoint, hdf5, keras_model
 from tfpipe.files import sha256_of
 from tfpipe.runs.artifacts.npz import Arrays, storable
+from tfpipe.spec.model_files import FileKind, kind_of
 
 
 def read_saved(path: Path) -> Arrays:
@@ -32,13 +33,13 @@ def _read(path: Path, digest: str) -> Arrays:
 
 
 def _entries(path: Path) -> Iterable[tuple[str, Any]]:
-    match path.suffix.lower():
-        case ".index":
-            return checkpoint.entries(path.with_suffix(""))
-        case ".keras":
+    match kind_of(path), path.suffix.lower():
+        case FileKind.KERAS_ARCHIVE, _:
             return keras_model.entries(path)
-        case ".npz":
+        case (FileKind.NPZ, _) | (FileKind.OTHER, ".npz"):
             return _npz_entries(path)
+        case FileKind.OTHER, ".index":
+            return checkpoint.entries(path.with_suffix(""))
     return hdf5.entries(path)
 
 

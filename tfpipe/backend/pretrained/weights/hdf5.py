@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py  # type: ignore[import-untyped]
 
+from tfpipe.backend.pretrained.hdf5_files import array_of, listed
 from tfpipe.graph.nodes import join
 
 # A .weights.h5 file numbers a layer's variables. These are their names, by the group's name
@@ -36,7 +37,7 @@ def entries(path: Path) -> Iterator[tuple[str, Any]]:
         raise ValueError("it is damaged, or another kind of file")
     with h5py.File(path, "r") as file:
         root = file.get("model_weights", file)
-        if "layer_names" in root.attrs:
+        if listed(root, "layer_names"):
             yield from _named(root)
         elif "vars" in root or "layers" in root:
             yield from _numbered(root, "", "")
@@ -46,18 +47,18 @@ def entries(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _named(root: Any) -> Iterator[tuple[str, Any]]:
     """The older layout, with paths such as `model/lstm/lstm_cell/kernel:0`."""
-    for layer in _texts(root.attrs["layer_names"]):
-        for key in _texts(root[layer].attrs["weight_names"]):
+    for layer in listed(root, "layer_names"):
+        for key in listed(root[layer], "weight_names"):
             below = f"/{key}".removesuffix(":0").rpartition(f"/{layer}/")[2]
             *inner, variable = below.removeprefix("/").split("/")
             inner = [name for name in inner if not re.search(r"_cell(_\d+)?$", name)]
-            yield ".".join([*layer.split("/"), *inner, variable]), _array(root[layer][key])
+            yield ".".join([*layer.split("/"), *inner, variable]), array_of(root[layer][key])
 
 
 def _numbered(group: Any, key: str, scope: str) -> Iterator[tuple[str, Any]]:
     own = group.get("vars", {})
     for number, name in _names(key, list(own)).items():
-        yield join(scope, name), _array(own[number])
+        yield join(scope, name), array_of(own[number])
     inner = [(key, layer) for key, layer in _sublayers(group) if _has_variables(layer)]
     for inner_key, layer in inner:
         # As in a graph, a layer's inner layer is named only among several.
@@ -83,14 +84,3 @@ def _names(key: str, numbers: list[str]) -> dict[str, str]:
                 if set(numbers) == set(map(str, range(len(names)))):
                     return {str(number): name for number, name in enumerate(names)}
     return {number: number for number in numbers}
-
-
-def _texts(values: Any) -> list[str]:
-    return [each.decode() if isinstance(each, bytes) else str(each) for each in values]
-
-
-def _array(dataset: Any) -> Any:
-    if dataset.external or dataset.is_virtual:
-        raise ValueError(f"{dataset.name} keeps its values in another file")
-    values = dataset[()]
-    return values.view("bfloat16") if dataset.attrs.get("dtype") == "bfloat16" else values
