@@ -13,7 +13,7 @@ from tfpipe.backend.pretrained.keras2.configs import Config, Origin, UnknownName
 
 # Arguments that change no result, by the classes that saved them.
 _UNUSED = {
-    r".*": "input_length implementation time_major",
+    r".*": "input_length implementation time_major rng_type force_generator",
     r"(Depthwise|Separable)Conv\dD": "groups kernel_regularizer kernel_constraint",
     r"DepthwiseConv\dD": "filters",
     r"Conv\dDTranspose": "groups",
