@@ -117,7 +117,7 @@ def close(found, expected, name=""):
 def test_the_catalogue_matches_in_both_formats(layers, x):
     given = tf_keras.Input(x.shape[1:], dtype=x.dtype.name)
     model = randomized(tf_keras.Model(given, layers(given)))
-    expected = model(x)
+    expected = model(x, training=False)
     for path in map(Path, ["m.h5", "m.keras"]):
         model.save(path)
         found = load_model(path)(x, training=False)
