@@ -49,6 +49,13 @@ def placeholder():
     return v1.placeholder(tf.float32, [2, 3], "x")
 
 
+def spoil(model):
+    graph = model.copy_of_graph()
+    for node in graph.node:
+        node.op = "Tan" if node.op == "Sin" else node.op
+    return model.with_graph(graph)
+
+
 def in_a_row(found, x, output, calls=3):
     state, results = dict(np.load(found["initial_state"])), []
     for _ in range(calls):
@@ -180,8 +187,8 @@ def test_an_update_of_a_frozen_variable_is_repaired(export):
     np.testing.assert_allclose(serve(x=X)["y"], 2 * X)
 
 
-@pytest.mark.parametrize("quantized", [False, True])
-def test_a_missed_proof_names_the_first_node_that_differs(export, monkeypatch, quantized):
+@pytest.mark.parametrize(("quantized", "format"), [(False, "onnx"), (True, "saved_model")])
+def test_a_missed_proof_names_the_first_node_that_differs(export, monkeypatch, quantized, format):
     def build():
         x = placeholder()
         y = tf.exp(tf.sin(tf.square(x) / 4, "culprit")) + tf.cos(x)
@@ -189,15 +196,9 @@ def test_a_missed_proof_names_the_first_node_that_differs(export, monkeypatch, q
             y, 0, 3, 16
         ) if quantized else y
 
-    def spoil(model):
-        graph = model.copy_of_graph()
-        for node in graph.node:
-            node.op = "Tan" if node.op == "Sin" else node.op
-        return model.with_graph(graph)
-
     save(build)
     monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, spoil))
-    said = export("model --output y", 1)["said"]
+    said = export(f"model --output y --format {format}", 1)["said"]
     assert "the first node that differs is 'culprit' (Sin)" in said
     assert ("--tolerance" in said) == quantized
 
@@ -225,3 +226,15 @@ def test_an_export_stage_warns_of_state(export, capsys):
     assert status == 0, said
     assert "warning" in said
     assert "keeps state between calls" in said
+
+
+def test_state_that_is_wrong_only_later_fails_the_proof(export, monkeypatch):
+    def build():
+        x, total = placeholder(), v1.Variable(X * 0, name="total", use_resource=True)
+        with tf.control_dependencies([total.assign(new := tf.sin(total) + x)]):
+            return {"x": x}, new * 2
+
+    save(build)
+    export("model --output y --state explicit --format tflite")
+    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, spoil))  # equal at 0, the first state
+    assert "differs from the original" in export("model --output y --state explicit", 1)["said"]
