@@ -8,7 +8,7 @@ import tfpipe
 from tfpipe.resources import PIPELINES
 
 
-@pytest.mark.parametrize("name", ["digits", "hold", "assign", "seeds", "gan"])
+@pytest.mark.parametrize("name", ["digits", "hold", "assign", "seeds", "gan", "checkpoint"])
 def test_it_runs_and_meets_its_expectations(lab, name):
     run = tfpipe.run(PIPELINES / f"{name}.yaml")
     assert "expect:" in (run.path / "spec.yaml").read_text()

@@ -149,6 +149,13 @@ class ImportedConfig(ObjectConfig):
     initializers: Mapping[int, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class StoredValue(ObjectConfig):
+    """The initializer of an imported graph's variable: the array that its file holds."""
+
+    value: Any = field(compare=False, repr=False)
+
+
 @dataclass(frozen=True)
 class ImportedNodes:
     """A loaded import's nodes. `entry` is the one that takes the import's `in`."""

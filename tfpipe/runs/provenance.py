@@ -129,7 +129,8 @@ def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
         if isinstance(node, ImportNode) and not node.copy_of:
             file = node.decl.path.value if node.decl.path else node.decl.arguments.get("weights")
             if isinstance(file, Path):
-                yield node.name, _hash([file], hashes)
+                weights = [node.decl.checkpoint.value] if node.decl.checkpoint else []
+                yield node.name, _hash([file, *weights], hashes)
 
 
 def _hash(paths: list[Path], hashes: InputHashes) -> str:

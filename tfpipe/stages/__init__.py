@@ -29,6 +29,7 @@ from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
 from tfpipe.stages.describe import stage as descriptions
 from tfpipe.stages.describe.overview import overview
 from tfpipe.stages.evaluate import stage as evaluate_stage
+from tfpipe.stages.import_check import check_imports
 from tfpipe.stages.train import scipy_fit
 from tfpipe.stages.train import stage as train_stage
 
@@ -99,6 +100,7 @@ def prepared(plan: Plan, data: PlanData, listener: Listener) -> Iterator[Pipelin
         context = Context(plan, model, data, listener)
         for warning in context.model.warnings:
             listener(Noted(warning))
+        check_imports(context)
         problems = Problems()
         stages = {}
         for bound in plan.stages:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -25,8 +25,14 @@ def needed_files(spec: Path) -> list[Path]:
     for path in found:
         if path.suffix in (".yaml", ".yml"):
             found += _specs_named_in(path).difference(found)
-    files = (file for path in found[1:] for file in (path.rglob("*") if path.is_dir() else [path]))
-    return sorted({file for file in files if file.is_file()})
+    return sorted({file for path in found[1:] for file in _files(path) if file.is_file()})
+
+
+def _files(path: Path) -> Iterable[Path]:
+    """Those of a folder, of a checkpoint's prefix, or the file itself."""
+    if path.is_dir():
+        return path.rglob("*")
+    return [path] if path.exists() else path.parent.glob(f"{path.name}.*")
 
 
 def _paths(loaded: object) -> Iterator[Path]:

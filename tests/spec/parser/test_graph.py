@@ -137,9 +137,6 @@ def test_one_mistake_hides_no_other(mistakes, text, marks):
     assert [mark for mark, _, _ in mistakes(nodes(text))] == marks
 
 
-@pytest.mark.parametrize(
-    ("path", "words"), [("base.H5", "Rename it to .h5"), ("bse.H5", "Did you mean 'base.H5'?")]
-)
-def test_an_import_says_how_to_mend_its_path(refused, tmp_path, path, words):
+def test_an_import_says_how_to_mend_its_path(refused, tmp_path):
     (tmp_path / "base.H5").touch()
-    refused(nodes(f"a: {{type: Import, in: x, path: {path}}}"), path, words)
+    refused(nodes("a: {type: Import, in: x, path: bse.H5}"), "bse.H5", "Did you mean 'base.H5'?")

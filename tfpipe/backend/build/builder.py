@@ -140,6 +140,8 @@ class _Builder(ForwardPass):
 
     def _initial_value(self, node: nodes.VariableNode) -> tf.Tensor:
         decl = node.decl
+        if isinstance(decl.initializer, nodes.StoredValue):
+            return tf.constant(decl.initializer.value)
         if node.initial is None:
             assert decl.initializer is not None
             initializer = make(decl.initializer, "initializer")

@@ -52,6 +52,8 @@ def layer(layer: Any, operands: Sequence[Value], result: Value, *, training: boo
 
     The caller handles a layer's random ops, the moments of batch normalization, and padding.
     """
+    if (combines := getattr(layer, "combines_examples", None)) is not None:
+        return not combines  # an imported graph has been tried on rows
     given, results = tensors_in(list(operands)), _shaped(result)
     if not keeps_rows(operands, result):
         return False

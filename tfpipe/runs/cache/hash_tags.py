@@ -70,7 +70,9 @@ TAGS: dict[type, Tag] = {
         "Runtime", "jit cache precision distribute replicas", added="fused_update special_kernels"
     ),
     imports.ImportDecl: Tag(
-        "ImportDecl", "training seed wiring path signature application arguments"
+        "ImportDecl",
+        "training seed wiring path signature application arguments",
+        added="trainable constants outputs checkpoint",
     ),
     expressions.Literal: Tag("Literal", "value"),
     expressions.Name: Tag("Name", "text"),
@@ -92,6 +94,7 @@ TAGS: dict[type, Tag] = {
     nodes.MetricNode: Tag("MetricNode", f"{_NODE} thing=config argument keywords"),
     nodes.ImportNode: Tag("ImportNode", f"{_NODE} thing=config argument keywords decl reused_as"),
     nodes.ImportedConfig: Tag("Loaded", "type arguments"),
+    nodes.StoredValue: Tag("StoredValue", "type arguments"),
     nodes.VariableNode: Tag("VariableNode", f"{_NODE} decl initial"),
     nodes.ScopeNode: Tag("ScopeNode", f"{_NODE} output first"),
     graph.Graph: Tag("Graph", "nodes dtype sound=valid"),

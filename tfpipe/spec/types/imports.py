@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfpipe.spec.types import Decl, Located, Wiring
+from tfpipe.spec.types import Constant, Decl, Located, Wiring
 
 IMPORT = "Import"
 OWN_TYPES = ("Variable", IMPORT)  # what a node's `type` may name beside a class
@@ -22,10 +22,15 @@ class ImportDecl(Decl):
     """Has a `path`, or an `application`."""
 
     wiring: Wiring
-    path: Located[Path] | None = None  # absolute; a folder is a SavedModel
+    path: Located[Path] | None = None  # absolute; a file, a folder or a checkpoint's prefix
     signature: Located[str] | None = None
     application: Located[str] | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # a file of weights is a `Path`
+    trainable: bool | None = None
+    # Only a graph has these. The pairs are sorted by name.
+    constants: tuple[tuple[str, Located[Constant]], ...] = ()
+    outputs: tuple[tuple[str, Located[str]], ...] = ()
+    checkpoint: Located[Path] | None = None  # a prefix
 
 
 @cache

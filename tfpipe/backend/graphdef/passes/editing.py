@@ -105,7 +105,7 @@ class Body:
     def add_constant(self, name: str, value: np.ndarray, beside: str) -> str:
         """A constant that the readers of `beside` can read: in a loop, it must be in the loop."""
         node = constant(unused_name(name, self.named), value)
-        if node_name(beside) in self._in_loops:
+        if node_name(beside) in self.in_loops:
             node.input.append(f"^{node_name(beside)}")
         self._nodes.append(node)
         self.named[node.name] = self._nodes[-1]
@@ -143,7 +143,7 @@ class Body:
             self._readers[node_name(reference)].add(node.name)
 
     @cached_property
-    def _in_loops(self) -> set[str]:
+    def in_loops(self) -> set[str]:
         """The nodes whose results are inside a Switch and Merge loop."""
         depths: dict[str, int] = {}
         waiting = [(name, 0) for name, node in self.named.items() if not node.input]

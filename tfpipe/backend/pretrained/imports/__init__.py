@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
+from tfpipe.backend.compat import keras_layers
+from tfpipe.backend.pretrained.imports.graphs import import_graph
 from tfpipe.backend.pretrained.imports.keras_models import load_application, load_file
-from tfpipe.backend.pretrained.imports.saved_models import load_signature
 from tfpipe.backend.pretrained.imports.unfolding import Unfolder
 from tfpipe.errors import Problems
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportedNodes, ImportNode
 from tfpipe.graph.plan import with_imports
+from tfpipe.spec.model_files import is_keras
 
 
 @contextmanager
@@ -21,18 +24,27 @@ def expanded(plan: Plan) -> Iterator[Plan]:
     for node in plan.graph.nodes.values():
         if isinstance(node, ImportNode) and not node.copy_of:
             with problems.catching():
-                opened[node.name] = _open(node)
+                opened[node.name] = _open(node, problems)
     problems.raise_errors()
-    yield with_imports(plan, opened) if opened else plan
+    whole = with_imports(plan, opened) if opened else plan
+    yield replace(whole, warnings=(*whole.warnings, *problems.diagnostics))
 
 
-def _open(node: ImportNode) -> ImportedNodes:
+def _open(node: ImportNode, problems: Problems) -> ImportedNodes:
     decl = node.decl
     if decl.application:
         model, initializers = load_application(decl.application, decl.arguments)
-        return Unfolder(node.at, initializers).keras_model(model, node.name)
-    assert decl.path is not None
-    unfolder = Unfolder(node.at, {})
-    if decl.path.value.is_dir():
-        return unfolder.signature(load_signature(decl.path, decl.signature), node.name)
-    return unfolder.keras_model(load_file(decl.path), node.name)
+    elif decl.path and is_keras(decl.path.value):
+        model, initializers = load_file(decl.path), {}
+    else:
+        return import_graph(node, problems)
+    nodes = Unfolder(node.at, initializers).keras_model(model, node.name)
+    if decl.trainable is not False:
+        return nodes
+    for layer in keras_layers.all_layers(model):
+        layer.trainable = False
+    return replace(
+        nodes,
+        others=tuple(replace(each, training=False) for each in nodes.others),
+        entry=replace(nodes.entry, training=False),
+    )

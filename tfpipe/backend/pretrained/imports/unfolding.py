@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.compat.keras_layers import get_keras_mask
-from tfpipe.backend.pretrained.imports.saved_models import Signature
 from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter, call_adapter, input_adapter
 from tfpipe.errors import Position
 from tfpipe.graph.nodes import (
@@ -75,14 +74,6 @@ class Unfolder:
             entry = self._layer(Names(scope).take(OPAQUE), type(model).__name__, whole)
             output = Ref(entry.name, at=self._at)
         return ImportedNodes(entry, tuple(self._nodes), output)
-
-    def signature(self, signature: Signature, scope: str) -> ImportedNodes:
-        names = Names(scope, [OPAQUE])
-        entry, inputs = self._entry(signature.inputs, names)
-        node = self._layer(names.take(OPAQUE, own=True), "SavedModel", signature.layer)
-        self._nodes.append(replace(node, argument=self._one_or_list(inputs), training=False))
-        self._label(signature.outputs, self._results(node.name, len(signature.outputs)), names)
-        return ImportedNodes(entry, tuple(self._nodes), Ref(node.name, at=self._at))
 
     def _graph(self, graph: Any, scope: str) -> tuple[LayerNode, Expression]:
         calls = keras_layers.calls_in(graph)

@@ -28,6 +28,7 @@ def work_of(model: BuiltModel, name: str) -> int:
         return 0
     layers = [x for x in keras_layers.all_layers(model.layers[node.origin]) if not _is_light(x)]
     weights = sum(math.prod(w.shape) for layer in layers for w in keras_layers.own_weights(layer))
+    weights += getattr(model.layers[node.origin], "parameters_read", 0)  # by an imported graph
     positions = max((_size(spec.shape[1:-1]) for spec in _results(model, name)), default=1)
     preprocesses = any(".preprocessing." in type(layer).__module__ for layer in layers)
     return weights * positions + preprocesses * values_of(model, name)

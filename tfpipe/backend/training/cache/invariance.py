@@ -22,6 +22,7 @@ from tfpipe.graph.nodes import Node
 from tfpipe.graph.variables import Variables
 
 _ONLY_READ = ("ReadVariableOp", "ResourceGather", "VariableShape", "LookupTable", "Assert")
+_LOCAL_STATE = ("TensorArray", "HashTable")  # of one call, or filled once and for all
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def _has_state(ops: Iterable[Any]) -> bool:
         if bodies := tracing.inner_graphs(op):
             if any(_has_state(body.get_operations()) for body in bodies):
                 return True
-        elif op.op_def.is_stateful and not op.type.startswith(_ONLY_READ):
+        elif op.op_def.is_stateful and not op.type.startswith(_ONLY_READ + _LOCAL_STATE):
             return True
     return False
 
