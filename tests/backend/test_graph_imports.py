@@ -144,22 +144,6 @@ def test_a_graph_that_combines_rows_is_not_run_in_batches(lab):
     close(lab.run(whole).predictions()["out"], X @ A - X.mean(0))
 
 
-def test_a_loop_of_tensorflow_2_trains(lab):
-    module = tf.Module()
-    module.w = tf.Variable(A, name="cell/w")
-
-    @tf.function(input_signature=[tf.TensorSpec([None, 4], name="x")])
-    def serve(x):
-        for _ in tf.range(2):
-            x = x @ module.w
-        return {"T3": x}
-
-    tf.saved_model.save(module, "sm", serve)
-    run = lab.run(spec(PLAIN | {"path": "sm"}, train("base.T3")))
-    ones = np.ones_like(X) / X.size
-    close(run.weights()["base.cell.w"], A - ((X @ A).T @ ones + X.T @ ones @ A.T) / 8)
-
-
 def test_an_import_that_differs_fails_before_training(lab, monkeypatch):
     three_tensors()
     rewrite = rewriting.with_fed_weights

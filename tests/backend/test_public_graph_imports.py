@@ -7,16 +7,23 @@ import numpy as np
 import pytest
 
 from tfpipe.errors import InputError
+from tfpipe.graph.nodes import is_under
 
 GRAPHS = Path(__file__).resolve().parents[3] / "shared" / "data" / "graphs"
-NAMES = [
-    *("dcscn_l2", "mlnet_mnist_conv", "vespa_batch_norm", "vespa_dropout"),
-    *("keras_sentiment", "keras_audio_cnn", "tf2onnx_gru", "phasenet"),
-]
+HELD = {
+    "dcscn_l2": "base.CNN1",
+    "mlnet_mnist_conv": "base.Variable_1",
+    "vespa_batch_norm": "base.hidden1",
+    "vespa_dropout": "base.outputs.bias",
+    "keras_sentiment": "base.conv1d_1",
+    "keras_audio_cnn": "base.conv2d_1",
+    "tf2onnx_gru": "base.rnn",
+    "phasenet": "base.Input",
+}
 
 
 @pytest.mark.skipif(not GRAPHS.is_dir(), reason="the public graphs are not in ../shared/data")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", HELD)
 def test_it_matches_trains_and_exports(lab, name):
     entry = json.loads((GRAPHS / "manifest.json").read_text())[name]
     sample = dict(np.load(GRAPHS / name / "sample.npz"))
@@ -56,4 +63,4 @@ def test_it_matches_trains_and_exports(lab, name):
     if name != "keras_sentiment":
         moved = run.moved("own", "head")
         assert any(each.startswith("base.") for each in moved)
-        assert not [each for each in moved if each.startswith(HELD[name]) or "moving_" in each]
+        assert not [each for each in moved if is_under(each, HELD[name]) or "moving_" in each]

@@ -82,7 +82,7 @@ def _rebase_imports(tree: Tree, folder: Path) -> Tree:
         ):
             return _rebase(tree, ["arguments", "weights"], folder)
         case Map({"type": Leaf(kind)}) if kind == IMPORT:
-            return _rebase(tree, ["path"], folder)
+            return _rebase(_rebase(tree, ["path"], folder), ["checkpoint"], folder)
         case Map(entries):
             changed = {key: _rebase_imports(value, folder) for key, value in entries.items()}
             return replace(tree, entries=changed)

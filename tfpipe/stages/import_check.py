@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat import random_state
 from tfpipe.backend.graphdef.model import Arrays, to_array, to_tensors
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.imports.graph_layers import GraphInputs, Original
@@ -52,7 +53,7 @@ def _compare(entry: Node, original: Original, context: Context) -> Diagnostic:
         try:
             fed, results = function(inputs)
             feeds = dict(zip(original.inputs, map(to_array, fed), strict=True))
-            expected = original.source.run({**original.defaults, **feeds})
+            expected = _run(original, feeds)
         except tf.errors.InvalidArgumentError as error:
             if real:
                 raise
@@ -70,6 +71,17 @@ def _compare(entry: Node, original: Original, context: Context) -> Diagnostic:
     rows = counted(count, "row" if real else "made-up row")
     message = f"{entry.scope} matches the original on {rows}, within {max(differences):.1e}"
     return Diagnostic(None, message, severity="note")
+
+
+def _run(original: Original, feeds: Arrays) -> Arrays:
+    """Determinism refuses an unseeded random op, even one that the constants switch off."""
+    was_on = random_state.is_op_determinism_enabled()
+    random_state.disable_op_determinism()
+    try:
+        return original.source.run({**original.defaults, **feeds})
+    finally:
+        if was_on:
+            tf.config.experimental.enable_op_determinism()
 
 
 def _difference(name: str, expected: np.ndarray, actual: np.ndarray, entry: Node) -> float:

@@ -60,7 +60,7 @@ def replace_nodes(model: Model, specs: Mapping[str, tf.TensorSpec]) -> Model:
 
 def with_fed_weights(model: Model, weights: Arrays) -> Model:
     """Simplified as for an export, with a placeholder for each weight that is still read."""
-    frozen = passes.apply((make_portable, *_FREEZING), _with_own_outputs(model))
+    frozen = passes.apply((*_FREEZING, make_portable), _with_own_outputs(model))
     present = {node.name for node in frozen.graph.node} & weights.keys()
     specs = {name: tf.TensorSpec(weights[name].shape, weights[name].dtype) for name in present}
     fed = replace(

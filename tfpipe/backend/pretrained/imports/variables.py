@@ -1,4 +1,4 @@
-"""Finds the weights of a stored graph, among its variables or its constants, and which may train."""
+"""Finds a stored graph's weights, among its variables or its constants, and which may train."""
 
 from __future__ import annotations
 
