@@ -1,5 +1,6 @@
 """Checkpoints, GraphDefs and SavedModels that are imported, held and trained."""
 
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tfpipe.backend.pretrained.imports import rewriting
+from tfpipe.cli import main
 from tfpipe.errors import RunError
 
 v1 = tf.compat.v1
@@ -144,6 +146,22 @@ def test_a_graph_that_combines_rows_is_not_run_in_batches(lab):
     close(lab.run(whole).predictions()["out"], X @ A - X.mean(0))
 
 
+def test_a_loop_of_tensorflow_2_trains(lab):
+    module = tf.Module()
+    module.w = tf.Variable(A, name="cell/w")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4], name="x")])
+    def serve(x):
+        for _ in tf.range(2):
+            x = x @ module.w
+        return {"T3": x}
+
+    tf.saved_model.save(module, "sm", serve)
+    run = lab.run(spec(PLAIN | {"path": "sm"}, train("base.T3")))
+    ones = np.ones_like(X) / X.size
+    close(run.weights()["base.cell.w"], A - ((X @ A).T @ ones + X.T @ ones @ A.T) / 8)
+
+
 def test_an_import_that_differs_fails_before_training(lab, monkeypatch):
     three_tensors()
     rewrite = rewriting.with_fed_weights
@@ -173,3 +191,30 @@ def test_mistakes(lab, keys, words):
     error = lab.error(spec(BASE | keys, train()))
     assert error.at
     assert words in str(error)
+
+
+def test_a_held_part_is_cached_and_the_fast_paths_agree(lab, capsys):
+    three_tensors()
+    path = str(lab.write(spec(BASE, train(hold=["base.T1"], steps=4))))
+    assert main(["plan", path]) == 0
+    assert re.search(r"cached +base\.T1", capsys.readouterr().out)
+    assert main(["check", path]) == 0
+
+
+def test_a_load_stage_sets_its_variables(lab):
+    three_tensors()
+    lab.arrays("other.npz", **{"base.b.weights": A})
+    whole = spec(BASE)
+    whole["stages"].insert(0, {"type": "load", "from": "other.npz"})
+    close(lab.run(whole).predictions()["out"], T1 @ C + X @ A)
+
+
+def test_fed_dropout_follows_the_seed(lab):
+    with checkpoint() as x:
+        rate = v1.placeholder(tf.float32, [], "rate")
+        tf.identity(tf.nn.dropout(dense("a", x, A), rate), name="T3")
+    whole = spec(OUT | {"in": {"x": "x", "rate": "0.5 if is_training else 0.0"}}, train())
+    first, again, other = (lab.run(whole | {"seed": {"value": n}}) for n in (1, 1, 2))
+    close(first.predictions()["out"], X @ A)
+    weights = [run.weights()["base.a.weights"].tobytes() for run in (first, again, other)]
+    assert weights[0] == weights[1] != weights[2]

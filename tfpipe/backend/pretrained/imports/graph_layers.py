@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -111,11 +111,8 @@ class SubgraphCall(GraphLayer):
         drawn = [name for name in part.operands if name in seeds]
         self._names = (*names, *drawn)
         self._seeds = len(drawn)
-        # In functions, as Keras would look into a container for variables.
-        self._stored = lambda: {i: weights[n] for i, n in enumerate(names) if n in weights}
-        self._batch_shape = lambda place: batch_shapes.get(self._names[place])
-        self._node = lambda: node
-        self._trials: Any = _Trials()
+        stored = {place: weights[name] for place, name in enumerate(names) if name in weights}
+        self._known = _Known(stored, batch_shapes, *node)
 
     def call(self, given: Any) -> tf.Tensor:
         operands = tf.nest.flatten(given)[: len(self._names) - self._seeds]
@@ -137,17 +134,17 @@ class SubgraphCall(GraphLayer):
     def _tried(self, operands: list[tf.Tensor]) -> tuple[bool, _Trial | None]:
         """Whether it must be run a fixed batch at a time, and what it then does with rows."""
         key = str([operand.shape for operand in operands])
-        if key not in self._trials.found:
+        if key not in self._known.trials:
             size = self._batch_size if any(map(is_batched, operands)) else None
             with tracing.outside_the_trace():
-                trial = _Trial.of(self._ops, operands, self._stored(), size or 2)
+                trial = _Trial.of(self._ops, operands, self._known.stored, size or 2)
                 in_chunks = bool(size and (not trial or trial.combines_examples))
                 if in_chunks:
-                    trial = _Trial.of(self._chunked, operands, self._stored(), size or 2)
+                    trial = _Trial.of(self._chunked, operands, self._known.stored, size or 2)
             if trial:
                 self.combines_examples = self.combines_examples or trial.combines_examples
-            self._trials.found[key] = in_chunks, trial
-        return self._trials.found[key]
+            self._known.trials[key] = in_chunks, trial
+        return self._known.trials[key]
 
     def _ops(self, operands: Sequence[tf.Tensor]) -> tf.Tensor:
         graph = self._part.graph
@@ -171,7 +168,7 @@ class SubgraphCall(GraphLayer):
         def of_chunk(chunk: list[tf.Tensor]) -> tf.Tensor:
             given = list(operands)
             for place, tensor in zip(places, chunk, strict=True):
-                stored = self._batch_shape(place)
+                stored = self._known.batch_shapes.get(self._names[place])
                 lacks_rows = stored is not None and stored.rank == tensor.shape.rank - 1
                 given[place] = tensor[0] if lacks_rows else tensor
             result = self._ops(given)
@@ -196,7 +193,7 @@ class SubgraphCall(GraphLayer):
         return [None if each is None else tf.convert_to_tensor(each) for each in found]
 
     def _check_differentiable(self) -> None:
-        name, at = self._node()
+        name, at = self._known.node, self._known.at
         path = ancestors(self._part.graph, [self._part.result], control=False)
         hint = f"Add `hold: [{name}]` to the stage, and train what comes after it."
         for op, kind, more in (
@@ -209,11 +206,15 @@ class SubgraphCall(GraphLayer):
                 raise input_error(at, message, hint + more)
 
 
-class _Trials:
-    """By the operands' shapes."""
+@dataclass(frozen=True, eq=False)
+class _Known:
+    """Kept apart from the layer, as Keras copies and searches the containers that a layer holds."""
 
-    def __init__(self) -> None:
-        self.found: dict[str, tuple[bool, _Trial | None]] = {}
+    stored: Mapping[int, np.ndarray]  # the weights, by their places among the operands
+    batch_shapes: Mapping[str, tf.TensorShape]
+    node: str
+    at: Position
+    trials: dict[str, tuple[bool, _Trial | None]] = field(default_factory=dict)  # by shapes
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def replace_nodes(model: Model, specs: Mapping[str, tf.TensorSpec]) -> Model:
 
 def with_fed_weights(model: Model, weights: Arrays) -> Model:
     """Simplified as for an export, with a placeholder for each weight that is still read."""
-    frozen = passes.apply((*_FREEZING, make_portable), _with_own_outputs(model))
+    frozen = _with_own_outputs(passes.apply(_FREEZING, model), weights)
     present = {node.name for node in frozen.graph.node} & weights.keys()
     specs = {name: tf.TensorSpec(weights[name].shape, weights[name].dtype) for name in present}
     fed = replace(
@@ -77,12 +77,13 @@ def with_fed_weights(model: Model, weights: Arrays) -> Model:
     return make_canonical(make_portable(simple.with_graph(graph)))
 
 
-def _with_own_outputs(model: Model) -> Model:
+def _with_own_outputs(model: Model, weights: Arrays) -> Model:
     """Each output becomes an Identity, through which whatever read that tensor now reads it."""
     graph, outputs, specs = model.copy_of_graph(), {}, model.specs()[1]
     for label, tensor in model.outputs.items():
-        name = unused_name(f"{node_name(tensor)}/output", {node.name for node in graph.node})
-        if node_name(tensor) not in model.variables:
+        scope, slash, _ = node_name(tensor).rpartition("/")
+        name = unused_name(f"{scope}{slash}output", {node.name for node in graph.node})
+        if node_name(tensor) not in weights:
             for node in graph.node:
                 same = (tensor, tensor.removesuffix(":0"))
                 node.input[:] = [name if each in same else each for each in node.input]
