@@ -76,6 +76,7 @@ def of_images(x):
         *(L.UpSampling2D(), L.UpSampling2D(interpolation="bilinear"), L.Resizing(3, 5)),
         *(L.CenterCrop(2, 2), L.RandomFlip(), L.RandomRotation(0.1), L.RandomZoom(0.1)),
         *(L.RandomTranslation(0.1, 0.1), L.RandomContrast(0.1), L.RandomBrightness(0.1)),
+        *(L.RandomCrop(2, 3), L.RandomCrop(6, 3), L.RandomHeight(0.5), L.RandomWidth((0.1, 0.2))),
         L.ConvLSTM1D(2, 2),
     ]
     return [layer(x) for layer in single]
@@ -95,8 +96,24 @@ def of_masked(ids):
     summed = L.Add()([x, L.Embedding(4, 4)(ids)])
     attended = L.MultiHeadAttention(1, 2)(summed, summed)
     steps = L.Bidirectional(L.GRU(2, return_sequences=True))(L.Concatenate()([attended, summed]))
-    pooled = [L.GlobalAvgPool1D()(each) for each in (steps, summed)]
-    return [summed, *pooled, L.Hashing(3)(ids), L.CategoryEncoding(4)(ids)]
+    encoded, *state = L.Bidirectional(L.GRU(2, return_sequences=True, return_state=True))(x)
+    decoded = L.LSTM(2, return_sequences=True)(x, initial_state=state)
+    both_ways = L.Bidirectional(L.GRU(2, return_sequences=True))(x, initial_state=state)
+    sequences = (steps, summed, encoded, decoded, both_ways)
+    pooled = [L.GlobalAvgPool1D()(each) for each in sequences]
+    return [summed, decoded, *pooled, L.Hashing(3)(ids), L.CategoryEncoding(4)(ids)]
+
+
+def of_time_major(ids):
+    x = L.Embedding(4, 3, mask_zero=True)(tf.transpose(ids))
+    steps = {"time_major": True, "return_sequences": True}
+    first, *state = L.LSTM(2, return_state=True, **steps)(x)
+    return [
+        *(first, *state, L.LSTM(2, time_major=True)(first, initial_state=state)),
+        L.Bidirectional(L.GRU(2, **steps))(x),
+        *L.Bidirectional(L.SimpleRNN(2, **steps), merge_mode=None)(x),
+        L.RNN(L.GRUCell(2), go_backwards=True, **steps)(x),
+    ]
 
 
 def randomized(model):
@@ -112,7 +129,13 @@ def close(found, expected, name=""):
 
 @pytest.mark.parametrize(
     ("layers", "x"),
-    [(of_steps, STEPS), (of_images, IMAGES), (of_volumes, VOLUMES), (of_masked, IDS)],
+    [
+        (of_steps, STEPS),
+        (of_images, IMAGES),
+        (of_volumes, VOLUMES),
+        (of_masked, IDS),
+        (of_time_major, IDS),
+    ],
 )
 def test_the_catalogue_matches_in_both_formats(layers, x):
     given = tf_keras.Input(x.shape[1:], dtype=x.dtype.name)
@@ -123,6 +146,20 @@ def test_the_catalogue_matches_in_both_formats(layers, x):
         found = load_model(path)(x, training=False)
         for name, *pair in zip(model.output_names, found, expected, strict=True):
             close(*pair, f"{name} in {path}")
+
+
+def test_old_random_layers_vary_in_training():
+    given = tf_keras.Input([4, 4, 2])
+    layers = [L.RandomCrop(2, 3), L.RandomHeight((0.5, 1.0)), L.RandomWidth((0.5, 1.0))]
+    tf_keras.Model(given, [layer(given) for layer in layers]).save("m.h5")
+    model = load_model(Path("m.h5"))
+    crops, tall, wide = zip(*(model(IMAGES, training=True) for _ in range(30)), strict=True)
+    windows = {IMAGES[:, y : y + 2, x : x + 3].tobytes() for y in range(3) for x in range(2)}
+    seen = {crop.numpy().tobytes() for crop in crops}
+    assert len(seen) > 1
+    assert seen <= windows
+    assert {tuple(each.shape[1:3]) for each in tall} == {(6, 4), (7, 4)}
+    assert {tuple(each.shape[1:3]) for each in wide} == {(4, 6), (4, 7)}
 
 
 def test_adapted_vocabularies_come_from_the_archive():
@@ -141,7 +178,6 @@ def test_adapted_vocabularies_come_from_the_archive():
     ("make", "words"),
     [
         (lambda x: L.LocallyConnected1D(2, 2, name="odd")(x), "'odd'.*no such layer"),
-        (lambda x: L.LSTM(2, time_major=True, name="odd")(x), "'odd'.*time_major"),
         (lambda x: L.Lambda(lambda y: y, name="odd")(x), "'odd'.*holds Python code"),
         (lambda x: L.Dense(2, tf.math.sin, name="odd")(x), "'odd'.*needs 'sin'"),
         (lambda x: tf.nn.dropout(x, 0.5), "calls tf.nn.dropout"),
@@ -231,6 +267,12 @@ def test_weights_alone_point_to_the_load_stage():
     with pytest.raises(Unloadable, match="holds weights, but no graph") as refusal:
         load_model(Path("m.h5"))
     assert "`load` stage" in refusal.value.hint
+
+
+def test_a_whole_model_opens_under_the_name_of_weights():
+    tf_keras.Sequential([L.Dense(2, input_shape=[4], name="fc")]).save("m.h5")
+    path = Path(shutil.move("m.h5", "m.weights.h5"))
+    assert "fc" in open_graph(path).signatures["serving_default"].outputs
 
 
 @pytest.mark.parametrize(("saved", "named"), [("m.h5", "h5.keras"), ("m.keras", "zip.h5")])

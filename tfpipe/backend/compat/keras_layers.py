@@ -50,11 +50,19 @@ def wrap_call(layer: Any, wrap: Callable[[Any], Any]) -> None:
 def pass_masks_on(layer: Any) -> None:
     """Since Keras 3.16, these layers work out their output's mask, and then do not pass it on."""
     for inner in all_layers(layer):
-        bidirectional = isinstance(inner, keras.layers.Bidirectional) and not inner.return_state
+        bidirectional = isinstance(inner, keras.layers.Bidirectional)
+        if bidirectional and inner.return_state:
+            inner.compute_mask = _masks_before_states(inner)
         if bidirectional or isinstance(inner, keras.layers.RNN | keras.layers.TimeDistributed):
             inner.supports_masking = True
         if isinstance(inner, keras.layers.TimeDistributed):
             inner.compute_mask = _mask_of_steps
+
+
+def _masks_before_states(bidirectional: Any) -> Callable[[Any, Any], Any]:
+    count = 2 if bidirectional.merge_mode is None else 1
+    kept = bidirectional.return_sequences
+    return lambda inputs, mask: keras.tree.flatten(mask)[:1] * count if kept else None
 
 
 def _mask_of_steps(inputs: Any, mask: Any) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfpipe.backend.compat.keras_layers import get_keras_mask
+
 MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
 
 
@@ -37,6 +39,19 @@ def masked_merge(name: str) -> Any:
         return kept
 
     return type(name, (base,), {"call": call, "compute_mask": compute_mask, "__module__": __name__})
+
+
+@cache
+def masked_recurrent(base: Any) -> Any:
+    """Keras 3 gives no mask to a recurrent layer that is also given an initial state."""
+
+    def call(
+        self: Any, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None
+    ) -> Any:
+        mask = get_keras_mask(sequences) if mask is None else mask
+        return base.call(self, sequences, initial_state=initial_state, mask=mask, training=training)
+
+    return type(base.__name__, (base,), {"call": call, "__module__": __name__})
 
 
 class Copy(keras.layers.Layer):

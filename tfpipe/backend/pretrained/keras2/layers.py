@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tfpipe.backend.pretrained.keras2 import behaviour, keras1
+from tfpipe.backend.pretrained.keras2 import augmentation, behaviour, keras1, time_major
 from tfpipe.backend.pretrained.keras2.configs import Config, Origin, UnknownName
 
 # Arguments that change no result, by the classes that saved them.
@@ -30,7 +30,7 @@ _RENAMED = {
     "SyncBatchNormalization": "BatchNormalization",
     "BatchNormalizationV1": "BatchNormalization",
 }
-_REMOVED = r"LocallyConnected\dD|Random(Height|Width)|DenseFeatures|Instance(Method|Property)"
+_REMOVED = r"LocallyConnected\dD|DenseFeatures|Instance(Method|Property)"
 _ACTIVATIONS = {"hard_sigmoid": behaviour.keras2_hard_sigmoid, "softmax_v2": "softmax"}
 
 
@@ -38,7 +38,8 @@ def translated(kind: str, saved: Config, origin: Origin, *, masked: bool) -> tup
     """`masked` says that the model has masks. Inner layers and functions stay as saved."""
     if origin.version < (2,):
         kind, saved = keras1.upgraded(kind, saved)
-    _check(kind, saved, origin)
+    _check(kind, origin)
+    steps_first, saved = time_major.split(saved)
     unused = {
         key
         for classes, keys in _UNUSED.items()
@@ -64,21 +65,22 @@ def translated(kind: str, saved: Config, origin: Origin, *, masked: bool) -> tup
             config["axis"] = config["axis"][0]
         case "UpSampling2D" if origin.is_standalone and config.get("interpolation") == "bilinear":
             return behaviour.UpSampling2D, config
+        case "RandomCrop":
+            return augmentation.RandomCrop, {**config, "resizes_first": origin.version < (2, 7)}
+        case "RandomHeight" | "RandomWidth":
+            axis = -3 if kind == "RandomHeight" else -2
+            return augmentation.RandomStretch, {**config, "axis": axis}
     if masked and kind in behaviour.MERGES:
         return behaviour.masked_merge(kind), config
     found = getattr(keras.layers, kind, None)
     if not (isinstance(found, type) and issubclass(found, keras.layers.Layer)):
         raise UnknownName(kind)
-    return found, config
+    return time_major.variant_of(found) if steps_first else found, config
 
 
-def _check(kind: str, config: Config, origin: Origin) -> None:
+def _check(kind: str, origin: Origin) -> None:
     if re.fullmatch(_REMOVED, kind) or kind == "TFSMLayer":
         raise ValueError("Keras 3 has no such layer")
-    if kind == "RandomCrop":
-        raise ValueError("outside training it resized in Keras 2, and crops in Keras 3")
-    if config.get("time_major"):
-        raise ValueError("Keras 3 has no `time_major`")
     if origin.backend == "theano" and "Conv" in kind:
         raise ValueError("Theano flips kernels and pads in its own way")
 

@@ -10,10 +10,11 @@ import keras
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.keras2 import layers, tf_ops
-from tfpipe.backend.pretrained.keras2.behaviour import Copy
+from tfpipe.backend.pretrained.keras2.behaviour import Copy, masked_recurrent
 from tfpipe.backend.pretrained.keras2.configs import Config, Origin, UnknownName, blaming
 
 _MODELS = ("Sequential", "Functional", "Model")
+_RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
 _CONSTANT = "_CONSTANT_VALUE"
 
 _Call = tuple[str, int]  # a layer's name, and which of its calls
@@ -69,6 +70,8 @@ class Rebuilder:
         if kind == "Lambda":
             return self._lambda(config)
         found, config = layers.translated(kind, config, self._origin, masked=self._masked)
+        if self._masked and saved.get("inbound_nodes") and issubclass(found, _RECURRENT):
+            found = masked_recurrent(found)
         config = {key: self._argument(key, value) for key, value in config.items()}
         holds_layers = config.keys() & {"layer", "cell", "cells"}
         layer = found(**config) if holds_layers else found.from_config(config)
@@ -169,7 +172,7 @@ class Rebuilder:
             made[name] = self.layer(saved)
         layer, first = made[name], _sole(first)
         named = {key: value for key, value in named.items() if value is not None}
-        if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional):
+        if isinstance(layer, _RECURRENT):
             if isinstance(first, list):
                 first, *named["initial_state"] = first
         elif isinstance(layer, keras.layers.Attention) and saved["config"].get("causal"):

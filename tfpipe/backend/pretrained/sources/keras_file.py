@@ -19,6 +19,7 @@ from tfpipe.backend.pretrained.sources.files import OpenedGraph
 from tfpipe.backend.pretrained.sources.source import Source, unreached, unused_input
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
+from tfpipe.spec.model_files import FileKind, kind_of
 
 _TRAINING = "training"
 _SPELLINGS_OF_TRAINING = (_TRAINING, "is_training", "keras_learning_phase")
@@ -66,7 +67,7 @@ def read(
 
 
 def _load(path: Path) -> Any:
-    if path.name.endswith(".weights.h5"):
+    if kind_of(path) is FileKind.KERAS_WEIGHTS:
         hint = 'Save the whole model, with `model.save("model.keras")`.'
         raise input_error(None, f"{path} holds weights, but no graph", hint)
     try:
