@@ -130,6 +130,24 @@ def test_a_loop_is_named_with_the_hold_that_avoids_it(lab):
     assert lab.run(spec(OUT, train(hold=[held]))).moved() == {"base.b.weights"}
 
 
+def binarized(gradient):
+    with checkpoint() as x:
+        hidden = dense("a", x, A)
+        with x.graph.gradient_override_map({"Sign": gradient}):
+            tf.sign(hidden, name="T3")
+
+
+def test_a_straight_through_gradient_is_kept(lab):
+    binarized("Identity")
+    run = lab.run(spec(OUT, train()))
+    close(run.weights()["base.a.weights"], A - X.T @ (2 * np.sign(X @ A) / X.size) / 8)
+
+
+def test_a_gradient_that_the_file_lacks_is_named(lab):
+    binarized("ClippedSign")
+    assert "the gradient 'ClippedSign'" in lab.error(spec(OUT, train())).message
+
+
 def test_a_fixed_batch_takes_any_rows(lab):
     with checkpoint(rows=2) as x:
         tf.reshape(dense("a", x, A), [2, 4], name="T3")

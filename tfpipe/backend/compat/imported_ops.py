@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
+from tensorflow.python.framework import ops
 
 Backward = Callable[[tf.Tensor, list[tf.Tensor], tf.Tensor], list[tf.Tensor | None]]
 
@@ -23,6 +24,10 @@ def import_ops(
         if not hasattr(function, "cached_definition"):  # where the gradient of a loop looks
             function.cached_definition = definition
     return tensor
+
+
+def has_gradient(name: str) -> bool:
+    return name in ops.gradient_registry.list()
 
 
 def recorded(

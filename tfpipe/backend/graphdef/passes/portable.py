@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from tfpipe.backend.graphdef.graphs import all_nodes
+from tfpipe.backend.graphdef.graphs import NodeDef, all_nodes
 from tfpipe.backend.graphdef.model import Model
 
 
-def make_portable(model: Model) -> Model:
+def make_portable(model: Model, kept: Callable[[NodeDef], str] = lambda node: "") -> Model:
+    """`kept` names a private attribute that the node needs."""
     graph = model.copy_of_graph()
     graph.ClearField("debug_info")
     for node in all_nodes(graph):
         for field in ("device", "experimental_debug_info", "experimental_type"):
             node.ClearField(field)
         node.attr.pop("config_proto", None)  # a call's copy of this process's settings
-        _drop_hints(node.attr)
+        _drop_hints(node.attr, kept(node))
     for function in graph.library.function:
         _drop_hints(function.attr)
         function.ClearField("arg_attr")
@@ -33,6 +35,6 @@ def drop_placement(model: Model) -> Model:
     return model.with_graph(graph)
 
 
-def _drop_hints(attributes: Any) -> None:
-    for key in [key for key in attributes if key.startswith("_")]:
+def _drop_hints(attributes: Any, kept: str = "") -> None:
+    for key in [key for key in attributes if key.startswith("_") and key != kept]:
         del attributes[key]

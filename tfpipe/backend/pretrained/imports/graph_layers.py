@@ -16,7 +16,7 @@ from tfpipe.backend.compat import imported_ops, random_state, tracing
 from tfpipe.backend.core.values import is_batched
 from tfpipe.backend.graphdef.graphs import all_nodes, ancestors
 from tfpipe.backend.graphdef.model import Arrays, to_array
-from tfpipe.backend.pretrained.imports.rewriting import SEED
+from tfpipe.backend.pretrained.imports.rewriting import GRADIENT_OVERRIDE, SEED
 from tfpipe.backend.pretrained.imports.splitting import Subgraph
 from tfpipe.backend.pretrained.imports.wrappers import input_adapter
 from tfpipe.backend.pretrained.sources.source import Source
@@ -196,6 +196,10 @@ class SubgraphCall(GraphLayer):
         name, at = self._known.node, self._known.at
         path = ancestors(self._part.graph, [self._part.result], control=False)
         hint = f"Add `hold: [{name}]` to the stage, and train what comes after it."
+        for node in (node for node in path if GRADIENT_OVERRIDE in node.attr):
+            if not imported_ops.has_gradient(override := node.attr[GRADIENT_OVERRIDE].s.decode()):
+                message = f"{node.name!r} has the gradient {override!r}, which is not in the file"
+                raise input_error(at, message, hint)
         for op, kind, more in (
             ("Exit", "loop", ""),
             ("Merge", "conditional", " Or decide its condition with `constants`."),

@@ -28,6 +28,7 @@ from tfpipe.backend.graphdef.passes.portable import make_portable
 from tfpipe.errors import input_error
 
 SEED = tf.TensorSpec([2], tf.int64)
+GRADIENT_OVERRIDE = "_gradient_op_type"
 
 _FREEZING = tuple(each for each in passes.FREEZING if each is not name_endpoints)
 # These two keep the values but not the gradients: they merge weights, and drop StopGradient.
@@ -74,7 +75,17 @@ def with_fed_weights(model: Model, weights: Arrays) -> Model:
     graph.node.extend(needed)
     for node in all_nodes(graph):
         node.op = "Identity" if node.op == "Snapshot" else node.op  # which has no gradient
-    return make_canonical(make_portable(simple.with_graph(graph)))
+    return make_canonical(_portable(simple.with_graph(graph)))
+
+
+def _portable(model: Model) -> Model:
+    """Keeps `gradient_override_map`. The name of a `tf.custom_gradient` died with its process."""
+
+    def kept(node: NodeDef) -> str:
+        override = node.attr.get(GRADIENT_OVERRIDE)
+        return GRADIENT_OVERRIDE if override and b"CustomGradient" not in override.s else ""
+
+    return make_portable(model, kept)
 
 
 def _with_own_outputs(model: Model, weights: Arrays) -> Model:
