@@ -28,9 +28,12 @@ from tfpipe.extras import require_extra
 from tfpipe.files import drafting
 
 
-def export_function(function: Any, **options: Any) -> ExportReport:
-    """Exports a ConcreteFunction that takes one dict of tensors and returns one."""
-    original, run = function_source.read(function), function_source.runner(function)
+def export_function(function: Any, *, reference: Any = None, **options: Any) -> ExportReport:
+    """Exports a ConcreteFunction that takes one dict of tensors and returns one.
+
+    The files are proved against `reference`, if it is given, and else against the function itself.
+    """
+    original, run = function_source.read(function), function_source.runner(reference or function)
     return export_model(original, run, any_batch=True, **options)
 
 

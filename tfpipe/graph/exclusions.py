@@ -9,6 +9,7 @@ from dataclasses import replace
 from tfpipe.errors import Problems, listing
 from tfpipe.graph.flatten.calls import RANDOM_FUNCTIONS
 from tfpipe.graph.graph import ForwardMode, live_parts
+from tfpipe.graph.lora import lora_scopes
 from tfpipe.graph.nodes import LayerNode, ScopeNode, is_under, lineage
 from tfpipe.graph.partition import (
     NOT_TRAINABLE,
@@ -42,6 +43,7 @@ class _Partitioner:
         self.frozen: dict[str, Reason] = {}
         self.slices: dict[str, dict[Slice, Reason]] = {}
         self.frozen_nodes: set[str] = set()
+        self.beneath_lora: set[str] = set()
         readable = not any(selector.mistakes for selector in plan.stage.selectors)
         self.certain = readable and plan.stage.valid and self.graph.is_valid(plan.roots)
 
@@ -54,6 +56,7 @@ class _Partitioner:
             self.frozen_nodes.update(self.graph.nodes[name].origin for name in selection.nodes)
         for indexed, _, slices in self._select_slices(keys.freeze):
             self._freeze_slices(slices, Reason(f"freeze: {indexed}", indexed.at))
+        self._freeze_beneath_lora()
         if keys.only is not None:
             self._only(keys.only)
         self._freeze_layers()
@@ -101,6 +104,25 @@ class _Partitioner:
         for name in names:
             self.frozen.setdefault(name, reason)
 
+    def _freeze_beneath_lora(self) -> None:
+        for name, scope in lora_scopes(self.graph).items():
+            self.frozen_nodes.add(name)
+            # Until a layer is built, one name stands for its adapters and its own variables.
+            if self.variables.built or not isinstance(self.graph.nodes[name], LayerNode):
+                own = [
+                    v for v in self.variables.owned[name] if not self.variables.info[v].is_adapter
+                ]
+                self._freeze(own, Reason(f"lora: {scope.name}", scope.lora and scope.lora.at))
+                self.beneath_lora.update(own)
+
+    def _warn_of_no_adapter(self, selector: Selector, selection: Selection) -> None:
+        if selection.variables and selection.variables <= self.beneath_lora:
+            self.problems.warn(
+                selector.at,
+                f"{selector.value!r} will not train: under `lora`, only adapters do",
+                "Name it in the `layers` of `lora`, or move it out of that scope.",
+            )
+
     def _mode(self) -> ForwardMode:
         training = self.plan.mode.training
         unfrozen = frozenset(
@@ -144,8 +166,10 @@ class _Partitioner:
                     return
 
     def _only(self, selectors: tuple[Selector, ...]) -> None:
-        whole = [selection for _, selection in self._select(selectors)]
-        indexed = self._select_slices(selectors)
+        plain, indexed = self._select(selectors), self._select_slices(selectors)
+        for selector, selection in (*plain, *(each[:2] for each in indexed)):
+            self._warn_of_no_adapter(selector, selection)
+        whole = [selection for _, selection in plain]
         selections = [*whole, *(selection for _, selection, _ in indexed)]
         if len(selections) < len(selectors) or not all(s.certain for s in selections):
             self.certain = False

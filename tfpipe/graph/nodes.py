@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types import Constant, InputDecl, ObjectConfig, Positioned, VariableDecl
+from tfpipe.spec.types import Constant, InputDecl, Lora, ObjectConfig, Positioned, VariableDecl
 from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
@@ -180,6 +180,7 @@ class VariableNode(Node):
 class ScopeNode(Node):
     output: Expression | None
     first: str | None = None  # a chain's first entry
+    lora: Lora | None = None
 
     @property
     def expressions(self) -> tuple[Expression, ...]:

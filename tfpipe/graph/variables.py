@@ -22,6 +22,7 @@ class VariableInfo:
     node: str
     # A layer moves its own `state` in training mode; only `updates` moves a `constant`.
     kind: Literal["trainable", "state", "constant"]
+    is_adapter: bool = False
 
 
 @dataclass(frozen=True)

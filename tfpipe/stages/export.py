@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from math import prod
 from typing import Any
 
@@ -57,9 +58,23 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
         for name, spec in model.signature([*plan.inputs, *defaults]).items()
     }
     function = tf.function(serve, autograph=False).get_concrete_function(signature)
+    origins = {node.origin for node in needed}
+    adapters = [a for kernel, a in model.adapters.items() if model.info[kernel].node in origins]
+
+    def merged() -> Any:
+        """The function to export, which holds the adapters' values as they are now."""
+        if not adapters:
+            return function
+        with ExitStack() as stack:
+            for adapter in adapters:
+                stack.enter_context(adapter.merged())
+            traced = tf.function(serve, autograph=False).get_concrete_function(signature)
+            traced.keep_alive = traced.variables  # a trace refers to its variables only weakly
+            return traced
+
     formats = [format.value for format in stage.formats]
     locate = _locator(needed)
-    check_exportable(function, formats, stage.at, locate)
+    check_exportable(merged(), formats, stage.at, locate)
     dropped = dropped_state(function, stage.at)
     for warning in dropped:
         context.listener(Noted(warning))
@@ -67,7 +82,8 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context), **defaults}
         report = export_function(
-            function,
+            merged(),
+            reference=function,
             formats=formats,
             folder=stage_io.folder,
             samples=samples,
@@ -78,6 +94,9 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
             locate=locate,
         )
         proofs = (*report.proofs(), *(warning.message for warning in dropped))
+        if adapters:
+            kernels = "1 kernel" if len(adapters) == 1 else f"{len(adapters)} kernels"
+            proofs += (f"LoRA is merged into {kernels}; the original is the unmerged graph",)
         return Outcome(details={"export": report.to_record()}, proofs=proofs)
 
     return Prepared(run, {"inputs": list(signature), "formats": formats})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfpipe.backend.build.adapt import LayerAdapter
+from tfpipe.backend.build.lora import add_adapters
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, cast_and_broadcast
@@ -25,6 +26,7 @@ from tfpipe.data.load import PlanData
 from tfpipe.errors import Problems, input_error
 from tfpipe.graph import Plan, nodes
 from tfpipe.graph.graph import ForwardMode, prerequisites
+from tfpipe.graph.lora import reads_adapter
 from tfpipe.graph.variables import VariableInfo
 
 
@@ -51,11 +53,21 @@ def _build(plan: Plan, data: PlanData) -> BuiltModel:
 
     def build_nodes(inputs: dict[str, tf.Tensor]) -> None:
         builder = _Builder(model, inputs, plan, data)
-        for name in graph.build_order:
-            # What follows from a refused node would only repeat its error.
-            if all(other in builder.values for other in prerequisites(graph.nodes[name])):
-                with problems.catching(), _warning_at(graph.nodes[name], problems):
-                    builder.compute([name])
+
+        def build(names: Iterable[str]) -> None:
+            for name in names:
+                # What follows from a refused node would only repeat its error.
+                if all(other in builder.values for other in prerequisites(graph.nodes[name])):
+                    with problems.catching(), _warning_at(graph.nodes[name], problems):
+                        builder.compute([name])
+
+        # Which layers get adapters depends on all the layers of their scope.
+        build(name for name in graph.build_order if not reads_adapter(graph.nodes[name]))
+        if not problems.failed:
+            with tracing.outside_the_trace():
+                add_adapters(model, problems)
+        if not problems.failed:
+            build([name for name in graph.build_order if name not in builder.values])
         for name, value in builder.values.items():
             model.specs[name] = tf.nest.map_structure(_spec, value)
 

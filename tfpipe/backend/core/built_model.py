@@ -29,6 +29,7 @@ class BuiltModel:
     metrics: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     info: dict[str, VariableInfo] = field(default_factory=dict)
+    adapters: dict[str, Any] = field(default_factory=dict)  # of LoRA, by the name of the kernel
     specs: dict[str, Any] = field(default_factory=dict)  # each node's TensorSpec, or a list of them
     state: dict[str, npt.NDArray[Any]] = field(default_factory=dict)  # fixed, such as vocabularies
     classes: Mapping[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input

@@ -155,15 +155,18 @@ class _Flattener:
             case spec.VariableDecl():
                 self.nodes[name] = VariableNode(**common, decl=decl, initial=decl.value)
             case spec.ScopeDecl():
-                self.nodes[name] = ScopeNode(**common, output=decl.output)
+                self.nodes[name] = ScopeNode(**common, output=decl.output, lora=decl.lora)
                 self.lookup_scope[name] = name
                 for child, inner in decl.nodes.items():
                     self.declare(join(name, child), name, inner)
             case spec.ChainDecl() if decl.layers:
-                self._chain(ScopeNode(**common, output=None), decl.layers, (wiring, wiring_scope))
+                chain = ScopeNode(**common, output=None, lora=decl.lora)
+                self._chain(chain, decl.layers, (wiring, wiring_scope))
             case ImportDecl() if contents := self._opened.get(name):
                 entry = contents.entry
-                self.nodes[name] = ScopeNode(**common, output=contents.output, first=entry.name)
+                self.nodes[name] = ScopeNode(
+                    **common, output=contents.output, first=entry.name, lora=decl.lora
+                )
                 self.nodes[entry.name] = entry.wired(wiring)
                 self.lookup_scope[entry.name] = wiring_scope
                 self.nodes.update((node.name, node) for node in contents.others)

@@ -47,6 +47,7 @@ TAGS: dict[type, Tag] = {
     types.VariableDecl: Tag(
         "VariableDecl", "training seed value initializer shape dtype trainable bounds"
     ),
+    types.Lora: Tag("Lora", "rank alpha layers"),
     types.Update: Tag("Update", "variable value"),
     types.Expectation: Tag("Expectation", "metric comparison bound"),
     types.Exclusions: Tag("Exclusions", "freeze only hold stop_gradient"),
@@ -72,7 +73,7 @@ TAGS: dict[type, Tag] = {
     imports.ImportDecl: Tag(
         "ImportDecl",
         "training seed wiring path signature application arguments",
-        added="trainable constants outputs checkpoint",
+        added="trainable constants outputs checkpoint lora",
     ),
     expressions.Literal: Tag("Literal", "value"),
     expressions.Name: Tag("Name", "text"),
@@ -96,7 +97,7 @@ TAGS: dict[type, Tag] = {
     nodes.ImportedConfig: Tag("Loaded", "type arguments"),
     nodes.StoredValue: Tag("StoredValue", "type arguments"),
     nodes.VariableNode: Tag("VariableNode", f"{_NODE} decl initial"),
-    nodes.ScopeNode: Tag("ScopeNode", f"{_NODE} output first"),
+    nodes.ScopeNode: Tag("ScopeNode", f"{_NODE} output first", added="lora"),
     graph.Graph: Tag("Graph", "nodes dtype sound=valid"),
 }
 

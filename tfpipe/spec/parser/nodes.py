@@ -14,6 +14,7 @@ from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Invalid
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.parser.imports import parse_import
+from tfpipe.spec.parser.lora import parse_lora
 from tfpipe.spec.parser.objects import (
     as_mapping,
     find_class,
@@ -71,7 +72,8 @@ class NodeParser:
         if fields.get("type") == "Variable":
             return self._variable(at, fields), fields
         if fields.get("type") == IMPORT:
-            return parse_import(fields, **_common(at, fields), wiring=_wiring(fields)), fields
+            common = {**_common(at, fields), "lora": parse_lora(fields)}
+            return parse_import(fields, **common, wiring=_wiring(fields)), fields
         if "type" in fields:
             return self._call(at, fields)
         common, wiring = _common(at, fields), _wiring(fields)
@@ -81,7 +83,8 @@ class NodeParser:
             # An unknown key may have been meant for `output`.
             unknown = any(map(fields.is_broken, tree.entries))
             output = fields.expression("output") or (Invalid(at=at) if unknown else None)
-            return spec.ScopeDecl(**common, nodes=self.nodes(fields), output=output), fields
+            nodes, lora = self.nodes(fields), parse_lora(fields)
+            return spec.ScopeDecl(**common, nodes=nodes, output=output, lora=lora), fields
         if target := fields.located("reuse"):
             return spec.ReuseDecl(**common, target=target, wiring=wiring), fields
         if value := fields.expression("expression"):
@@ -140,7 +143,7 @@ class NodeParser:
         if wiring and not isinstance(first, spec.InvalidDecl) and not _waits_for_input(first):
             message = "the chain's first entry does not read this `in`"
             self._problems.warn(fields.tree.key_at["in"], message, "Remove it.")
-        return spec.ChainDecl(**common, wiring=wiring, layers=layers)
+        return spec.ChainDecl(**common, wiring=wiring, layers=layers, lora=parse_lora(fields))
 
     def _entry(self, item: Tree, counts: Counter[str]) -> tuple[str | None, spec.Decl]:
         if isinstance(item, Leaf):

@@ -15,6 +15,7 @@ from tfpipe.spec.types.graph import (
     InputDecl,
     InvalidDecl,
     LayerDecl,
+    Lora,
     MetricDecl,
     PlaceholderDecl,
     ReuseDecl,

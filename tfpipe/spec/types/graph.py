@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tfpipe.spec.expressions import Expression
+from tfpipe.spec.types.selectors import Selector
 from tfpipe.spec.types.values import Constant, Located, ObjectConfig, Positioned, Shape
 
 
@@ -70,15 +71,24 @@ class VariableDecl(Decl):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Lora(Positioned):
+    rank: int
+    alpha: float
+    layers: tuple[Selector, ...]  # empty for the default targets
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChainDecl(Decl):
     wiring: Wiring
     layers: Mapping[str, Decl]  # in order, under their given or automatic names
+    lora: Lora | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScopeDecl(Decl):
     nodes: Mapping[str, Decl]
     output: Expression | None
+    lora: Lora | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

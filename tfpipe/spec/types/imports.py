@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfpipe.spec.types import Constant, Decl, Located, Wiring
+from tfpipe.spec.types import Constant, Decl, Located, Lora, Wiring
 
 IMPORT = "Import"
 OWN_TYPES = ("Variable", IMPORT)  # what a node's `type` may name beside a class
@@ -27,6 +27,7 @@ class ImportDecl(Decl):
     application: Located[str] | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # a file of weights is a `Path`
     trainable: bool | None = None
+    lora: Lora | None = None
     # Only a graph has these. The pairs are sorted by name.
     constants: tuple[tuple[str, Located[Constant]], ...] = ()
     outputs: tuple[tuple[str, Located[str]], ...] = ()
