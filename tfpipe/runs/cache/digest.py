@@ -12,6 +12,7 @@ from typing import Any
 from tfpipe.graph import Plan
 from tfpipe.runs.cache.hash_tags import tagged
 from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.spec.hub import Preset
 from tfpipe.spec.types import DataSource, Split
 
 ID_LENGTH = 10
@@ -47,6 +48,8 @@ def digest(value: Any, hashes: InputHashes | None = None) -> str:
 def _canonical(value: Any, hashes: InputHashes) -> Any:
     if isinstance(value, Split) and value.consecutive:
         return list(value.fractions.items())
+    if isinstance(value, Preset):
+        return hashes.of_preset(value)
     if is_dataclass(value):
         tag, items = tagged(value)
         return [tag, _canonical(items, hashes)]

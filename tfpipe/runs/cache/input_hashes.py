@@ -8,6 +8,7 @@ from glob import escape
 from pathlib import Path
 
 from tfpipe.files import sha256_of
+from tfpipe.spec.hub import Preset, fetch
 from tfpipe.spec.paths import files_in, matches
 
 _COARSEST_CLOCK = 2 * 10**9  # ns; within one tick, a second write may leave a file's times alone
@@ -50,6 +51,12 @@ class InputHashes:
         if path not in self._contents:
             self._contents[path] = self._content(path)
         return self._contents[path]
+
+    def of_preset(self, preset: Preset) -> dict[str, object]:
+        """Its commit, and the hash of each file that is read. It is downloaded if need be."""
+        snapshot = fetch(preset)
+        files = {name: self.of_file(file) for name, file in snapshot.files.items()}
+        return {"commit": snapshot.commit, "files": files}
 
     def changed_since(self, earlier: InputHashes) -> list[Path]:
         """Those that came or went too."""
