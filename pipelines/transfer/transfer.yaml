@@ -4,7 +4,7 @@ version: 1
 params:
   photos: photos  # one subfolder a class
   classes: 5
-  model: resnet18.keras  # see README.md
+  model: hf://timm/resnet18.a1_in1k
   size: 128
 
 seed: {value: 7, threads: 2}
@@ -23,11 +23,10 @@ graph:
     image: {shape: [$size, $size, 3]}
     y: {shape: [], dtype: int32}
   nodes:
-    base: {type: Import, path: $model, in: image}
+    base: {type: Import, preset: $model, in: image}
     head:
-      in: base
+      in: base.pooled_output
       layers:
-        - GlobalAveragePooling2D
         - {type: Dropout, rate: 0.2}
         - {type: Dense, units: $classes}
     loss: mean(sparse_categorical_crossentropy(y, head, from_logits=true))

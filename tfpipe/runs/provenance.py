@@ -17,7 +17,7 @@ from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportNode
 from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.runs.cache.stage_keys import version_of
+from tfpipe.runs.cache.stage_keys import presets_of, version_of
 from tfpipe.runs.folder import RECORD, RUNS, read_json
 
 _GIT_TIMEOUT = 10  # seconds
@@ -70,7 +70,7 @@ def _git(folder: Path, *arguments: str) -> str | None:
 # Those that compute a result, read data or write an export.
 PACKAGES = (
     *("tfpipe", "tensorflow", "keras", "numpy", "scipy", "pyarrow", "h5py", "protobuf"),
-    *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime"),
+    *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime", "keras-hub", "tokenizers"),
 )
 
 
@@ -93,12 +93,14 @@ def provenance(
 
 def input_hashes(
     plan: Plan, fingerprints: Mapping[str, str], hashes: InputHashes
-) -> dict[str, dict[str, str]]:
+) -> dict[str, Any]:
     """An input goes by its name in the spec, so no folder is in them."""
+    presets = [{"name": str(p), "part": p.part, **hashes.of_preset(p)} for p in presets_of(plan)]
     return {
         "data": dict(sorted(fingerprints.items())),
         "plugins": _plugins(plan, hashes),
         "imports": dict(sorted(_imports(plan, hashes))),
+        **({"presets": presets} if presets else {}),
         "loaded": {s.name: _hash(s.input_files, hashes) for s in plan.spec.stages if s.input_files},
     }
 

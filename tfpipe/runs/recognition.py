@@ -13,12 +13,13 @@ from tfpipe.errors import InputError, Problems
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.digest import run_id
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.runs.cache.stage_keys import StageKeys
+from tfpipe.runs.cache.stage_keys import StageKeys, presets_of
 from tfpipe.runs.folder import BUILD, DRAFTS, RECORD, REPORT, SPEC, read_json
 from tfpipe.runs.manifest import read_manifest
 from tfpipe.runs.provenance import input_hashes
 from tfpipe.runs.reader import open_run
 from tfpipe.runs.record import to_text
+from tfpipe.spec.hub import is_at_hand
 from tfpipe.spec.templates.expansion import apply_templates
 from tfpipe.spec.yaml.reader import read_file
 from tfpipe.spec.yaml.tree import Map
@@ -91,6 +92,8 @@ def _may_have_run(run: Path, record: dict[str, Any]) -> bool:
     if plan.spec.name != record["name"]:
         return False
     if not isinstance(inputs, dict) or not isinstance(data := inputs.get("data"), dict):
+        return True
+    if not all(map(is_at_hand, presets_of(plan))):
         return True
     if plan.spec.runtime.distribute or input_hashes(plan, data, hashes) != inputs:
         return True

@@ -63,6 +63,11 @@ def fetch(preset: Preset) -> Snapshot:
     return Snapshot(folder, commit, _files(preset, folder))
 
 
+def is_at_hand(preset: Preset) -> bool:
+    """Whether `fetch` would need no network."""
+    return isinstance(preset.source, Path) or _cached(preset) is not None
+
+
 def check_complete(preset: Preset, folder: Path) -> None:
     if not (absent := _absent(preset, folder)):
         return
@@ -91,26 +96,29 @@ def _absent(preset: Preset, folder: Path) -> tuple[str, ...]:
 @cache  # a run sees one commit, even if another process moves the cached branch meanwhile
 def _from_hub(preset: Preset) -> Path:
     try:
-        from huggingface_hub import snapshot_download
+        return _cached(preset) or _snapshot(preset, offline=False)
     except ImportError as error:
         raise missing_extra(preset.at, error) from error
-
-    def snapshot(revision: str | None, cached: bool) -> Path:
-        found = snapshot_download(
-            str(preset).removeprefix(SCHEME),
-            revision=revision,
-            allow_patterns=list(_READ[preset.part]),
-            local_files_only=cached,
-        )
-        return Path(found)
-
-    with suppress(OSError, ValueError):
-        if not _absent(preset, folder := snapshot(preset.revision, cached=True)):
-            return folder
-    try:
-        return snapshot(preset.revision, cached=False)
-    except Exception as error:  # its own, its HTTP client's and the system's
+    except Exception as error:  # the hub library's, its HTTP client's and the system's
         raise _download_error(preset, error) from error
+
+
+def _cached(preset: Preset) -> Path | None:
+    with suppress(OSError, ValueError, ImportError):
+        if not _absent(preset, folder := _snapshot(preset, offline=True)):
+            return folder
+    return None
+
+
+def _snapshot(preset: Preset, offline: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    name, patterns = str(preset).removeprefix(SCHEME), list(_READ[preset.part])
+    return Path(
+        snapshot_download(
+            name, revision=preset.revision, allow_patterns=patterns, local_files_only=offline
+        )
+    )
 
 
 def _download_error(preset: Preset, error: BaseException) -> TfpipeError:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tfpipe.errors import InputError, Problems
 from tfpipe.files import relative_path
+from tfpipe.spec.hub import SCHEME
 from tfpipe.spec.parser import parse_spec
 from tfpipe.spec.plugins import known, read_plugins
 from tfpipe.spec.templates.expansion import apply_templates
@@ -81,6 +82,8 @@ def _rebase_imports(tree: Tree, folder: Path) -> Tree:
             kind == IMPORT and weights != PRETRAINED
         ):
             return _rebase(tree, ["arguments", "weights"], folder)
+        case Map({"type": Leaf(kind), "preset": Leaf(str(name))}) if kind == IMPORT:
+            return tree if name.startswith(SCHEME) else _rebase(tree, ["preset"], folder)
         case Map({"type": Leaf(kind)}) if kind == IMPORT:
             return _rebase(_rebase(tree, ["path"], folder), ["checkpoint"], folder)
         case Map(entries):

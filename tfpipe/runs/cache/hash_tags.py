@@ -73,7 +73,7 @@ TAGS: dict[type, Tag] = {
     imports.ImportDecl: Tag(
         "ImportDecl",
         "training seed wiring path signature application arguments",
-        added="trainable constants outputs checkpoint lora",
+        added="trainable constants outputs checkpoint lora preset",
     ),
     expressions.Literal: Tag("Literal", "value"),
     expressions.Name: Tag("Name", "text"),

@@ -19,6 +19,7 @@ from tfpipe.runs.cache.digest import digest, source_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
+from tfpipe.spec.hub import Preset
 from tfpipe.spec.types import DataSource, LoadStage, ObjectConfig, Selector, Stage
 
 Key: TypeAlias = dict[str, str]
@@ -35,6 +36,7 @@ CAUSES = {
     "settings": "its settings changed",
     "weights": "it starts from other weights",
 }
+_READERS = {"model": "keras-hub", "tokenizer": "tokenizers"}  # of a preset's parts
 
 
 @cache
@@ -96,6 +98,7 @@ class StageKeys:
         packages = ["tensorflow", "keras", "tfpipe"]
         if any(self._may_hold_images(spec.data[name]) for name in data):
             packages.append("pillow")
+        packages += sorted({_READERS[preset.part] for preset in _presets([nodes, data])})
         classes = self.plan.loaded_classes if data or _contains(nodes, Classes) else {}
         found = {
             "versions": [version_of(name) for name in packages],
@@ -177,6 +180,17 @@ def _parts(value: Any) -> Iterator[Any]:
             pending += (getattr(part, each.name) for each in fields(part) if each.compare)
         elif isinstance(part, Mapping | list | tuple):
             pending += part.values() if isinstance(part, Mapping) else part
+
+
+def _presets(value: Any) -> Iterator[Preset]:
+    return (part for part in _parts(value) if isinstance(part, Preset))
+
+
+def presets_of(plan: Plan) -> list[Preset]:
+    """The models of its imports, and the tokenizers of the data that its stages read."""
+    imports = [node.decl for node in plan.graph.named.values() if isinstance(node, ImportNode)]
+    data = [plan.spec.data[ref.source] for stage in plan.spec.stages for ref in stage.reads]
+    return sorted(set(_presets([imports, data])), key=lambda p: (str(p), p.part, p.revision or ""))
 
 
 def _contains(value: Any, kind: type) -> bool:

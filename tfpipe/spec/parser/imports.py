@@ -9,6 +9,7 @@ from typing import Any
 from tfpipe.errors import Problems, listing, suggest
 from tfpipe.spec.model_files import FileKind, is_keras, kind_of
 from tfpipe.spec.parser.paths import absolute, report_absent
+from tfpipe.spec.parser.presets import parse_preset
 from tfpipe.spec.parser.values import Fields, constant
 from tfpipe.spec.paths import find_checkpoints
 from tfpipe.spec.types import Located
@@ -27,17 +28,20 @@ _OF_GRAPHS = {
 def parse_import(fields: Fields, **common: Any) -> ImportDecl:
     problems = fields.problems
     written, application = fields.located("path"), fields.located("application")
+    preset, revision = fields.located("preset"), fields.located("revision")
+    if revision and not preset:
+        problems.error(revision.at, "only a `preset` has a `revision`", "Remove it.")
     path = written and _model_path(written, problems)
     if application and applications() and application.value not in applications():
         hint = suggest(application.value, applications(), "applications")
         problems.error(application.at, f"unknown application {application.value!r}", hint)
-    if written and not application and "arguments" in fields:
+    if (written or preset) and not application and "arguments" in fields:
         message = "only an `application` takes `arguments`"
         problems.error(fields.tree.key_at["arguments"], message, "Remove them.")
-    if "signature" in fields and (application or (path and path.value.is_file())):
+    if "signature" in fields and (application or preset or (path and path.value.is_file())):
         message = "only a SavedModel has a `signature`"
         problems.error(fields.tree.key_at["signature"], message, "Remove it.")
-    if application or (path and is_keras(path.value)):
+    if application or preset or (path and is_keras(path.value)):
         for key in filter(fields.__contains__, _OF_GRAPHS):
             message = f"only a graph takes `{key}`, and this is a Keras model"
             problems.error(fields.tree.key_at[key], message, _OF_GRAPHS[key])
@@ -48,6 +52,7 @@ def parse_import(fields: Fields, **common: Any) -> ImportDecl:
         signature=fields.located("signature"),
         application=application,
         arguments=_arguments(fields),
+        preset=preset and parse_preset(preset, revision, problems),
         trainable=fields.get("trainable"),
         constants=_by_name(fields, "constants"),
         outputs=_by_name(fields, "outputs"),

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfpipe.spec.hub import Preset
 from tfpipe.spec.types import Constant, Decl, Located, Lora, Wiring
 
 IMPORT = "Import"
@@ -19,13 +20,14 @@ PRETRAINED = "imagenet"  # any other text under `weights` names a file
 
 @dataclass(frozen=True, kw_only=True)
 class ImportDecl(Decl):
-    """Has a `path`, or an `application`."""
+    """Has a `path`, an `application` or a `preset`."""
 
     wiring: Wiring
     path: Located[Path] | None = None  # absolute; a file, a folder or a checkpoint's prefix
     signature: Located[str] | None = None
     application: Located[str] | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # a file of weights is a `Path`
+    preset: Preset | None = None
     trainable: bool | None = None
     lora: Lora | None = None
     # Only a graph has these. The pairs are sorted by name.

@@ -10,6 +10,7 @@ from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.imports.graphs import import_graph
 from tfpipe.backend.pretrained.imports.keras_models import load_application, load_file
 from tfpipe.backend.pretrained.imports.unfolding import Unfolder
+from tfpipe.backend.pretrained.presets import load_preset, with_main_output
 from tfpipe.errors import Problems
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportedNodes, ImportNode
@@ -34,11 +35,15 @@ def _open(node: ImportNode, problems: Problems) -> ImportedNodes:
     decl = node.decl
     if decl.application:
         model, initializers = load_application(decl.application, decl.arguments)
+    elif decl.preset:
+        model, initializers = load_preset(decl.preset), {}
     elif decl.path and is_keras(decl.path.value):
         model, initializers = load_file(decl.path), {}
     else:
         return import_graph(node, problems)
     nodes = Unfolder(node.at, initializers).keras_model(model, node.name)
+    if decl.preset:
+        nodes = with_main_output(nodes, model, node.name)
     if decl.trainable is not False:
         return nodes
     for layer in keras_layers.all_layers(model):

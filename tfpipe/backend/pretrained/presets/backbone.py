@@ -1,0 +1,81 @@
+"""Loads a backbone with keras-hub, and applies the settings that its converters overlook."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import keras
+
+from tfpipe.backend.compat import keras_layers
+from tfpipe.backend.compat.hub import import_keras_hub
+from tfpipe.spec.hub import CONFIG, Preset, Snapshot, missing_extra
+
+_TANH_GELU = partial(keras.activations.gelu, approximate=True)
+_ACTIVATIONS = {  # by their names in transformers
+    "gelu": keras.activations.gelu,
+    "gelu_new": _TANH_GELU,
+    "gelu_pytorch_tanh": _TANH_GELU,
+    "relu": keras.activations.relu,
+    "silu": keras.activations.silu,
+    "swish": keras.activations.silu,
+}
+_BERT_ARGUMENTS = {"hidden_dropout_prob": "dropout", "type_vocab_size": "num_segments"}
+
+
+def load_backbone(preset: Preset, snapshot: Snapshot) -> Any:
+    config = read_json(snapshot, CONFIG)
+    _check(config)
+    try:
+        keras_hub = import_keras_hub()
+    except ImportError as error:
+        raise missing_extra(preset.at, error) from error
+    arguments = {}
+    if config.get("model_type") == "bert":
+        arguments = {ours: config[key] for key, ours in _BERT_ARGUMENTS.items() if key in config}
+    backbone = keras_hub.models.Backbone.from_preset(str(snapshot.folder), **arguments)
+    if "model_type" in config:
+        _follow(config, backbone)
+    return backbone
+
+
+def read_json(snapshot: Snapshot, name: str) -> dict[str, Any]:
+    """Empty if the model has no such file."""
+    if name not in snapshot.files:
+        return {}
+    try:
+        content = json.loads(snapshot.files[name].read_bytes())
+    except ValueError as error:
+        raise ValueError(f"its {name} is not JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise ValueError(f"its {name} is not a JSON object")
+    return content
+
+
+def _check(config: Mapping[str, Any]) -> None:
+    """keras-hub would load these weights into a model that computes something else."""
+    is_foreign = not config.get("registered_name", "keras_hub>").startswith("keras_hub>")
+    if is_foreign or "AutoModel" in config.get("auto_map", ()):
+        raise ValueError("it is defined by code of its own, which tfpipe never runs")
+    if (positions := config.get("position_embedding_type", "absolute")) != "absolute":
+        raise ValueError(f"keras-hub has no {positions!r} position embeddings")
+    if config.get("is_decoder"):
+        raise ValueError("it is a decoder")
+
+
+def _follow(config: Mapping[str, Any], backbone: Any) -> None:
+    """keras-hub fixes the activation and the epsilon for each family. The config has the truth."""
+    activation = config.get("hidden_act", config.get("activation"))
+    for layer in keras_layers.all_layers(backbone):
+        if isinstance(layer, keras.layers.LayerNormalization):
+            layer.epsilon = config.get("layer_norm_eps", layer.epsilon)
+        elif activation and isinstance(layer, keras.layers.Dense) and _is_gelu(layer.activation):
+            if activation not in _ACTIVATIONS:
+                raise ValueError(f"its activation {activation!r} is not supported")
+            layer.activation = _ACTIVATIONS[activation]
+
+
+def _is_gelu(activation: Any) -> bool:
+    return getattr(activation, "__name__", "").startswith("gelu")
