@@ -4,9 +4,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from keras import layers
 
-from tfpipe.errors import TfpipeError
+from tfpipe.backend.pretrained.imports.graph_layers import SignatureCall
+from tfpipe.errors import RunError, TfpipeError
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.digest import run_id
 
@@ -191,6 +193,79 @@ def test_a_saved_model_of_tensorflow_1(lab):
         v1.saved_model.simple_save(session, "sm", {"features": x}, {"y": y})
     run = lab.run(spec({"base": {**BASE, "path": "sm", "in": {"features": "x"}}}))
     close(run.predictions()["out"], X * 3)
+
+
+def test_a_keras_model_that_is_not_trainable_stays_and_infers(lab):
+    model = saved()
+    nodes = {
+        "fc": {"type": "Dense", "units": 4, "in": "x"},
+        "base": {**BASE, "in": "fc", "trainable": False},
+    }
+    run = lab.run(spec(nodes, train(optimizer={"type": "SGD", "learning_rate": 0.5})))
+    assert run.moved() == {"fc.kernel", "fc.bias"}
+    built = run.weights("build")
+    bias = tf.constant(built["fc.bias"])
+    with tf.GradientTape() as tape:
+        tape.watch(bias)
+        loss = tf.reduce_mean(model(X @ built["fc.kernel"] + bias, training=False) ** 2)
+    close(run.weights("train")["fc.bias"], bias - 0.5 * tape.gradient(loss, bias))
+
+
+def save_signature(compute):
+    module = tf.Module()
+    module.w, module.unread = tf.Variable(3.0, name="fc/w"), tf.Variable(0.0, name="unread")
+    signature = [tf.TensorSpec([None, 4], name="x")]
+    function = tf.function(lambda x: {"out": compute(x, module.w)}, signature, autograph=False)
+    tf.saved_model.save(module, "sm", function)
+    return {"base": {**BASE, "path": "sm"}}
+
+
+def test_a_signature_that_differs_from_the_original_fails(lab, monkeypatch):
+    nodes = save_signature(lambda x, w: x * w)
+    call = SignatureCall.call
+    monkeypatch.setattr(SignatureCall, "call", lambda self, given: call(self, given) + 1)
+    with pytest.raises(RunError, match="differs from the original"):
+        lab.run(spec(nodes))
+
+
+def test_a_random_signature_is_not_compared(lab):
+    nodes = save_signature(lambda x, w: x * w + tf.random.uniform(tf.shape(x), seed=1))
+    noise = lab.run(spec(nodes)).predictions()["out"] - X * 3
+    assert 0 < noise.min() < noise.max() < 1
+
+
+def test_a_signature_may_follow_a_layer_that_is_adapted_later(lab):
+    nodes = save_signature(lambda x, w: x * w)
+    nodes["index"] = {"type": "IntegerLookup", "in": "ids"}
+    nodes["embed"] = {"type": "Embedding", "input_dim": 8, "output_dim": 4, "in": "index"}
+    nodes["base"]["in"] = "mean(embed, axis=1)"
+    assert len(lab.run(spec(nodes, train())).moved()) == 1
+
+
+def test_a_saved_model_with_an_optimizer_of_keras_2(lab):
+    model = tf_keras.Sequential([tf_keras.layers.Dense(3, input_shape=[4], name="out")])
+    model.compile(tf_keras.optimizers.legacy.Adam(), "mse")
+    model.optimizer.apply_gradients((tf.ones_like(each), each) for each in model.weights)
+    model.save("sm")
+    nodes = {"base": {**BASE, "path": "sm"}, "head": {"type": "Dense", "units": 1, "in": "base"}}
+    run = lab.run(spec(nodes, train("square(head)"), predict(out="base.out")))
+    close(run.predictions()["out"], model(X))
+    assert run.moved() == {"head.kernel", "head.bias"}
+    assert {"base.model.out_kernel", "base.model.out_bias"} <= set(run.weights("train"))
+
+
+def test_a_saved_model_of_tensorflow_1_loads_weights_that_hold_unread_variables(lab):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4], "pixels")
+        y = x * v1.Variable(3.0, name="fc/w")
+        v1.train.get_or_create_global_step()
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, "sm", {"features": x}, {"y": y})
+    lab.arrays("old.npz", **{"base.model.fc_w": np.float32(5), "base.model.global_step": 0})
+    base, load = {**BASE, "path": "sm"}, {"type": "load", "from": "old.npz"}
+    close(lab.run(spec({"base": base}, load, predict(out="base"))).predictions()["out"], X * 5)
+    assert lab.error(spec({"base": {**base, "in": {"image": "x"}}})).hint == "It has features."
 
 
 @pytest.fixture

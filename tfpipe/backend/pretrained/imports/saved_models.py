@@ -5,16 +5,27 @@ That keeps what a GraphDef cannot hold, such as custom gradients.
 
 from __future__ import annotations
 
+import re
+
 import keras
 import tensorflow as tf
 
 from tfpipe.backend.compat import keras_layers
-from tfpipe.backend.pretrained.imports.graph_layers import GraphInputs, SignatureCall
+from tfpipe.backend.graphdef import graphs
+from tfpipe.backend.pretrained.imports.graph_layers import GraphInputs, Original, SignatureCall
 from tfpipe.backend.pretrained.imports.graph_nodes import GraphNodes
 from tfpipe.backend.pretrained.imports.unfolding import OPAQUE
+from tfpipe.backend.pretrained.sources import stored
 from tfpipe.backend.pretrained.sources.files import OpenedGraph
+from tfpipe.backend.pretrained.sources.source import Source
 from tfpipe.backend.runtime.failures import op_scope
+from tfpipe.errors import InputError
 from tfpipe.graph.nodes import ImportedNodes, ImportNode
+
+_UNREPEATABLE_OP = re.compile(
+    f"{graphs.RANDOM_OP.pattern}|^Assign|^ResourceScatter|^ResourceStrided|^Rng|^Stateful(?!Part)"
+    "|^LookupTable(Insert|Remove)|^Timestamp"
+)
 
 
 def flat_name(variable: str) -> str:
@@ -45,7 +56,26 @@ def load_signature(opened: OpenedGraph, name: str, node: ImportNode) -> Imported
 
     nodes = GraphNodes(node.name, node.at, [OPAQUE])
     entry, fed = nodes.input_names(list(inputs))
-    nodes.inputs(entry, fed, GraphInputs(inputs, None))
     whole = nodes.layer(nodes.name(OPAQUE, own=True), "SavedModel", layer, fed).name
-    nodes.results(whole, [nodes.name(key.replace("/", "_")) for key in outputs])
+    results = {nodes.name(key.replace("/", "_")): key for key in outputs}
+    nodes.results(whole, list(results))
+    source = _stored_signature(opened, name)
+    original = Original(source, list(inputs), results, {}, None) if source else None
+    nodes.inputs(entry, fed, GraphInputs(inputs, original))
     return nodes.finished(entry, [whole])
+
+
+def _stored_signature(opened: OpenedGraph, name: str) -> Source | None:
+    """The signature as a graph, to compare the import with. None if two calls may differ."""
+    signature, library = opened.signatures[name], graphs.functions(opened.graph)
+    tensors = [info.name for info in signature.outputs.values()]
+    if not all(tensors):  # a sparse or ragged output
+        return None
+    ops = list(graphs.ancestors(opened.graph, tensors, control=True))
+    ops += [op for called in graphs.called_by(ops, library) for op in library[called].node_def]
+    if any(_UNREPEATABLE_OP.search(each.op) for each in ops):
+        return None
+    try:
+        return stored.read(opened, [f"{name}:{key}" for key in signature.outputs], (), None)
+    except InputError:  # the loader restores more than a graph can hold
+        return None

@@ -152,7 +152,8 @@ def _find(
         return found
     known = [*(end.name for end in keyed), *(each.name for each in likely)]
     if side == "inputs":
-        raise unknown(name, noun, known, list(dict.fromkeys(known)))
+        fed = [each.name for each in opened.graph.node if each.op in PLACEHOLDERS]
+        raise unknown(name, noun, known, list(dict.fromkeys(end.name for end in keyed)) or fed)
     raise unknown(name, "tensor", known, candidates(opened))
 
 
