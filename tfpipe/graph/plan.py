@@ -26,6 +26,7 @@ from tfpipe.graph.nodes import (
 )
 from tfpipe.graph.optimizing import check_optimizing
 from tfpipe.graph.stages import StageBinder, StagePlan, with_mode_and_inputs
+from tfpipe.graph.tokenizers import check_tokenizers
 from tfpipe.graph.variables import Variables
 from tfpipe.spec import LoadedSpec, Override, load
 from tfpipe.spec.plugins import known
@@ -163,6 +164,7 @@ def _check_train(plan: StagePlan[TrainStage], variables: Variables, problems: Pr
 
 
 def _check_bindings(spec: Spec, graph: Graph, problems: Problems) -> None:
+    check_tokenizers(spec, graph, problems)
     for source in spec.data.values():
         for name, binding in source.inputs.items():
             if graph.valid and not isinstance(graph.nodes.get(name), InputNode | InvalidNode):

@@ -21,7 +21,7 @@ from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
 from tfpipe.spec.yaml.writer import write_yaml
 
 # The keys whose values are file paths. `*` is any key of a mapping or any item of a list.
-PATH_KEYS = ("data.*.path", "data.*.files.*", "stages.*.from")
+PATH_KEYS = ("data.*.path", "data.*.files.*", "data.*.inputs.*.tokenizer", "stages.*.from")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def load(path: Path, overrides: Sequence[Override], problems: Problems) -> Loade
 
 def _rebase(tree: Tree, pattern: Sequence[str], folder: Path) -> Tree:
     match tree, pattern:
-        case Leaf(str(written)), []:
+        case Leaf(str(written)), [] if not written.startswith(SCHEME):
             return Leaf(relative_path(tree.at.source.folder / written, folder), tree.at)
         case Seq(items), ["*", *rest]:
             return Seq(tuple(_rebase(item, rest, folder) for item in items), tree.at)

@@ -21,11 +21,13 @@ from tfpipe.export.divergence import Locate
 from tfpipe.export.exporter import check_exportable, check_format
 from tfpipe.export.samples import seeded_samples
 from tfpipe.export.state import dropped_state
+from tfpipe.files import write_atomically
 from tfpipe.graph.nodes import IS_TRAINING, InputNode, Node, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import Constant, ExportStage, InputDecl, shape_of
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
+from tfpipe.stages.tokenizer_files import tokenizer_files
 
 # The proof runs its rows as one batch, so large rows mean fewer of them.
 MOST_SAMPLES = 1024
@@ -78,6 +80,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     dropped = dropped_state(function, stage.at)
     for warning in dropped:
         context.listener(Noted(warning))
+    tokenizers = tokenizer_files(context.plan, plan.inputs)
 
     def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context), **defaults}
@@ -93,6 +96,8 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
             calibration=samples,
             locate=locate,
         )
+        for name, content in tokenizers.items():
+            write_atomically(stage_io.folder / name, content)
         proofs = (*report.proofs(), *(warning.message for warning in dropped))
         if adapters:
             kernels = "1 kernel" if len(adapters) == 1 else f"{len(adapters)} kernels"

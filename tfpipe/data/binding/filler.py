@@ -12,6 +12,7 @@ from tfpipe.data.binding import pixels
 from tfpipe.data.binding.convert import Rounding, find_rounding, numpy_dtype
 from tfpipe.data.binding.inputs import columns_of, fill, image_column, label_column
 from tfpipe.data.binding.labels import UnknownLabelError, find_classes
+from tfpipe.data.binding.tokens import TextEncoder
 from tfpipe.data.readers import Shard
 from tfpipe.data.rows import Stored
 from tfpipe.data.table.columns import Array, Column
@@ -35,7 +36,10 @@ class Filler:
     ) -> None:
         self.name, self._source, self._may_miss = name, source, may_miss
         self._decl = one_row_of(name, decl, source)
-        self.classes = source.inputs[name].classes if name in source.inputs else None
+        binding = source.inputs.get(name)
+        self.classes = binding.classes if binding else None
+        tokenizer = binding.tokenizer if binding else None
+        self.encoder = TextEncoder(name, self._decl, tokenizer) if tokenizer else None
         self._loaded = loaded  # the classes of loaded weights
         self.store: storage.Store | None = None
         self.rounding: Rounding | None = None
@@ -57,7 +61,11 @@ class Filler:
         if not kept.any():
             return
         table = table.take(np.flatnonzero(kept))
-        if self.classes is None and (images := image_column(name, decl, source, table)):
+        if self.encoder:
+            columns = columns_of(name, source, table)
+            self._keep(self.encoder.encode(columns), columns[0])
+            yield
+        elif self.classes is None and (images := image_column(name, decl, source, table)):
             step = max(1, _PIXEL_BYTES_AT_ONCE // prod(size or 1024 for size in decl.shape))
             for start in range(0, table.count, step):
                 some = images.take(np.arange(start, min(start + step, table.count)))
@@ -81,7 +89,7 @@ class Filler:
 
     def _is_folder_name(self, table: Table) -> bool:
         names = [column.name for column in columns_of(self.name, self._source, table)]
-        return names == ["label"] and "int" in self._decl.dtype
+        return names == ["label"] and "int" in self._decl.dtype and not self.encoder
 
     def _convert(self, columns: list[Column], classes: tuple[Scalar, ...] | None) -> None:
         try:

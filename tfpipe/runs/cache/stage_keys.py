@@ -81,6 +81,9 @@ class StageKeys:
         key = self._key(nodes, stage, sources, opens_a_model)
         if stage.packages:
             key["versions"] = digest([key["versions"], list(map(version_of, stage.packages))])
+        if tokenizers := {n: t for n, t in self.plan.spec.tokenizers.items() if n in bound.inputs}:
+            # Also where the stage reads no source: an export writes them beside the model.
+            key["data"] = digest([key["data"], tokenizers], self.hashes)
         return key | {"weights": weights}
 
     def _key(

@@ -11,6 +11,7 @@ from tfpipe.spec import schema
 from tfpipe.spec.parser.data import parse_data
 from tfpipe.spec.parser.graph import parse_graph
 from tfpipe.spec.parser.stages import parse_stages
+from tfpipe.spec.parser.tokenizers import with_revisions
 from tfpipe.spec.parser.values import Fields
 from tfpipe.spec.types import DataSource, GraphSpec, Runtime, SeedPolicy, Spec
 from tfpipe.spec.yaml.tree import Leaf, Map
@@ -46,7 +47,7 @@ def _spec(fields: Fields, default_name: str) -> Spec:
         name=name,
         seed=_seed(fields),
         runtime=_runtime(fields, graph),
-        data=data,
+        data=with_revisions(data, graph, fields.problems),
         graph=graph,
         stages=stages,
         all_stages=every,

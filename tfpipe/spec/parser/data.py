@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfpipe.errors import Position, Problems, suggest
 from tfpipe.spec.parser.paths import absolute, report_absent
+from tfpipe.spec.parser.presets import parse_preset
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_valid, texts
 from tfpipe.spec.paths import matches
 from tfpipe.spec.types import (
@@ -94,6 +95,12 @@ def _check_bindings(source: DataSource, problems: Problems) -> None:
         if binding.ahead is not None and not source.window:
             hint = "Give the source window: {length: N}."
             problems.error(binding.at, f"{name!r} has `ahead`, but there is no `window`", hint)
+        if binding.tokenizer and binding.classes is not None:
+            message = f"{name!r} has both `tokenizer` and `classes`"
+            problems.error(binding.at, message, "Keep the first for text, the second for labels.")
+        if binding.tokenizer and len(binding.columns) > 2:
+            message = f"a tokenizer takes one column or a pair, not {len(binding.columns)}"
+            problems.error(binding.columns[2].at, message, "Name one column of text, or two.")
         for spelling, label in binding.spellings.items():
             if binding.classes and str(label.value) not in map(str, binding.classes):
                 hint = suggest(str(label.value), map(str, binding.classes), "classes")
@@ -156,7 +163,7 @@ def _binding(at: Position, tree: Tree, problems: Problems) -> Binding:
     if not isinstance(tree, Map):
         return Binding(columns=texts(tree), at=at)
     fields = Fields(tree, problems)
-    classes = fields.get("classes")
+    classes, tokenizer = fields.get("classes"), fields.located("tokenizer")
     return Binding(
         at=at,
         columns=texts(fields.raw("column")),
@@ -167,6 +174,7 @@ def _binding(at: Position, tree: Tree, problems: Problems) -> Binding:
             if is_valid(label)
         },
         ahead=fields.get("ahead"),
+        tokenizer=parse_preset(tokenizer, None, problems, "tokenizer") if tokenizer else None,
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfpipe.spec.expressions import Expression
+from tfpipe.spec.hub import Preset
 from tfpipe.spec.types.values import Constant, Located, Positioned, Scalar
 
 
@@ -18,6 +19,7 @@ class Binding(Positioned):
     classes: tuple[Scalar, ...] | None = None  # empty for `auto`
     spellings: Mapping[str, Located[Scalar]] = field(default_factory=dict)
     ahead: int | tuple[int, ...] | None = None  # None: the window itself
+    tokenizer: Preset | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

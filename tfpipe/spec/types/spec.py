@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tfpipe.spec.hub import Preset
 from tfpipe.spec.types.data import DataSource
 from tfpipe.spec.types.graph import GraphSpec
 from tfpipe.spec.types.stages import Stage
@@ -34,3 +35,9 @@ class Spec:
     runtime: Runtime = field(default_factory=Runtime)
     plugins: tuple[Plugin, ...] = ()
     all_stages: tuple[Stage, ...] = ()  # with those that say `skip`, in their places
+
+    @property
+    def tokenizers(self) -> dict[str, Preset]:
+        """By the graph input that each fills."""
+        bindings = (each for source in self.data.values() for each in source.inputs.items())
+        return {name: binding.tokenizer for name, binding in bindings if binding.tokenizer}
