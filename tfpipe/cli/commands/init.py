@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     start.add_argument(
         "--data",
         type=options.path,
-        metavar="TABLE",
-        help="write a spec that learns from this table",
+        metavar="PATH",
+        help="write a spec that learns from this table, or folder of photos",
     )
     _add_table_arguments(parser)
     parser.epilog = starters.template_table()
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("with --data").add_argument
     add("--target", metavar="COLUMN", help="the column to predict")
+    add("--preset", metavar="NAME", help="a model to fine-tune: hf://OWNER/NAME, or a folder")
     add("--task", choices=("classification", "regression"), help="by default, the target decides")
     add("--columns", type=_names, metavar="A,B", help="names, for a table with no header")
     add("--missing", action="append", metavar="TEXT", help="a spelling of no value; repeatable")
@@ -61,22 +62,37 @@ def _sheet(text: str) -> str | int:
 def _starter(arguments: argparse.Namespace) -> starters.Starter:
     given: dict[str, Any] = {
         key: value
-        for key in ("target", "task", *_READING)
+        for key in ("target", "preset", "task", *_READING)
         if (value := getattr(arguments, key)) is not None
     }
     if arguments.data:
-        if "target" not in given:
-            raise input_error(None, "--data needs --target", "Name the column to predict.")
-        from tfpipe.starters.tabular import from_table  # Arrow is slow to import
-
-        target, task = given.pop("target"), given.pop("task", None)
-        return from_table(arguments.data, target, arguments.file, task, given)
+        return _from_data(arguments.data, arguments.file, given)
     if given:
         raise input_error(None, f"--{next(iter(given))} needs --data", "Name the table to read.")
     if arguments.extends:
         return starters.child_of(arguments.extends, arguments.file)
     name = starters.DEFAULT_TEMPLATE if arguments.template is None else arguments.template
     return starters.from_template(name, arguments.file)
+
+
+def _from_data(data: Path, file: Path, given: dict[str, Any]) -> starters.Starter:
+    from tfpipe.starters import tabular  # Arrow is slow to import
+
+    target, preset = given.pop("target", None), given.pop("preset", None)
+    if tabular.holds_photos(data):
+        if preset is None:
+            hint = "Name a pretrained model, such as hf://timm/resnet18.a1_in1k."
+            raise input_error(None, "a folder of photos needs --preset", hint)
+        if needless := ["target"] * (target not in (None, "label")) + list(given):
+            hint = "Remove it. A photo's class is the name of its folder."
+            raise input_error(None, f"--{needless[0]} is for a table, not for photos", hint)
+        return tabular.from_photos(data, file, preset)
+    if target is None:
+        hint = "Name the column to predict."
+        if preset:
+            hint += " Photos need none, in a folder with one subfolder a class."
+        raise input_error(None, "--data needs --target", hint)
+    return tabular.from_table(data, target, file, given.pop("task", None), given, preset)
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:

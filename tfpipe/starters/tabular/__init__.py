@@ -1,4 +1,4 @@
-"""A spec that learns one column of a table from the others."""
+"""A spec that learns one column of a table from the others, or the classes of photos."""
 
 from __future__ import annotations
 
@@ -10,32 +10,75 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.data.readers import read_table
-from tfpipe.errors import Diagnostic, InputError, Problems
+from tfpipe.data.readers.images import is_image_folder, read_image_folder
+from tfpipe.errors import Diagnostic, InputError, Problems, cannot_read, input_error
 from tfpipe.files import relative_path
 from tfpipe.spec import schema
+from tfpipe.spec.parser.presets import parse_preset
 from tfpipe.spec.types import Located, ReadOptions
 from tfpipe.spec.yaml.tree import Leaf, Seq
 from tfpipe.starters.starter import NOWHERE, Starter, name_line
-from tfpipe.starters.tabular.design import design
+from tfpipe.starters.tabular.design import design, design_of_photos
+from tfpipe.starters.tabular.fine_tuning import PhotoWriter, TextWriter
 from tfpipe.starters.tabular.survey import survey
-from tfpipe.starters.tabular.writing import renamings, spec_text
+from tfpipe.starters.tabular.writing import Writer, spec_text
 
 
 def from_table(
-    table: Path, target: str, path: Path, task: str | None, reading: Mapping[str, Any]
+    table: Path,
+    target: str,
+    path: Path,
+    task: str | None,
+    reading: Mapping[str, Any],
+    preset: str | None = None,
 ) -> Starter:
     """`reading` holds keys of a data source, such as `delimiter`."""
     name = name_line(path)
     try:
+        model = None if preset is None else _preset(preset, path.parent)
         chunks = read_table(table, str(table), NOWHERE, _checked(reading))
         first = next(chunks)
-        chosen = design(survey(chain([first], chunks), target, NOWHERE), target, task)
+        columns = survey(chain([first], chunks), target, NOWHERE)
+        chosen = design(columns, target, task, only_text=model is not None)
     except InputError as error:
         raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
+    writer = Writer(chosen) if model is None else TextWriter(chosen, model)
     guess = [f"{first.warning.message}. {first.warning.hint}"] if first.warning else []
-    chosen = replace(chosen, notes=(*guess, *chosen.notes, *renamings(chosen)))
+    notes = (*guess, *chosen.notes, *writer.notes())
     source = {"path": relative_path(table, path.parent), **reading}
-    return Starter(path, spec_text(name, source, chosen), notes=chosen.notes)
+    return Starter(path, spec_text(name, source, writer, notes), notes=notes)
+
+
+def holds_photos(folder: Path) -> bool:
+    try:
+        return is_image_folder(folder)
+    except OSError as error:
+        raise cannot_read(None, folder, error) from None
+
+
+def from_photos(folder: Path, path: Path, preset: str) -> Starter:
+    """`folder` has one subfolder a class."""
+    name = name_line(path)
+    try:
+        model = _preset(preset, path.parent)
+        chunks = read_image_folder(folder, str(folder), NOWHERE, ReadOptions())
+        columns = survey(chunks, "label", NOWHERE)
+        chosen = design_of_photos(next(each for each in columns if each.name == "label"))
+    except InputError as error:
+        raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
+    writer, source = PhotoWriter(chosen, model), {"path": relative_path(folder, path.parent)}
+    notes = (*chosen.notes, *writer.notes())
+    return Starter(path, spec_text(name, source, writer, notes), notes=notes)
+
+
+def _preset(written: str, folder: Path) -> str:
+    """As a spec in `folder` names it."""
+    if not written:
+        raise input_error(None, "--preset is empty", "Give hf://OWNER/NAME, or a folder.")
+    problems = Problems()
+    source = parse_preset(Located(written, at=NOWHERE), None, problems).source
+    problems.raise_errors()
+    return relative_path(source, folder) if isinstance(source, Path) else source
 
 
 def _checked(reading: Mapping[str, Any]) -> ReadOptions:

@@ -22,6 +22,7 @@ from tfpipe.starters.tabular.roles import (
     WITH_UNIT,
     Role,
     are_whole,
+    has_phrases,
     refuse_stray_text,
     role_of,
     words,
@@ -58,7 +59,10 @@ class Design:
         return round(mean, digits), round(spread, digits)
 
 
-def design(columns: Sequence[Profile], target_name: str, task: str | None) -> Design:
+def design(
+    columns: Sequence[Profile], target_name: str, task: str | None, only_text: bool = False
+) -> Design:
+    """With `only_text`, the features are what a text encoder reads: one column, or a pair."""
     target = next(column for column in columns if column.name == target_name)
     _check_target(target)
     classifies = task == "classification" if task else target.kind != "number" or _are_codes(target)
@@ -69,10 +73,16 @@ def design(columns: Sequence[Profile], target_name: str, task: str | None) -> De
     left_out = defaultdict(list)
     advice: list[str] = []
     names = Counter(column.name for column in columns)
+    others = [column for column in columns if column is not target and names[column.name] == 1]
+    texts = _texts(others) if only_text else []
     for column in columns:
         if column is not target:
             role = role_of(column) if names[column.name] == 1 else "a repeated name"
-            if isinstance(role, Role):
+            if only_text and isinstance(role, Role):
+                role = "the encoder reads two texts at most" if role is Role.TEXT else "not text"
+            if any(column is text for text in texts):
+                features[Role.TEXT].append(column)
+            elif isinstance(role, Role):
                 features[role].append(column)
             else:
                 left_out[role].append(repr(column.name))
@@ -84,6 +94,32 @@ def design(columns: Sequence[Profile], target_name: str, task: str | None) -> De
         raise input_error(None, message, " ".join(omissions))
     notes = (why, *_joined(spellings), *_uses(features), *omissions, *_rows_left_out(target))
     return Design(target, classes, spellings, features, notes)
+
+
+def design_of_photos(label: Profile) -> Design:
+    """`label` holds the names of the photos' folders."""
+    hint = "Sort the photos into one subfolder a class."
+    if len(label.counts) < 2:
+        raise input_error(None, "the photos have fewer than two classes", hint)
+    if label.rows < _FEWEST_ROWS:
+        hint = f"To train on some and test on others takes at least {_FEWEST_ROWS}."
+        raise input_error(None, f"the photos number {label.rows}", hint)
+    spellings = likely_spellings(label.chunks)
+    classes = _classes(label, spellings)
+    why = f"Classification: {label.rows:,} photos of {listing(map(repr, classes))}."
+    notes = (why, *_joined(spellings), *_rows_left_out(label))
+    return Design(label, classes, spellings, {role: [] for role in Role}, notes)
+
+
+def _texts(columns: Sequence[Profile]) -> list[Profile]:
+    """The one or two with the most text, in the file's order."""
+    found = [column for column in columns if role_of(column) is Role.TEXT]
+    found = found or [column for column in columns if has_phrases(column)]
+    if not found:
+        hint = "--preset takes a table with a column of text, or a folder of photos."
+        raise input_error(None, "the table has no column of free text", hint)
+    longest = sorted(found, key=lambda column: -sum(map(len, map(str, column.counts))))[:2]
+    return [column for column in found if any(column is each for each in longest)]
 
 
 def _check_target(target: Profile) -> None:

@@ -72,6 +72,13 @@ def _role_of_text(column: Profile) -> Role | str:
     return "an identifier" if seldom_repeats else Role.CATEGORY
 
 
+def has_phrases(column: Profile) -> bool:
+    """Too short or too repetitive to count as free text, but an encoder can read it."""
+    if column.kind != "text" or role_of(column) not in (Role.CATEGORY, "an identifier"):
+        return False
+    return _fraction(column, lambda cell: len(str(cell).split()) >= 2) > 0.5
+
+
 def refuse_stray_text(column: Profile) -> None:
     """One typo should not turn a column of numbers into categories."""
     if column.not_a_number and len(column.counts) > FEW and _fraction(column, is_number) > 0.95:

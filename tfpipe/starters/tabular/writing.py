@@ -11,7 +11,7 @@ from tfpipe.starters.starter import entry_line, flow
 from tfpipe.starters.tabular.design import Design, Names, in_where
 from tfpipe.starters.tabular.roles import Role
 
-_OWN_NAMES = (
+OWN_NAMES = (
     "y", "numbers", "measures", "hidden", "logits", "probabilities", "score", "loss", "accuracy",
     "rmse",
 )  # fmt: skip
@@ -22,22 +22,12 @@ _STEPS = 1000  # about as many as a small table needs; a large one gets at least
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
 
 
-def renamings(design: Design) -> Iterator[str]:
-    """Notes on where the export's names differ from the table's."""
-    writer = _Writer(design)
-    if changed := [f"{old!r} as {new}" for old, new in writer.input_of.items() if old != new]:
-        yield f"The export takes {', '.join(changed)}."
-    if writer.wide:
-        yield f"The export takes the {len(writer.numbers)} numbers as one input, measures."
-    if writer.answer != design.target.name:
-        yield f"The export returns {design.target.name!r} as {writer.answer}."
-
-
-def spec_text(name_line: str, source: Mapping[str, Any], design: Design) -> str:
-    writer = _Writer(design)
+def spec_text(
+    name_line: str, source: Mapping[str, Any], writer: Writer, notes: Iterable[str]
+) -> str:
     sections = (
-        [*(line for note in design.notes for line in _comment(note)), "version: 1", name_line],
-        ["data:", "  table:", *_indented(writer.source(source))],
+        [*(line for note in notes for line in _comment(note)), "version: 1", name_line],
+        ["data:", f"  {writer.source_name}:", *_indented(writer.source(source))],
         [
             "graph:",
             "  inputs:",
@@ -50,10 +40,14 @@ def spec_text(name_line: str, source: Mapping[str, Any], design: Design) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-class _Writer:
+class Writer:
+    """A small network on the columns' own values."""
+
+    source_name = "table"
+
     def __init__(self, design: Design) -> None:
         self.design = design
-        names = Names(_OWN_NAMES)
+        names = Names(OWN_NAMES)
         self.answer = names.claim(design.target.name)
         self.numbers = [column.name for column in design.features[Role.NUMBER]]
         self.wide = len(self.numbers) > _MOST_SEPARATE_NUMBERS
@@ -62,16 +56,21 @@ class _Writer:
         self.input_of = {column: names.claim(column) for column in separate}
         self.node_of = {c.name: names.claim(f"{self.input_of[c.name]}_hot") for c in strings}
 
+    def notes(self) -> Iterator[str]:
+        """On where the export's names differ from the table's."""
+        if changed := [f"{old!r} as {new}" for old, new in self.input_of.items() if old != new]:
+            yield f"The export takes {', '.join(changed)}."
+        if self.wide:
+            yield f"The export takes the {len(self.numbers)} numbers as one input, measures."
+        if self.answer != self.design.target.name:
+            yield f"The export returns {self.design.target.name!r} as {self.answer}."
+
     def source(self, keys: Mapping[str, Any]) -> Iterator[str]:
         target = self.design.target
         for key, value in keys.items():
             yield from _list(key, value) if isinstance(value, list) else [f"{key}: {flow(value)}"]
         yield "inputs:  # one that is not listed takes the column of its own name"
-        if self.wide:
-            yield from _indented(_list("measures", self.numbers), 2)
-        for column, name in self.input_of.items():
-            if name != column:
-                yield f"  {entry_line(name, column)}"
+        yield from _indented(self.bindings(), 2)
         if spellings := self.design.spellings:
             yield from ("  y:", f"    column: {flow(target.name)}", "    classes: auto")
             yield "    spellings:"
@@ -86,12 +85,20 @@ class _Writer:
         if self.design.classifies:
             yield entry_line("stratify", target.name)
 
+    def bindings(self) -> Iterator[str]:
+        if self.wide:
+            yield from _list("measures", self.numbers)
+        yield from (entry_line(new, old) for old, new in self.input_of.items() if new != old)
+
     def inputs(self) -> Iterator[str]:
+        yield from self.feature_inputs()
+        yield "y: {dtype: int32}" if self.design.classifies else "y: {}"
+
+    def feature_inputs(self) -> Iterator[str]:
         if self.wide:
             yield f"measures: {{shape: [{len(self.numbers)}]}}"
         for column, name in self.input_of.items():
             yield f"{name}: {{dtype: string}}" if column in self.node_of else f"{name}: {{}}"
-        yield "y: {dtype: int32}" if self.design.classifies else "y: {}"
 
     def nodes(self) -> Iterator[str]:
         yield "# These are adapted to the training rows, and travel inside the export."
@@ -105,7 +112,10 @@ class _Writer:
             yield "    - Concatenate"
         yield from ["    - {type: Dense, units: 64, activation: relu}"] * 2
         yield "    - {type: Dropout, rate: 0.2}"
-        yield from self._classifier() if self.design.classifies else self._regressor()
+        yield from self.head()
+
+    def head(self) -> Iterator[str]:
+        return self._classifier() if self.design.classifies else self._regressor()
 
     def _numbers(self) -> Iterator[str]:
         if not self.numbers:
@@ -152,7 +162,7 @@ class _Writer:
         yield f"rmse: {{type: RootMeanSquaredError, in: [y, {self.answer}]}}"
 
     def stages(self) -> Iterator[str]:
-        rows, classifies = self.design.rows * 0.8, self.design.classifies
+        rows = self.design.rows * 0.8
         batch_size = 32 if rows < 10_000 else 128
         epochs = min(
             max(round(_STEPS / math.ceil(rows / batch_size)), _FEWEST_EPOCHS), _MOST_EPOCHS
@@ -160,10 +170,19 @@ class _Writer:
         yield from ("- type: train", "  data: table.train", "  loss: loss")
         yield "  optimizer: {type: Adam, learning_rate: 1.0e-3}"
         yield from (f"  epochs: {epochs}", f"  batch_size: {batch_size}")
-        yield from ("- type: evaluate", "  data: table.test")
-        yield f"  metrics: [loss, {'accuracy' if classifies else 'rmse'}]"
-        yield "- type: export  # takes the raw values, with NaN for a missing number"
-        yield f"  outputs: [{self.answer}{', probabilities' * classifies}]"
+        yield from self.evaluate()
+        yield from self.export("takes the raw values, with NaN for a missing number")
+
+    def evaluate(self, name: str = "") -> Iterator[str]:
+        yield "- type: evaluate"
+        if name:
+            yield f"  name: {name}"
+        yield f"  data: {self.source_name}.test"
+        yield f"  metrics: [loss, {'accuracy' if self.design.classifies else 'rmse'}]"
+
+    def export(self, comment: str) -> Iterator[str]:
+        yield f"- type: export  # {comment}"
+        yield f"  outputs: [{self.answer}{', probabilities' * self.design.classifies}]"
 
 
 def _list(key: str, items: Iterable[str]) -> list[str]:
