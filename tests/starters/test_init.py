@@ -40,13 +40,19 @@ def cut_short(path):
             yield f"--set=stages.{stage.name}.expect={json.dumps(bounds)}"
 
 
-@pytest.mark.parametrize("template", templates())
+@pytest.mark.parametrize("template", sorted(templates().keys() - {"sentiment"}))  # it downloads
 def test_every_template_runs_in_an_empty_folder(template):
     assert main(["init", "new/mine.yaml", "--template", template]) == 0
     Path("new").rename("cloned")
     assert main(["run", "cloned/mine.yaml", *cut_short(Path("cloned/mine.yaml"))]) == 0
     (record,) = Path().glob("runs/mine/*/run.json")
     assert json.loads(record.read_text())["status"] == "succeeded"
+
+
+def test_a_template_leaves_its_hub_model_on_the_hub():
+    assert main(["init", "mine.yaml", "--template", "sentiment"]) == 0
+    assert sorted(files_under(Path("data"))) == ["reviews.credit.md", "reviews.csv"]
+    assert main(["validate", "mine.yaml"]) == 0
 
 
 def test_the_copy_keeps_its_comments_and_finds_its_schema():
