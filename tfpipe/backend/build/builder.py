@@ -19,6 +19,7 @@ from tfpipe.backend.layers.objects import make
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.imports import expanded
 from tfpipe.backend.runtime.failures import errors_at, op_scope
+from tfpipe.backend.runtime.memory import check_fits
 from tfpipe.backend.runtime.plugins import imported
 from tfpipe.backend.runtime.rng import BUILD, seeded
 from tfpipe.backend.runtime.session import session
@@ -131,6 +132,7 @@ class _Builder(ForwardPass):
     def variable(self, node: nodes.VariableNode) -> Any:
         decl = node.decl
         trainable = decl.trainable and tf.as_dtype(decl.dtype).is_floating
+        check_fits(node.name, decl.shape or (), decl.dtype, node.at)
         with (
             tracing.outside_the_trace(),
             errors_at(node.at, f"{node.name!r} cannot be initialised"),

@@ -106,6 +106,22 @@ def fresh_automatic_names() -> Iterator[None]:
 
 
 @contextmanager
+def before_allocating(check: Callable[[Any], None]) -> Iterator[None]:
+    """Calls `check` on each variable made in the block, while it has a shape and no value."""
+    initialize = keras.Variable._initialize_with_initializer
+
+    def checked(variable: Any, initializer: Any) -> None:
+        check(variable)
+        initialize(variable, initializer)
+
+    keras.Variable._initialize_with_initializer = checked
+    try:
+        yield
+    finally:
+        keras.Variable._initialize_with_initializer = initialize
+
+
+@contextmanager
 def recorded_initializers() -> Iterator[dict[int, Any]]:
     """The initializer of each variable made in the block, by `id`. Keras does not keep it."""
     recorded: dict[int, Any] = {}

@@ -17,6 +17,7 @@ from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value
 from tfpipe.backend.layers.objects import make
 from tfpipe.backend.runtime.failures import op_scope
+from tfpipe.backend.runtime.memory import check_fits
 from tfpipe.backend.runtime.rng import seeded
 from tfpipe.graph.nodes import ImportedConfig, LayerNode, join
 from tfpipe.graph.variables import VariableInfo
@@ -30,7 +31,13 @@ def build_layer(
     root = model.graph.seed_of(name, model.seed)
     # Keras seeds from Python's generator whatever `seeded` cannot reach, such as a closure.
     random.seed(derive(root, "layer", name))
-    with keras_layers.fresh_automatic_names(), keras_layers.recorded_initializers() as initializers:
+    with (
+        keras_layers.fresh_automatic_names(),
+        keras_layers.recorded_initializers() as initializers,
+        keras_layers.before_allocating(
+            lambda new: check_fits(join(name, new.name), new.shape, new.dtype, node.at)
+        ),
+    ):
         loaded = node.config if isinstance(node.config, ImportedConfig) else None
         layer = loaded.layer if loaded else make(node.config, "layer")
         layer.name = op_scope(name.rpartition(".")[2])  # a plugin's layer may take no `name`
