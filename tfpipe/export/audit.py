@@ -44,9 +44,9 @@ def _leftovers(model: Model) -> Iterator[str]:
         yield f"the dead branch of {node.name!r}"
     for name in decided_switches(Body(model.graph.node)):
         yield f"the dead branch of {name!r}"
-    inputs = {node_name(tensor) for tensor in model.inputs.values()}
+    filled = {*map(node_name, model.inputs.values()), *model.weights}
     for node in all_nodes(model.graph):
         if node.op.startswith("_") or node.op in _PYTHON_OPS:
             yield f"{node.name!r} ({node.op}), which other programs cannot run"
-        elif node.op.startswith(_UNFILLED) and node.name not in inputs:
+        elif node.op.startswith(_UNFILLED) and node.name not in filled:
             yield f"{node.name!r}, whose value lives outside the graph"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ import tensorflow as tf
 
 from tfpipe.backend.graphdef import passes
 from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.graphdef.weights import separate_weights
 from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
 from tfpipe.export import audit, custom_ops, divergence, randomness
 from tfpipe.export.divergence import Locate
-from tfpipe.export.formats import CONVERTED, FORMATS, tflite
+from tfpipe.export.formats import CONVERTED, FORMATS, tflite, wire
 from tfpipe.export.formats.converting import UnsupportedGraph, with_known_ranks
 from tfpipe.export.proof import QUANTIZED_TOLERANCES, Mismatch, Proof, ProofFailure
 from tfpipe.export.report import ExportReport, Size, Written
@@ -26,6 +27,7 @@ from tfpipe.export.samples import in_batches
 from tfpipe.export.state import ExplicitState
 from tfpipe.extras import require_extra
 from tfpipe.files import drafting
+from tfpipe.wording import byte_size
 
 
 def export_function(function: Any, *, reference: Any = None, **options: Any) -> ExportReport:
@@ -59,6 +61,7 @@ def export_model(
         raise input_error(at, f"the tolerance cannot be {tolerance}", "Give a number, 0 or more.")
     if state:
         original, calibration = state.model, calibration and {**calibration, **state.initial}
+    original = separate_weights(original)
     quantization = _quantization(quantize, formats, original, calibration, at)
     audit.check_names(original, at)
     with _explained(at, "the graph", "Check the rows that it is run on (`data`) and the weights."):
@@ -68,6 +71,7 @@ def export_model(
         else:
             proof = Proof.prepare(original, run_original, samples, any_batch=any_batch)
     model = _optimized(original, at)
+    _check_size(model, formats, at)
     converted = any(name in CONVERTED for name in formats)
     fixed_shapes = with_known_ranks(model, samples)[1] if converted else {}
     usual = proof.tolerance if tolerance is None or quantize else tolerance
@@ -123,18 +127,30 @@ def check_format(name: str, at: Position | None) -> None:
 
 
 def check_exportable(
-    function: Any, formats: Iterable[str], at: Position | None, locate: Locate
+    function: Any, formats: Sequence[str], at: Position | None, locate: Locate
 ) -> None:
-    """Before any training, refuses a name that cannot be exported or an op that a format lacks."""
+    """Before any training, refuses a name, an op or a size that a format cannot hold."""
     original = function_source.read(function)
     audit.check_names(original, at)
-    if not (converted := [name for name in formats if name in CONVERTED]):
+    converted = [name for name in formats if name in CONVERTED]
+    if not converted and (wire.fits(original) or set(formats) == {"saved_model"}):
         return
     model = _optimized(original, at)
+    _check_size(model, formats, at)
     with tempfile.TemporaryDirectory() as scratch:
         for name in converted:
             with _explained(at, FORMATS[name].FILE_NAME), _at_spec_position(name, at, locate):
                 FORMATS[name].write(model, Path(scratch, name))
+
+
+def _check_size(model: Model, formats: Sequence[str], at: Position | None) -> None:
+    if not wire.fits(model) and (single := [name for name in formats if name != "saved_model"]):
+        raise input_error(
+            at,
+            f"{single[0]} cannot hold this model of {byte_size(model.bytes)}: "
+            f"its file is limited to {byte_size(wire.MOST_BYTES)}",
+            "Use only the format saved_model, which keeps weights of this size in variables/.",
+        )
 
 
 def _optimized(original: Model, at: Position | None) -> Model:

@@ -23,9 +23,8 @@ class Size:
 
     @classmethod
     def of(cls, model: Model) -> Size:
-        state = [*model.variables.values(), *(a for pair in model.tables.values() for a in pair)]
         ops = Counter(node.op for node in all_nodes(model.graph))
-        return cls(ops, model.graph.ByteSize() + sum(array.nbytes for array in state))
+        return cls(ops, model.bytes)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,25 @@ def run_grappler(graph: GraphDef, keep: Iterable[str], optimizers: Sequence[str]
     return tf_optimizer.OptimizeGraph(config, meta_graph)
 
 
-def variables_to_constants(graph: GraphDef, values: Mapping[str, np.ndarray]) -> GraphDef:
+class _Zeros:
+    """Becomes a constant of this shape that stores one number."""
+
+    def __init__(self, like: np.ndarray) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.zeros(1, self.dtype)
+
+
+def variables_to_constants(
+    graph: GraphDef, values: Mapping[str, np.ndarray], without_values: Container[str] = ()
+) -> GraphDef:
     """Also retypes the loops and conditionals that the variables are passed into."""
     data = convert_to_constants._ConverterData(graph)
     for index, (name, value) in enumerate(values.items()):
         dtype = tf.as_dtype(value.dtype).as_datatype_enum
-        data.tensor_data[name] = convert_to_constants._TensorData(value, dtype, index)
+        stored = _Zeros(value) if name in without_values else value
+        data.tensor_data[name] = convert_to_constants._TensorData(stored, dtype, index)
     return convert_to_constants._replace_variables_by_constants(data)[0]
 
 

@@ -28,6 +28,15 @@ class Model:
     variables: Arrays = field(default_factory=dict, repr=False)
     tables: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
     variable_names: Mapping[str, str] = field(default_factory=dict)  # where not their nodes' names
+    # A large model's large constants, by the placeholder that stands for each.
+    weights: Arrays = field(default_factory=dict, repr=False)
+    is_large: bool = False  # whether the passes put such constants there
+
+    @property
+    def bytes(self) -> int:
+        entries = (array for pair in self.tables.values() for array in pair)
+        arrays = (*self.variables.values(), *self.weights.values(), *entries)
+        return int(self.graph.ByteSize()) + sum(array.nbytes for array in arrays)
 
     @property
     def io_nodes(self) -> list[str]:

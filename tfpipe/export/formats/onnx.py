@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.model import Arrays, Model, Runner
+from tfpipe.backend.graphdef.passes.editing import Body
 from tfpipe.backend.graphdef.passes.prune import prune
-from tfpipe.export.formats import erf, onnx_integers
+from tfpipe.export.formats import erf, onnx_integers, wire
 from tfpipe.export.formats.converting import UnsupportedGraph, converter_errors, refuse_random_ops
 from tfpipe.export.formats.onnx_names import make_canonical, subgraphs
 from tfpipe.export.formats.zeros import ignore_sign_of_zero
@@ -52,7 +53,8 @@ def _convert(model: Model) -> Any:
     from tf2onnx import optimizer, tfonnx
 
     model, tables = _without_table_filling(_unshare_lists(_shield_products(model)))
-    with model.imported().as_default() as graph:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graphs.GraphDef.FromString(b"".join(wire.graph_def(model))), name="")
         converted = tfonnx.process_tf_graph(
             graph,
             opset=OPSET,
@@ -73,7 +75,7 @@ def _shield_products(model: Model) -> Model:
         name
         for name, node in nodes.items()
         if node.op == "Const" and node.attr["value"].tensor.tensor_shape.dim
-    }
+    } | set(model.weights)
     for node in [node for node in graph.node if node.op == "Maximum"]:
         for index, operand in enumerate(node.input[:2]):
             product = nodes[graphs.node_name(operand)]
@@ -98,16 +100,15 @@ def _unshare_lists(model: Model) -> Model:
     return model.with_graph(graph)
 
 
-def _without_table_filling(model: Model) -> tuple[Model, dict[bytes, list[np.ndarray]]]:
+def _without_table_filling(model: Model) -> tuple[Model, dict[bytes, list[Any]]]:
     """tf2onnx wants the entries of each table beside the graph, under the table's shared name."""
     graph = model.copy_of_graph()
     nodes = {node.name: node for node in graph.node}
-    tables = {}
+    body, tables = Body(graph.node, weights=dict(model.weights)), {}
     for node in graph.node:
         if node.op in _FILLS_TABLE:
-            table, *entries = (nodes[graphs.node_name(name)] for name in node.input[:3])
-            arrays = [tf.make_ndarray(entry.attr["value"].tensor) for entry in entries]
-            tables[table.attr["shared_name"].s] = arrays
+            table = nodes[graphs.node_name(node.input[0])]
+            tables[table.attr["shared_name"].s] = [body.value(name) for name in node.input[1:3]]
         graphs.keep_only(node.input, lambda name: not name.startswith("^"))
     return prune(model.with_graph(graph)), tables
 

@@ -7,6 +7,7 @@ that is the form that runtimes fuse with the product and the activation.
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -61,10 +62,14 @@ def _fold_all(body: Body) -> None:
     for product in body.with_ops([*_CONVOLUTIONS, *_MATRIX_PRODUCTS]):
         by_kernel[body.origin(product.input[1])].append(_plan(body, product))
     for folds in by_kernel.values():
-        copies = {f.kernel.tobytes() if f and f.scaled else None for f in folds}
+        copies = {_digest(f.kernel) if f and f.scaled else None for f in folds}
         for fold in folds:
             if fold and (len(copies) <= _MOST_COPIES or not fold.scaled):
                 _apply(body, fold)
+
+
+def _digest(kernel: np.ndarray) -> bytes:
+    return hashlib.sha256(kernel.ravel().view(np.uint8).data).digest()
 
 
 def _plan(body: Body, product: NodeDef) -> _Fold | None:
@@ -85,10 +90,13 @@ def _plan(body: Body, product: NodeDef) -> _Fold | None:
     if [step.node.op for step in steps] in ([], ["BiasAdd"]):
         return None
     scale, shift = (np.broadcast_to(part, size) for part in total)
-    folded, shift = (kernel * scale.reshape(shape)).astype(kernel.dtype), shift.astype(kernel.dtype)
+    folded, shift, scaled = kernel, shift.astype(kernel.dtype), bool((scale != 1).any())
+    if scaled:  # with `out`, there is no float64 copy of the whole kernel
+        folded = np.empty(kernel.shape, kernel.dtype)
+        np.multiply(kernel, scale.reshape(shape), out=folded, casting="unsafe")
     if not (np.isfinite(folded).all() and np.isfinite(shift).all()):
         return None
-    return _Fold(product, steps, folded, shift, bool((scale != 1).any()))
+    return _Fold(product, steps, folded, shift, scaled)
 
 
 def _run_after(body: Body, node: NodeDef, channels: Channels) -> tuple[list[_Step], Affine]:

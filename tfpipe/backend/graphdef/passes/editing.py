@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from tfpipe.backend.graphdef.graphs import (
     unused_name,
 )
 from tfpipe.backend.graphdef.model import Model
+from tfpipe.backend.graphdef.weights import is_large, placeholder
 
 ADDS = frozenset({"Add", "AddV2"})
 DIVIDES = frozenset({"Div", "RealDiv"})
@@ -48,8 +50,10 @@ class Body:
         preserved: Iterable[str] = (),
         function: FunctionDef = None,
         imported: Callable[[], tf.Graph] | None = None,
+        weights: dict[str, np.ndarray] | None = None,  # of a large model; edits add to them
     ) -> None:
         self._nodes = nodes
+        self._weights = weights
         self.function = function
         self._imported = cache(imported) if imported else None
         self.named: dict[str, NodeDef] = {node.name: node for node in nodes}
@@ -86,6 +90,8 @@ class Body:
 
     def value(self, reference: str) -> np.ndarray | None:
         node = self.source(reference)
+        if self._weights and node.name in self._weights:
+            return self._weights[node.name]
         return (
             np.asarray(tf.make_ndarray(node.attr["value"].tensor)) if node.op == "Const" else None
         )
@@ -104,9 +110,14 @@ class Body:
 
     def add_constant(self, name: str, value: np.ndarray, beside: str) -> str:
         """A constant that the readers of `beside` can read: in a loop, it must be in the loop."""
-        node = constant(unused_name(name, self.named), value)
+        name = unused_name(name, self.named)
         if node_name(beside) in self.in_loops:
+            node = constant(name, value)
             node.input.append(f"^{node_name(beside)}")
+        elif self._weights is not None and is_large(value):
+            node, self._weights[name] = placeholder(name, value), value
+        else:
+            node = constant(name, value)
         self._nodes.append(node)
         self.named[node.name] = self._nodes[-1]
         return self._output(node)
@@ -155,15 +166,16 @@ class Body:
         return {name for name, depth in depths.items() if depth}
 
 
-def bodies_of(model: Model) -> Iterator[Body]:
-    yield Body(model.graph.node, model.io_nodes, imported=model.imported)
+def bodies_of(model: Model, weights: dict[str, np.ndarray] | None = None) -> Iterator[Body]:
+    yield Body(model.graph.node, model.io_nodes, imported=model.imported, weights=weights)
     for function in model.graph.library.function:
         yield Body(function.node_def, function=function)
 
 
 def edited(model: Model, edit: Callable[[Body], None]) -> Model:
     """A copy of the model, with `edit` applied to its graph and to each of its functions."""
-    copy = model.with_graph(model.copy_of_graph())
-    for body in bodies_of(copy):
+    weights = dict(model.weights)
+    copy = replace(model, graph=model.copy_of_graph(), weights=weights)
+    for body in bodies_of(copy, weights if model.is_large else None):
         edit(body)
     return copy

@@ -17,6 +17,7 @@ def inject_constants(model: Model, values: Arrays) -> Model:
     return replace(
         model,
         graph=graph,
+        weights={name: v for name, v in model.weights.items() if name not in values},
         inputs={name: t for name, t in model.inputs.items() if node_name(t) not in values},
         variables={name: v for name, v in model.variables.items() if name not in values},
     )

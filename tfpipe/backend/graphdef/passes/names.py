@@ -25,6 +25,7 @@ def name_endpoints(model: Model) -> Model:
     return replace(
         model,
         graph=graph,
+        weights={names.get(name, name): value for name, value in model.weights.items()},
         inputs={name: f"{name}:0" for name in model.inputs},
         outputs={name: _tensor(name) for name in model.outputs},
     )

@@ -1,5 +1,7 @@
 """Removes the nodes and functions that no output needs. Inputs stay, as callers feed them."""
 
+from dataclasses import replace
+
 from tfpipe.backend.graphdef.graphs import (
     FunctionDef,
     ancestors,
@@ -22,7 +24,8 @@ def prune(model: Model) -> Model:
     keep_only(graph.library.function, lambda function: function.signature.name in called)
     graph.library.ClearField("gradient")
     graph.library.ClearField("registered_gradients")
-    return model.with_graph(graph)
+    weights = {name: value for name, value in model.weights.items() if name in needed}
+    return replace(model, graph=graph, weights=weights)
 
 
 def _prune_function(function: FunctionDef) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.graphdef.graphs import all_nodes, constant
+from tfpipe.backend.graphdef.graphs import all_nodes
 from tfpipe.backend.graphdef.model import (
     Arrays,
     CallRunner,
@@ -19,34 +19,43 @@ from tfpipe.backend.graphdef.model import (
     to_tensors,
 )
 from tfpipe.backend.graphdef.passes.updates import ANY_WRITE
+from tfpipe.backend.graphdef.weights import separate_weights
+
+_BUFFER_TYPES = (tf.float16, tf.float32, tf.float64)
 
 
 def read(function: Any) -> Model:
     """`function` takes one dict of tensors and returns one."""
     graph = function.graph.as_graph_def()
-    nodes = {node.name: node for node in graph.node}
     live = _variables(function)
-    variables, tables = {}, {}
+    variables, constants, tables = {}, {}, {}
     for outer, inner in function.graph.captures:
         name = inner.op.name
         if name in live:
-            variables[name] = to_array(live[name])
+            variables[name] = _shared(live[name].read_value())
         elif outer.dtype != tf.resource:
-            nodes[name].CopyFrom(constant(name, to_array(outer)))
+            constants[name] = _shared(outer)
         elif entries := _table_entries(outer, inner):
             tables[name] = entries
 
     # TensorFlow flattens a dict in the order of its keys.
     inputs = zip(sorted(_input_specs(function)), function.inputs, strict=False)
     outputs = zip(sorted(function.structured_outputs), function.outputs, strict=False)
-    return Model(
+    model = Model(
         graph,
         {name: tensor.name for name, tensor in inputs},
         {name: tensor.name for name, tensor in outputs},
         variables,
         tables,
         {name: variable.name.removesuffix(":0") for name, variable in live.items()},
+        constants,
     )
+    return separate_weights(model)
+
+
+def _shared(tensor: tf.Tensor) -> np.ndarray:
+    """No copy. TensorFlow does not write a variable in place while its value is in use."""
+    return np.asarray(tensor) if tensor.dtype in _BUFFER_TYPES else to_array(tensor)
 
 
 def runner(function: Any) -> Runner:
@@ -61,7 +70,7 @@ def call_runner(function: Any) -> CallRunner:
     specs, variables = _input_specs(function), _variables(function)
 
     def run(calls: Sequence[Arrays], watched: Sequence[str]) -> list[tuple[Arrays, Arrays]]:
-        before = [variable.numpy() for variable in at_risk]
+        before = [variable.read_value() for variable in at_risk]
         reads = {name: variables[name] for name in watched}
         try:
             return [(to_arrays(function(to_tensors(c, specs))), to_arrays(reads)) for c in calls]
