@@ -46,12 +46,12 @@ SIMPLIFYING: tuple[Pass, ...] = (
 )
 
 
-def simplify(model: Model, rewrites: tuple[Pass, ...] = SIMPLIFYING) -> Model:
+def simplify(model: Model, rewrites: tuple[Pass, ...] | None = None) -> Model:
     """Folds constants and rewrites by turns, until the rewrites find nothing."""
     model = prune(remove_dead_switches(model))
     for _ in range(_MOST_ROUNDS):
         folded = fold_constants(model)
-        model = apply(rewrites, folded)
+        model = apply(rewrites or SIMPLIFYING, folded)
         if model.graph == folded.graph:
             break
         model = prune(model)
