@@ -234,6 +234,11 @@ def test_a_random_signature_is_not_compared(lab):
     assert 0 < noise.min() < noise.max() < 1
 
 
+def test_a_signature_that_keeps_state_is_called_once_a_batch(lab):
+    run = lab.run(spec(save_signature(lambda x, w: x * w.assign_add(1.0))))
+    close(run.predictions()["out"], X * 4)
+
+
 def test_a_signature_may_follow_a_layer_that_is_adapted_later(lab):
     nodes = save_signature(lambda x, w: x * w)
     nodes["index"] = {"type": "IntegerLookup", "in": "ids"}

@@ -83,7 +83,9 @@ class SignatureCall(GraphLayer):
             self._is_tried = True
             with tracing.outside_the_trace():
                 before = [variable.numpy() for variable in self.weights]
-                if trial := _Trial.of(self._function, operands, {}):
+                trial = _Trial.of(self._function, operands, {})
+                # State that moves between the trial's calls would pass for mixing of rows.
+                if trial and all(map(_is_same, self.weights, before)):
                     self.combines_examples = trial.combines_examples
                 for variable, value in zip(self.weights, before, strict=True):
                     variable.assign(value)
@@ -269,6 +271,10 @@ class _Trial:
             )
             return cls(not alone, shapes)
         return None
+
+
+def _is_same(variable: keras.Variable, value: np.ndarray) -> bool:
+    return bool(np.array_equal(variable.numpy(), value))
 
 
 def _made_up(like: tf.Tensor, rows: int) -> np.ndarray:
