@@ -59,10 +59,11 @@ def fit(folder: Path, epochs: int, lora: bool) -> float:
 
 
 def time_keras(folder: Path, options: argparse.Namespace) -> None:
+    import keras
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(THREADS)
-    tf.keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(0)
     tf.config.experimental.enable_op_determinism()
     save_encoder(folder / "encoder.keras", options.blocks, options.width)
     print(

@@ -1,5 +1,7 @@
 """`lora`: its adapters, what it freezes, and the merged export."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -103,6 +105,11 @@ def test_the_model_starts_unchanged_and_its_own_variables_are_frozen(lab):
     adapters = {f"net.{layer}.lora_{part}" for layer in ("fc", "out") for part in "ab"}
     assert run.moved() == adapters | {"head.kernel", "head.bias"}
     assert run.stage("train")["frozen"] == sorted(set(plain.weights("build")) - run.moved())
+    described = json.loads((run.path / "train/.stage.json").read_text())["description"]
+    assert described["trained"]["scopes"] == ["head", "net.**.lora_*"]
+    assert [(each["scopes"], each["reason"]) for each in described["frozen"]] == [
+        (["net"], "lora: net")
+    ]
 
 
 def test_an_adapter_follows_its_name_and_the_seed_alone(lab):

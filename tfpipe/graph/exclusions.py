@@ -112,7 +112,7 @@ class _Partitioner:
                 own = [
                     v for v in self.variables.owned[name] if not self.variables.info[v].is_adapter
                 ]
-                self._freeze(own, Reason(f"lora: {scope.name}", scope.lora and scope.lora.at))
+                self._freeze(own, Reason(f"lora: {scope.name}", (scope.lora or scope).at))
                 self.beneath_lora.update(own)
 
     def _warn_of_no_adapter(self, selector: Selector, selection: Selection) -> None:

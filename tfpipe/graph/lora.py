@@ -7,6 +7,7 @@ from collections.abc import Collection
 from tfpipe.errors import input_error, suggest
 from tfpipe.graph.graph import Graph, live_parts
 from tfpipe.graph.nodes import Node, ScopeNode, Weight
+from tfpipe.graph.variables import Variables
 from tfpipe.spec.types import Selector
 
 ADAPTER_PREFIX = "lora_"
@@ -21,6 +22,17 @@ def lora_scopes(graph: Graph) -> dict[str, ScopeNode]:
         around = () if node.copy_of else graph.enclosing(name)
         if scope := next((s for s in around if isinstance(s, ScopeNode) and s.lora), None):
             found[name] = scope
+    return found
+
+
+def adapters_by_scope(variables: Variables) -> dict[str, set[str]]:
+    """The adapters' variables beneath each outermost `lora`."""
+    found: dict[str, set[str]] = {}
+    for name, info in variables.info.items():
+        if info.is_adapter:
+            around = variables.graph.enclosing(info.node)
+            *_, outermost = (s.name for s in around if isinstance(s, ScopeNode) and s.lora)
+            found.setdefault(outermost, set()).add(name)
     return found
 
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from tfpipe.events import VariableGroup
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
-from tfpipe.graph.nodes import LayerNode, Node, Ref, Weight
+from tfpipe.graph.lora import ADAPTER_PREFIX, adapters_by_scope
+from tfpipe.graph.nodes import LayerNode, Node, Ref, Weight, is_under
 from tfpipe.graph.partition import Partition, Reason
 from tfpipe.graph.stages import Assignment, StagePlan
 from tfpipe.graph.variables import Slice, covering_scopes, elements
@@ -88,7 +89,15 @@ def _by_reason(reasons: Mapping[Frozen, Reason]) -> dict[str, list[Frozen]]:
 def _scopes(names: Collection[str], decided: Partition, context: Context) -> tuple[str, ...]:
     # Running statistics move with their layer, so they do not split its name.
     others = context.model.variables.keys() - set(decided.updated)
-    return covering_scopes(names, others | set(names))
+    chosen, patterns = set(names), []
+    for scope, adapters in adapters_by_scope(context.variables).items():
+        beneath = {name for name in others if is_under(name, scope)}
+        if adapters <= chosen and not beneath <= chosen:
+            patterns.append(f"{scope}.**.{ADAPTER_PREFIX}*")
+            chosen -= adapters
+        if adapters.isdisjoint(chosen) and beneath - adapters <= chosen:
+            others -= adapters  # nor do its adapters split a frozen scope's
+    return tuple(sorted([*covering_scopes(chosen, others | chosen), *patterns]))
 
 
 def _group(group: Description) -> VariableGroup:
