@@ -10,6 +10,8 @@ from tfpipe.backend.graphdef import passes, weights
 from tfpipe.backend.graphdef.graphs import GraphDef
 from tfpipe.backend.pretrained.sources import function as function_source
 from tfpipe.backend.runtime import memory
+from tfpipe.errors import InputError, RunError
+from tfpipe.export import destination
 from tfpipe.export.exporter import export_function
 from tfpipe.export.formats import wire
 
@@ -93,7 +95,7 @@ def test_the_proof_reads_the_weights_from_the_file(large, monkeypatch, tmp_path)
     kernel, constant = tf.Variable(matrix(64, 96)), wire._constant
     monkeypatch.setattr(wire, "_constant", lambda name, value: constant(name, 2 * value))
     for name in ("saved_model", "graph_def"):
-        with pytest.raises(Exception, match="differs from the original"):
+        with pytest.raises(RunError, match="differs from the original"):
             export(traced(lambda x: x @ kernel), tmp_path, name)
 
 
@@ -161,3 +163,14 @@ def test_a_small_model_is_written_as_protobuf_writes_it(tmp_path):
     for file, message in (("model.pb", GraphDef), ("saved_model/saved_model.pb", SavedModel)):
         content = (tmp_path / file).read_bytes()
         assert message.FromString(content).SerializeToString(deterministic=True) == content
+
+
+def test_an_export_with_variables_may_be_replaced(large, monkeypatch, tmp_path):
+    monkeypatch.setattr(wire, "MOST_BYTES", 1000)
+    kernel = tf.Variable(matrix(64, 96))
+    with destination.drafting(tmp_path) as draft:
+        export(traced(lambda x: x @ kernel), draft, "saved_model")
+    destination.check(tmp_path, ["saved_model"], [])
+    (tmp_path / "saved_model/variables/variables.index").write_text("someone else's")
+    with pytest.raises(InputError, match="which replacing it would delete"):
+        destination.check(tmp_path, ["saved_model"], [])

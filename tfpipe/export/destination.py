@@ -60,6 +60,7 @@ def _is_graph_def(content: bytes) -> bool:
 
 
 _OWN_FILES = frozenset({"saved_model.pb"})
+_LARGE_WEIGHTS = frozenset({"variables/variables.index", "variables/variables.data-00000-of-00001"})
 _HINT = "Choose another --out."
 
 
@@ -111,7 +112,8 @@ def _check_replaceable(target: Path) -> None:
         return
     if target.is_symlink() or target.is_dir() == bool(target.suffix):
         raise input_error(None, f"{target} is in the way, and is not an export", _HINT)
-    if target.is_dir() and (others := sorted(set(files_under(target)) - _OWN_FILES)):
+    own = _OWN_FILES | {name for name in _LARGE_WEIGHTS if _is_ours(target / name, target.parent)}
+    if target.is_dir() and (others := sorted(set(files_under(target)) - own)):
         message = f"{target} holds {listing(others, 3)}, which replacing it would delete"
         raise input_error(None, message, _HINT)
     for file in [target / n for n in files_under(target)] if target.is_dir() else [target]:
