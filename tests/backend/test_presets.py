@@ -104,7 +104,7 @@ def test_resnet_gives_what_timm_gives_for_raw_pixels(lab):
 def test_a_folder_is_imported_and_its_files_decide_the_run_id(lab, vit):
     first = lab.run(spec("vit", vit.x))
     np.testing.assert_allclose(first.predictions()["out"], vit.expected, atol=1e-5)
-    assert "preset: ../vit" in (first.path / "spec.yaml").read_text()
+    assert 'preset: "../vit"' in (first.path / "spec.yaml").read_text()
     (vit.folder / hub.CONVERTER).write_text('{"config": {"scale": 0.02}}')
     second = lab.run(spec("vit", vit.x), out=first.path)
     assert second.record["id"] != first.record["id"]

@@ -52,7 +52,7 @@ def parse_import(fields: Fields, **common: Any) -> ImportDecl:
         signature=fields.located("signature"),
         application=application,
         arguments=_arguments(fields),
-        preset=preset and parse_preset(preset, revision, problems),
+        preset=parse_preset(preset, revision, problems) if preset else None,
         trainable=fields.get("trainable"),
         constants=_by_name(fields, "constants"),
         outputs=_by_name(fields, "outputs"),
