@@ -6,6 +6,7 @@ import codecs
 import gzip
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +30,7 @@ class TableFile:
     origin: str
     at: Position
     reading: ReadOptions
+    uses: Callable[[str], bool] = lambda name: True  # whether a column has to be read
 
     @property
     def suffix(self) -> str:
