@@ -69,7 +69,7 @@ def open_source(
     problems.raise_errors()
     classes = {filler.name: filler.classes for filler in fillers if filler.classes is not None}
     for filler in fillers:
-        notes += filler.encoder.notes() if filler.encoder else ()
+        notes += tuple(filler.notes())
         if filler.rounding and (filler.rounding.merges or filler.name in ids):
             notes = (*notes, filler.rounding.warning)
     runs = _runs(layout, parts) if source.window else None

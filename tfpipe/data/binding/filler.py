@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -10,15 +11,18 @@ import numpy as np
 from tfpipe.data import storage
 from tfpipe.data.binding import pixels
 from tfpipe.data.binding.convert import Rounding, find_rounding, numpy_dtype
-from tfpipe.data.binding.inputs import columns_of, fill, image_column, label_column
+from tfpipe.data.binding.inputs import columns_of, fill, image_column, label_column, list_column
 from tfpipe.data.binding.labels import UnknownLabelError, find_classes
+from tfpipe.data.binding.padding import Padder
 from tfpipe.data.binding.tokens import TextEncoder
 from tfpipe.data.readers import Shard
 from tfpipe.data.rows import Stored
 from tfpipe.data.table.columns import Array, Column
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.data.windows import offsets_of, one_row_of
-from tfpipe.errors import input_error
+from tfpipe.errors import Diagnostic, input_error
+from tfpipe.spec.schema.messages import written_shape
 from tfpipe.spec.types import DataSource, InputDecl, Scalar
 
 _PIXEL_BYTES_AT_ONCE = 2**24
@@ -40,6 +44,11 @@ class Filler:
         self.classes = binding.classes if binding else None
         tokenizer = binding.tokenizer if binding else None
         self.encoder = TextEncoder(name, self._decl, tokenizer) if tokenizer else None
+        pad = binding.pad if binding else None
+        self.padder = Padder(name, self._decl, pad) if pad else None
+        self._is_mask = bool(binding and binding.pixels)
+        self._mask_warning: Diagnostic | None = None
+        self._cut = 0  # rows that were longer than the input
         self._loaded = loaded  # the classes of loaded weights
         self.store: storage.Store | None = None
         self.rounding: Rounding | None = None
@@ -54,7 +63,7 @@ class Filler:
         if self.classes == () and self._loaded:
             self.classes = self._loaded
         if self.classes is not None:
-            column = label_column(name, source, table)
+            column = (list_column if self.padder else label_column)(name, source, table)
             if not self.classes:
                 self._labels.append((column.take(np.arange(table.count)), kept))
                 return
@@ -69,31 +78,80 @@ class Filler:
             step = max(1, _PIXEL_BYTES_AT_ONCE // prod(size or 1024 for size in decl.shape))
             for start in range(0, table.count, step):
                 some = images.take(np.arange(start, min(start + step, table.count)))
-                self._keep(pixels.decode(some, decl, shard.folder), images)
+                decoded = pixels.decode(some, decl, shard.folder, self._is_mask)
+                if not (self._is_mask or self.store):
+                    self._mask_warning = pixels.mask_warning(
+                        name, decl, some, shard.folder, decoded
+                    )
+                self._keep(decoded, images)
                 yield
+        elif self.padder:
+            self._add_lists(list_column(name, source, table))
+            yield
         else:
-            self._convert(columns_of(name, source, table), self.classes)
+            columns = columns_of(name, source, table)
+            self._keep(self._converted(columns, decl), columns[0])
             yield
 
     def finish(self) -> Stored:
         if self._labels:
             # From every row, so that `where` never renumbers the classes.
-            self.classes = find_classes([column for column, _ in self._labels])
+            self.classes = find_classes(
+                [each.items if isinstance(each, RaggedColumn) else each for each, _ in self._labels]
+            )
             for column, kept in self._labels:
-                if kept.any():
-                    self._convert([column.take(np.flatnonzero(kept))], self.classes)
+                if not kept.any():
+                    continue
+                if isinstance(column := column.take(np.flatnonzero(kept)), RaggedColumn):
+                    self._add_lists(column)
+                else:
+                    self._keep(self._converted([column], self._decl), column)
             self._labels.clear()
         assert self.store
+        if self.padder:
+            stream = self._source.stream.value if self._source.stream else None
+            self.store = self.padder.finish(self.store, self.classes, stream)
         offsets = offsets_of(self.name, self._source)
         return Stored(self.store, numpy_dtype(self._decl.dtype), offsets)
+
+    def notes(self) -> Iterator[Diagnostic]:
+        yield from self.encoder.notes() if self.encoder else ()
+        if self.padder and self.store and self._cut:
+            yield self.padder.cut_note(self._cut, self.store.count)
+        if self._mask_warning:
+            yield self._mask_warning
 
     def _is_folder_name(self, table: Table) -> bool:
         names = [column.name for column in columns_of(self.name, self._source, table)]
         return names == ["label"] and "int" in self._decl.dtype and not self.encoder
 
-    def _convert(self, columns: list[Column], classes: tuple[Scalar, ...] | None) -> None:
+    def _add_lists(self, lists: RaggedColumn) -> None:
+        assert self.padder
+        length, shape = self.padder.length, self.padder.item_shape
+        self._cut += int((lists.lengths > length).sum()) if length else 0
+        lists = lists.cut(length)
+        items = np.empty((0, *shape), numpy_dtype(self._decl.dtype))
+        if lists.lengths.any():
+            if prod(given := lists.items.row_shape) != prod(shape):
+                raise input_error(
+                    lists.at,
+                    f"the items of {lists.name!r} have the shape {list(given)}, "
+                    f"but those of the input {self.name!r} have {list(shape)}",
+                    f"Declare it with shape: {written_shape((length, *given))}.",
+                )
+            items = self._converted([lists.items], replace(self._decl, shape=shape))
+        self._keep_lists(items, lists.lengths, lists)
+
+    def _keep_lists(self, items: Array, lengths: Array, column: Column) -> None:
+        """`items` holds those of all the rows, one row after another."""
+        assert self.padder
+        self._cut += int((lengths > self.padder.length).sum()) if self.padder.length else 0
+        self._keep(self.padder.add(items, lengths, self.classes), column)
+
+    def _converted(self, columns: list[Column], decl: InputDecl) -> Array:
+        classes = self.classes
         try:
-            chunk = fill(self.name, self._decl, self._source, columns, classes, self._may_miss)
+            chunk = fill(self.name, decl, self._source, columns, classes, self._may_miss)
         except UnknownLabelError as error:
             if classes is not self._loaded:
                 raise
@@ -106,7 +164,7 @@ class Filler:
             ) from None
         if classes is None and not (self.rounding and self.rounding.merges):
             self.rounding = find_rounding(self.name, self._decl, columns, chunk) or self.rounding
-        self._keep(chunk, columns[0])
+        return chunk
 
     def _keep(self, chunk: Array, column: Column) -> None:
         store = self.store = self.store or storage.Store(chunk)

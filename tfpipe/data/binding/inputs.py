@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from tfpipe.data.binding import pixels
 from tfpipe.data.binding.convert import MissingValueError, convert
 from tfpipe.data.binding.labels import class_indices, respell
+from tfpipe.data.binding.padding import as_lists
 from tfpipe.data.table.columns import Array, Column
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing
 from tfpipe.spec.schema.messages import written_shape
@@ -28,9 +30,27 @@ class MissingNumber(Diagnostic):
 def columns_of(name: str, source: DataSource, table: Table) -> list[Column]:
     if binding := source.inputs.get(name):
         found = [c for each in binding.columns for c in table.matching(each.value, each.at)]
-        return [respell(column, binding.spellings) for column in found]
+        if binding.pad:
+            return found
+        return [respell(_regular(column), binding.spellings) for column in found]
     advice = f"To fill the input {name!r} from another column, add inputs: {{{name}: COLUMN}}."
-    return [table.column(name, source.at, advice)]
+    return [_regular(table.column(name, source.at, advice))]
+
+
+def _regular(column: Column) -> Column:
+    if isinstance(column, RaggedColumn):
+        column.refuse_use()
+    return column
+
+
+def list_column(name: str, source: DataSource, table: Table) -> RaggedColumn:
+    """The column of a binding with `pad`."""
+    binding, (first, *others) = source.inputs[name], columns_of(name, source, table)
+    if others:
+        message = f"'pad' needs one column, but the input {name!r} has {len(others) + 1}"
+        raise input_error(binding.at, message, "Name the column of the lists.")
+    lists = as_lists(first)
+    return replace(lists, items=respell(lists.items, binding.spellings))
 
 
 def label_column(name: str, source: DataSource, table: Table) -> Column:
@@ -43,7 +63,20 @@ def label_column(name: str, source: DataSource, table: Table) -> Column:
 
 def image_column(name: str, decl: InputDecl, source: DataSource, table: Table) -> Column | None:
     first, *others = columns_of(name, source, table)
-    return first if not others and pixels.holds_images(first, decl) else None
+    binding = source.inputs.get(name)
+    if binding and binding.pad:
+        return None
+    if not (binding and binding.pixels):
+        return first if not others and pixels.holds_images(first, decl) else None
+    as_numbers = replace(decl, dtype="uint8") if decl.dtype == "bool" else decl
+    if others or not pixels.holds_images(first, as_numbers):
+        raise input_error(
+            binding.pixels.at,
+            f"`pixels` is for images, and the input {name!r} does not read any",
+            "Bind one column of images to a numeric input of shape [height, width], "
+            "or remove `pixels`.",
+        )
+    return first
 
 
 def fill(

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfpipe.data.binding import masks
 from tfpipe.data.table.columns import Array, Column
-from tfpipe.errors import InputError, input_error
+from tfpipe.errors import Diagnostic, InputError, input_error, listing
 from tfpipe.extras import require_extra
 from tfpipe.spec.types import InputDecl
 from tfpipe.wording import shown_path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Listed, because Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+_MASKS_SAMPLED = 4
 _THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -43,8 +45,8 @@ def files(column: Column, folder: Path) -> list[Path]:
     return [each for each in sources if isinstance(each, Path)]
 
 
-def decode(column: Column, decl: InputDecl, folder: Path) -> Array:
-    """The images as uint8 `[rows, *shape]`. An axis that is null is not resized."""
+def decode(column: Column, decl: InputDecl, folder: Path, labels: bool = False) -> Array:
+    """The images as uint8 `[rows, *shape]`, or as class ids. A null axis is not resized."""
     require_extra("images", "reading images", column.at)
     height, width, channels = (*decl.shape, 1)[:3]
     if channels not in _MODES:
@@ -59,12 +61,12 @@ def decode(column: Column, decl: InputDecl, folder: Path) -> Array:
         if (source := sources[row]) is None:
             raise column.error(row, "names no image", "Leave such rows out with `where`.")
         try:
-            return _pixels(source, height, width, _MODES[channels])
+            return _pixels(source, height, width, _MODES[channels], decl.dtype if labels else None)
         except Exception as error:  # each of Pillow's decoders fails in its own way
             raise _unreadable(column, row, source, error) from None
 
     first = read(0)
-    images = np.empty((len(sources), *first.shape), np.uint8)
+    images = np.empty((len(sources), *first.shape), first.dtype)
     images[0] = first
 
     def store(row: int) -> None:
@@ -79,6 +81,31 @@ def decode(column: Column, decl: InputDecl, folder: Path) -> Array:
     return images.reshape(*images.shape[:3], *([-1] if len(decl.shape) == 3 else []))
 
 
+def mask_warning(
+    name: str, decl: InputDecl, column: Column, folder: Path, decoded: Array
+) -> Diagnostic | None:
+    """For an integer input whose first images look like masks, and were changed in decoding."""
+    from PIL import Image
+
+    if "int" not in decl.dtype or decl.shape[2:] not in ((), (1,)):
+        return None
+    column = column.take(np.arange(min(len(decoded), _MASKS_SAMPLED)))
+    for row, source in enumerate(_sources(column, folder)):
+        assert source
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=_FORMATS) as image:
+            found = masks.invented_values(image, decoded[row])
+        if found:
+            ids, invented = (listing(map(str, values), 4) for values in found)
+            message = (
+                f"{column.place(row)}: the image looks like a mask of the classes {ids}, "
+                f"but {name!r} gets values such as {invented} from it"
+            )
+            hint = f"To keep class ids, bind it with {{column: {column.name}, pixels: labels}}."
+            return Diagnostic(column.at, message, hint, "warning")
+    return None
+
+
 def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
     cells = (None if gap else column.cell(row) for row, gap in enumerate(column.missing()))
     return [
@@ -87,15 +114,18 @@ def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
     ]
 
 
-def _pixels(source: Path | bytes, height: int | None, width: int | None, mode: str) -> Array:
+def _pixels(
+    source: Path | bytes, height: int | None, width: int | None, mode: str, id_dtype: str | None
+) -> Array:
     from PIL import Image, ImageOps
 
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     with Image.open(file, formats=_FORMATS) as opened:
         ImageOps.exif_transpose(opened, in_place=True)
-        image = _in_mode(opened, mode)
-        size = (width or image.width, height or image.height)
-        return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+        size = (width or opened.width, height or opened.height)
+        if id_dtype:
+            return masks.class_ids(opened, size, mode, id_dtype)
+        return np.asarray(_in_mode(opened, mode).resize(size, Image.Resampling.BILINEAR))
 
 
 def _in_mode(image: Image, mode: str) -> Image:

@@ -24,6 +24,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, input_error
 from tfpipe.runs.tensorboard import masked_crc32c
@@ -169,7 +170,7 @@ class _Feature:
     def __init__(self, name: str, origin: str, at: Position) -> None:
         self.name, self.origin, self.at = name, origin, at
         self.kind, self.length, self.first = "", 0, 0
-        self.fault = ""
+        self.fault = self.uneven = ""
         self.rows: list[int] = []
         self.values: list[Any] = []
 
@@ -184,20 +185,37 @@ class _Feature:
         kind = stored.WhichOneof("kind")
         if not kind or not (values := getattr(stored, kind).value):
             return
-        if kind == self.kind and len(values) == self.length:
+        if kind == self.kind:
             self.rows.append(row)
-            self.values.append(values[0] if self.length == 1 else np.array(values, _DTYPES[kind]))
-        elif not self.fault:
-            self.fault = (
-                f"{self.origin}, record {number}: {self.name!r} is {kind}[{len(values)}], "
-                f"but {self.kind}[{self.length}] in record {self.first}"
-            )
+            self.values.append(values[0] if len(values) == 1 else np.array(values, _DTYPES[kind]))
+            if len(values) == self.length or self.uneven:
+                return
+        cause = (
+            f"{self.origin}, record {number}: {self.name!r} is {kind}[{len(values)}], "
+            f"but {self.kind}[{self.length}] in record {self.first}"
+        )
+        if kind == self.kind:
+            self.uneven = cause
+        else:
+            self.fault = self.fault or cause
 
     def column(self, numbers: Array, reading: ReadOptions) -> Column:
         """What was gathered since the last call."""
-        place = (self.name, self.origin, numbers, self.at)
-        cells = self._cells(len(numbers))
+        if self.uneven and not self.fault:
+            lists = [np.array(value, _DTYPES[self.kind], ndmin=1) for value in self.values]
+            lengths = np.zeros(len(numbers), np.int64)
+            lengths[self.rows] = [*map(len, lists)]
+            cells = np.concatenate([np.empty(0, _DTYPES[self.kind]), *lists])
+            items = self._typed(cells, np.repeat(numbers, lengths), reading)
+            column: Column = RaggedColumn.of(items, lengths, numbers, self.uneven)
+        else:
+            cells = np.empty(0) if self.fault else self._cells(len(numbers))
+            column = self._typed(cells, numbers, reading)
         self.rows, self.values = [], []
+        return column
+
+    def _typed(self, cells: Array, numbers: Array, reading: ReadOptions) -> Column:
+        place = (self.name, self.origin, numbers, self.at)
         if self.fault:
             hint = "Write it with one type and one length in every record, padded if need be."
             return UnusableColumn(*place, self.fault, hint)

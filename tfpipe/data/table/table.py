@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from tfpipe.data.table.columns import Array, Column, UnusableColumn
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.errors import Diagnostic, Position, input_error, suggest
 from tfpipe.spec.paths import is_glob
 
@@ -59,7 +60,7 @@ class Table:
         return [self._in_use(column, at) for column in found]
 
     def _in_use(self, column: Column, at: Position) -> Column:
-        if isinstance(column, UnusableColumn):
+        if isinstance(column, UnusableColumn) and not isinstance(column, RaggedColumn):
             replace(column, at=at).refuse_use()
         return replace(column if self.rows is None else column.take(self.rows), at=at)
 

@@ -32,7 +32,7 @@ _TRAIN = (
 )
 
 TAGS: dict[type, Tag] = {
-    types.Binding: Tag("Binding", "columns classes spellings ahead", added="tokenizer"),
+    types.Binding: Tag("Binding", "columns classes spellings ahead", added="tokenizer pad pixels"),
     types.ReadOptions: Tag("Reading", "columns missing delimiter decimal encoding skip sheet"),
     types.Window: Tag("Window", "length stride"),
     types.Split: Tag("Split", "fractions consecutive"),

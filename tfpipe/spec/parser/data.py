@@ -98,6 +98,13 @@ def _check_bindings(source: DataSource, problems: Problems) -> None:
         if binding.tokenizer and binding.classes is not None:
             message = f"{name!r} has both `tokenizer` and `classes`"
             problems.error(binding.at, message, "Keep the first for text, the second for labels.")
+        if binding.tokenizer and binding.pad:
+            message = f"{name!r} has both `tokenizer` and `pad`"
+            problems.error(binding.pad.at, message, "Remove `pad`: a tokenizer pads by itself.")
+        for key in ("classes", "spellings", "tokenizer", "pad") if binding.pixels else ():
+            if getattr(binding, key) not in (None, {}):
+                message = f"{name!r} has both `pixels` and `{key}`"
+                problems.error(binding.at, message, f"Remove `{key}`: the pixels are class ids.")
         if binding.tokenizer and len(binding.columns) > 2:
             message = f"a tokenizer takes one column or a pair, not {len(binding.columns)}"
             problems.error(binding.columns[2].at, message, "Name one column of text, or two.")
@@ -174,6 +181,8 @@ def _binding(at: Position, tree: Tree, problems: Problems) -> Binding:
             if is_valid(label)
         },
         ahead=fields.get("ahead"),
+        pad=fields.located("pad"),
+        pixels=fields.located("pixels"),
         tokenizer=parse_preset(tokenizer, None, problems, "tokenizer") if tokenizer else None,
     )
 

@@ -20,6 +20,8 @@ class Binding(Positioned):
     spellings: Mapping[str, Located[Scalar]] = field(default_factory=dict)
     ahead: int | tuple[int, ...] | None = None  # None: the window itself
     tokenizer: Preset | None = None
+    pad: Located[Scalar] | None = None
+    pixels: Located[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
-from tfpipe.data.table.columns import Column, UnusableColumn, WrittenColumn
+from tfpipe.data.table.columns import Array, Column, UnusableColumn, WrittenColumn
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 
 Row: TypeAlias = dict[str, Any]
@@ -107,9 +108,19 @@ def _column(
     file: TableFile, rows: dict[int, Row], name: str, shape: Shape, fault: str | None
 ) -> Column:
     numbers = np.array(list(rows), dtype=np.int64)
-    if fault:
-        return UnusableColumn(name, file.origin, numbers, file.at, fault)
     values = [row.get(name) for row in rows.values()]
+    if not fault:
+        return _written(file, name, values, numbers, shape)
+    if all(value is None or isinstance(value, list) for value in values):
+        items = [item for value in values for item in value or ()]
+        if (whole := _shape(items)) is not None:
+            lengths = np.array([len(value or ()) for value in values], np.int64)
+            column = _written(file, name, items, np.repeat(numbers, lengths), whole[1:])
+            return RaggedColumn.of(column, lengths, numbers, fault)
+    return UnusableColumn(name, file.origin, numbers, file.at, fault)
+
+
+def _written(file: TableFile, name: str, values: list[Any], numbers: Array, shape: Shape) -> Column:
     for axis in range(len(shape)):
         values = [item for value in values for item in value or [None] * shape[axis]]
     words = {None: "", True: "true", False: "false"}

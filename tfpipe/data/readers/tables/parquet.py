@@ -13,6 +13,7 @@ import pyarrow.parquet
 from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.readers.typed import marked
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 
 
@@ -93,6 +94,12 @@ def _column(
     except _UnevenError as uneven:
         place = f"{file.origin}, row {numbers[uneven.args[0]]}, column {name!r}"
         cause = f"{place}: the shape is not {list(shape)}, as that of the first list is"
+        inner = cells.flatten()
+        lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
+        first = next((item.as_py() for item in inner if item.is_valid), None)
+        items = _column(file, name, inner, np.repeat(numbers, lengths), _shape(first))
+        if not isinstance(items, UnusableColumn):
+            return RaggedColumn.of(items, lengths, numbers, cause)
         return UnusableColumn(name, file.origin, numbers, file.at, cause)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cause = f"{file.origin}, column {name!r}: {cells.type} is neither numbers nor text"
