@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfpipe.errors import Problems
-from tfpipe.graph.graph import Graph, depth_first
-from tfpipe.graph.nodes import ExpressionNode, ImportedConfig, InputNode, LayerNode, Node, Ref
+from tfpipe.graph.graph import Graph, depth_first, live_parts
+from tfpipe.graph.nodes import (
+    ExpressionNode,
+    ImportedConfig,
+    InputNode,
+    LayerNode,
+    Node,
+    Ref,
+    Vocabulary,
+)
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.expressions import Call, Expression
 from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage
@@ -34,6 +42,13 @@ def uses_in(plan: StagePlan[Stage], layer: str, graph: Graph) -> list[LayerNode]
     """The layer and its reuses, as far as the stage computes them."""
     used = (graph.nodes[name] for name in graph.ancestors(plan.roots))
     return [node for node in used if isinstance(node, LayerNode) and node.origin == layer]
+
+
+def layers_needed(plan: StagePlan[Stage], graph: Graph) -> set[str]:
+    """The nodes that the stage computes, and the layers whose vocabulary it reads."""
+    used = [graph.nodes[name] for name in graph.ancestors(plan.roots)]
+    parts = (part for node in used for part in live_parts(node))
+    return {node.origin for node in used} | {p.layer for p in parts if isinstance(p, Vocabulary)}
 
 
 def vocabularies_behind(node: LayerNode, graph: Graph) -> list[str]:
@@ -113,10 +128,11 @@ def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Pr
     # A loaded file may hold the state of any layer, which only the build can check.
     if not adapted or problems.failed or any(isinstance(each, LoadStage) for each in adapting):
         return
-    used = {p.stage.name: {graph.nodes[n].origin for n in graph.ancestors(p.roots)} for p in stages}
-    training = [used[stage.name] for stage in adapting]
+    needed = {name for plan in stages for name in layers_needed(plan, graph)}
+    roots = (root for plan in stages if plan.stage.adapts_layers for root in plan.roots)
+    in_training = {graph.nodes[name].origin for name in graph.ancestors(roots)}
     for node in adapted:
-        if any(node.name in u for u in used.values()) and not any(node.name in u for u in training):
+        if node.name in needed and node.name not in in_training:
             problems.error(node.at, *not_adapted_error(node))
 
 

@@ -16,6 +16,7 @@ from tfpipe.graph.nodes import (
     Node,
     Ref,
     VariableNode,
+    Vocabulary,
     Weight,
 )
 from tfpipe.spec.expressions import Call, Conditional, Expression, Invalid, Operation
@@ -70,7 +71,7 @@ def prerequisites(node: Node) -> list[str]:
     return [
         part.node if isinstance(part, Ref) else part.layer
         for part in (*live_parts(node), *initial)
-        if isinstance(part, Ref | Weight)
+        if isinstance(part, Ref | Weight | Vocabulary)
     ]
 
 

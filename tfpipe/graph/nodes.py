@@ -11,6 +11,7 @@ from tfpipe.spec.types import Constant, InputDecl, Lora, ObjectConfig, Positione
 from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
+LOOKUPS = ("StringLookup", "IntegerLookup", "TextVectorization")
 
 Rewrite: TypeAlias = Callable[[Expression], Expression]
 
@@ -42,6 +43,13 @@ class Classes(Expression):
     """The labels behind an input's indices. It does not read the input."""
 
     input: str
+
+
+@dataclass(frozen=True)
+class Vocabulary(Expression):
+    """A lookup layer's tokens, by index. It does not read the layer's input."""
+
+    layer: str
 
 
 @dataclass(frozen=True, kw_only=True)

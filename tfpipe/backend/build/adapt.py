@@ -23,6 +23,7 @@ from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.graph.adapt import (
     COUNTS_INDICES,
+    layers_needed,
     needs_adapt,
     not_adapted_error,
     uses_in,
@@ -88,7 +89,7 @@ class LayerAdapter:
                     return loaded
             elif uses := uses_in(plan, node.origin, graph):
                 return self._adapt(node, plan, uses)
-        if any(uses_in(plan, node.origin, graph) for plan in self.plan.stages):
+        if any(node.origin in layers_needed(plan, graph) for plan in self.plan.stages):
             raise input_error(node.at, *not_adapted_error(node))
         return _placeholder_state(node.config)
 

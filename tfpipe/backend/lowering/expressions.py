@@ -21,7 +21,7 @@ from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.runtime.rng import SeedSource
 from tfpipe.errors import TfpipeError, input_error, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
-from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Weight, is_under
+from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Vocabulary, Weight, is_under, join
 from tfpipe.spec import expressions as ex
 
 # From operands to the result, and whether each example's result comes from that example alone.
@@ -58,6 +58,8 @@ class Lowering:
                 return tf.convert_to_tensor(self._variable(part))
             case Classes():
                 return self._classes(part)
+            case Vocabulary():
+                return self._vocabulary(part)
             case ex.Items():
                 return [self.lower(item) for item in part.operands]
             case ex.Slice():
@@ -98,6 +100,12 @@ class Lowering:
             )
         mixed = len({isinstance(label, str) for label in labels}) > 1
         return as_tensor([str(label) if mixed else label for label in labels], self.floatx)
+
+    def _vocabulary(self, part: Vocabulary) -> tf.Tensor:
+        if (tokens := self.model.state.get(join(part.layer, "vocabulary"))) is None:
+            hint = "Name a layer that has `get_vocabulary`."
+            raise input_error(part.at, f"{part.layer!r} has no vocabulary", hint)
+        return tf.constant(tokens.tolist(), tf.int64 if tokens.dtype.kind in "iu" else tf.string)
 
     def _operation(self, part: ex.Operation) -> Value:
         operands = [self.lower(operand) for operand in part.operands]

@@ -10,6 +10,7 @@ from functools import cached_property
 from tfpipe.errors import Problems, listing, nearest, suggest
 from tfpipe.graph.flatten.calls import check_function_call
 from tfpipe.graph.nodes import (
+    LOOKUPS,
     Classes,
     ImportNode,
     ImportRef,
@@ -19,12 +20,14 @@ from tfpipe.graph.nodes import (
     Node,
     Ref,
     ScopeNode,
+    Vocabulary,
     Weight,
+    is_under,
     join,
     lineage,
 )
 from tfpipe.spec.expressions import Call, Expression, Invalid, Literal, Name
-from tfpipe.spec.keras import hints
+from tfpipe.spec.keras import catalog, hints
 
 
 class Namespace:
@@ -39,6 +42,9 @@ class Namespace:
             return self._value(expression, scope)
         resolved = expression.map(lambda part: self.resolve(part, scope))
         if isinstance(resolved, Call):
+            # The catalog has this name only if a plugin defines it.
+            if resolved.function.text == "vocabulary" and "vocabulary" not in catalog.functions():
+                return self._vocabulary(resolved)
             check_function_call(resolved, self._problems)
             if resolved.function.text == "classes" and len(resolved.children()) == 1:
                 return self._classes(resolved)
@@ -52,6 +58,25 @@ class Namespace:
         if not (isinstance(given, Invalid) or isinstance(node, InvalidNode)):
             hint = "Name the input that holds the labels: classes(y)."
             self._problems.error(given.at, "`classes` takes the name of an input", hint)
+        return Invalid(at=call.at)
+
+    def _vocabulary(self, call: Call) -> Expression:
+        given = call.arguments[0] if len(call.arguments) == 1 and not call.keywords else call
+        node = self._nodes[given.node] if isinstance(given, Ref) else None
+        if isinstance(node, ImportNode):
+            return call  # resolved again once the import is open
+        if isinstance(node, LayerNode | ScopeNode):
+            inside = (each for name, each in self._nodes.items() if is_under(name, node.name))
+            found = sorted({each.origin for each in inside if _may_look_up(each, each is node)})
+            if len(found) == 1:
+                return Vocabulary(found[0], at=call.at)
+            if found:
+                message = f"{node.name!r} holds several lookup layers"
+                self._problems.error(given.at, message, f"Name one of {listing(found)}.")
+                return Invalid(at=call.at)
+        if not (isinstance(given, Invalid) or isinstance(node, InvalidNode)):
+            hint = "Name a StringLookup, an IntegerLookup or a TextVectorization."
+            self._problems.error(given.at, "`vocabulary` takes the name of a lookup layer", hint)
         return Invalid(at=call.at)
 
     def find(self, name: Name, scope: str = "") -> Expression:
@@ -119,6 +144,13 @@ class Namespace:
         if call:
             return f"It is a function: {call}"
         return f"The names here are {listing(sorted(visible))}."
+
+
+def _may_look_up(node: Node, is_named: bool) -> bool:
+    """Whether a class that is not Keras's has a vocabulary shows only once it is built."""
+    if not isinstance(node, LayerNode):
+        return False
+    return node.config.type in LOOKUPS or (is_named and not catalog.keras_class(node.config.type))
 
 
 def _outward(scope: str) -> list[str]:

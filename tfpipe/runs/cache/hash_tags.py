@@ -87,6 +87,7 @@ TAGS: dict[type, Tag] = {
     nodes.Ref: Tag("Ref", "node"),
     nodes.ImportRef: Tag("Inside", "node part"),
     nodes.Weight: Tag("Weight", "layer variable"),
+    nodes.Vocabulary: Tag("Vocabulary", "layer"),
     nodes.Classes: Tag("Classes", "input"),
     nodes.InputNode: Tag("InputNode", f"{_NODE} decl"),
     nodes.PlaceholderNode: Tag("PlaceholderNode", f"{_NODE} default dtype"),
