@@ -13,6 +13,7 @@ _MODULES = {
     "tflite": ("ai_edge_litert",),
     "excel": ("openpyxl",),
     "images": ("PIL",),
+    "audio": ("soundfile",),
 }
 
 

@@ -3,10 +3,9 @@ import pytest
 from PIL import Image
 
 from tfpipe.data.binding import pixels
-from tfpipe.data.readers.images import is_image_folder, read_image_folder, strays
 from tfpipe.data.table.columns import TypedColumn
 from tfpipe.errors import InputError, Position, Source
-from tfpipe.spec.types import InputDecl, ReadOptions
+from tfpipe.spec.types import InputDecl
 
 AT = Position(Source("spec.yaml", "path"), 0, 4)
 
@@ -17,20 +16,6 @@ def column(*cells):
 
 def decl(*shape, dtype="float32"):
     return InputDecl(at=AT, shape=shape, dtype=dtype)
-
-
-def test_a_folder_gives_sorted_rows_and_names_its_strays(tmp_path):
-    images = ["cat/b.JPG", "cat/more/a.png", "dog/a.png"]
-    for name in [*images[::-1], "cat/notes.txt", "top.png", "cat/._b.JPG", "__MACOSX/cat/a.png"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "dog/circle").symlink_to(tmp_path)
-    (table,) = read_image_folder(tmp_path, "t", AT, ReadOptions())
-    assert pixels.files(table.column("image", AT), tmp_path) == [tmp_path / n for n in images]
-    assert table.column("label", AT).texts().tolist() == ["cat", "cat", "dog"]
-    assert strays(tmp_path) == [tmp_path / "cat/notes.txt", tmp_path / "top.png"]
-    assert is_image_folder(tmp_path)
-    assert not is_image_folder(tmp_path / "cat/more")
 
 
 @pytest.mark.parametrize(

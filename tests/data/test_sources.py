@@ -185,17 +185,17 @@ def test_an_image_folder(lab, opened):
 
 
 @pytest.mark.parametrize("path", ["pets", "pets/*.png"])
-def test_images_outside_class_folders_are_explained(lab, opened, path):
+def test_images_outside_class_folders_have_no_label(lab, opened, path):
     paint(lab.folder / "pets/a.png", 1)
-    with pytest.raises(InputError, match="a subfolder of images for each class"):
-        opened({"path": path}, image=[2, 2, 1])
+    assert opened({"path": path}, image=[1, 1]).rows(None).arrays["image"].tolist() == [[[1]]]
+    with pytest.raises(InputError, match="has no column 'label'"):
+        opened({"path": path}, label=[])
 
 
-def test_a_missing_image_is_named_with_its_row_before_anything_is_decoded(put, plan):
+def test_a_missing_image_is_named_with_its_row(put, opened):
     put("t.csv", "image", "gone.png")
-    spec = plan({"path": "t.csv"}, image=[2, 2, 1]).spec
     with pytest.raises(InputError, match=r"row 2, column 'image': 'gone.png' does not exist"):
-        fingerprint(spec.data["d"], spec.graph.inputs)
+        opened({"path": "t.csv"}, image=[2, 2, 1])
 
 
 def test_the_fingerprint_covers_every_file_that_is_read(lab, put, plan):

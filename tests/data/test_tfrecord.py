@@ -9,6 +9,7 @@ from PIL import Image
 from tfpipe.data.binding import pixels
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.tfrecord import read_tfrecord
+from tfpipe.data.row_files import paths_in
 from tfpipe.errors import InputError, Position, Source
 from tfpipe.spec.types import InputDecl, Located, ReadOptions
 
@@ -81,7 +82,7 @@ def test_bytes_are_decoded_as_images_but_not_as_text(write):
     column, decl = table.column("x", AT), InputDecl(at=AT, shape=(1, 2, 3), dtype="float32")
     assert pixels.holds_images(column, decl)
     assert pixels.decode(column, decl, Path()).tolist() == [[[[9, 8, 7]] * 2]]
-    assert pixels.files(column, Path()) == []
+    assert paths_in(column, Path()) == []
     with pytest.raises(InputError, match="is not UTF-8 text"):
         column.texts()
 

@@ -74,7 +74,7 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
 
 
 def _finds_classes(name: str, source: DataSource, graph: Graph) -> bool:
-    """Whether reading the source would number the input's labels, as an image folder's are."""
+    """Whether reading the source would number the input's labels, as class folders are."""
     binding, node = source.inputs.get(name), graph.nodes[name]
     if binding and binding.classes is not None:
         return not binding.classes
@@ -82,7 +82,7 @@ def _finds_classes(name: str, source: DataSource, graph: Graph) -> bool:
     if source.columns_for(name) != ["label"] or not takes_indices:
         return False
     shards, _ = list_shards(source)
-    return any(shard.is_image_folder for shard in shards)
+    return any(shard.files and shard.files.labels for shard in shards)
 
 
 def _explained(problem: Diagnostic, stages: Sequence[StagePlan[Stage]], graph: Graph) -> Diagnostic:

@@ -9,13 +9,14 @@ import numpy as np
 
 from tfpipe.data import storage
 from tfpipe.data.binding.filler import Filler
-from tfpipe.data.chunks import kept_rows, read_chunks
+from tfpipe.data.chunks import read_chunks
 from tfpipe.data.readers import Shard, list_shards
+from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows, Stored
 from tfpipe.data.split import SplitKey, fold_rows, split_rows
 from tfpipe.data.table.columns import Array
 from tfpipe.data.windows import cut_windows, unbroken_runs
-from tfpipe.errors import Diagnostic, Problems, input_error
+from tfpipe.errors import Diagnostic, InputError, Problems, input_error
 from tfpipe.spec.types import DataSource, InputDecl, Scalar
 
 
@@ -58,8 +59,8 @@ def open_source(
         with problems.catching():
             loaded = (loaded_classes or {}).get(name, ())
             fillers.append(Filler(name, decl, source, may_miss=name in may_miss, loaded=loaded))
-    layout = _read(source, shards, fillers, problems)
-    notes += (layout.warning,) if layout.warning else ()
+    layout = _read(source, shards, RowFiles(source, inputs), fillers, problems)
+    notes += layout.notes
     stored, parts = {}, {}
     for filler in fillers:
         with problems.catching():
@@ -84,11 +85,15 @@ class _Layout:
     shards: Array
     strata: Array | None
     groups: Array | None
-    warning: Diagnostic | None  # the first of a reader
+    notes: tuple[Diagnostic, ...]
 
 
 def _read(
-    source: DataSource, shards: Sequence[Shard], fillers: list[Filler], problems: Problems
+    source: DataSource,
+    shards: Sequence[Shard],
+    files: RowFiles,
+    fillers: list[Filler],
+    problems: Problems,
 ) -> _Layout:
     """Passes every chunk to the fillers. One that meets a mistake is taken off the list."""
     keys = [
@@ -96,18 +101,23 @@ def _read(
     ]
     flags, counts, warning = [], np.zeros(len(shards), int), None
     for index, table in read_chunks(shards, source):
-        flags.append(kept := kept_rows(table, source))
+        table, kept = files.open(table, shards[index])
+        flags.append(kept)
         counts[index] += table.count
         warning = warning or table.warning
         for key in filter(None, keys):
             key.add(table, kept)
         valid = []
         for filler in fillers:
-            with problems.catching():
+            with problems.catching(), files.watching(table, kept, shards[index]):
                 for _ in filler.add(table, kept, shards[index]):
                     _spill_if_needed(source, fillers)
                 valid.append(filler)
         fillers[:] = valid
+    try:
+        notes = (*filter(None, [warning]), *files.finish())
+    except InputError as error:
+        raise InputError(*problems.diagnostics, *error.diagnostics) from None
     origin = shards[0].origin if len(shards) == 1 else f"the source {source.name!r}"
     if not flags:
         raise input_error(shards[0].at, f"{origin} has no rows")
@@ -116,7 +126,7 @@ def _read(
         raise input_error(source.where.at, message, "Look at how the file spells the values.")
     strata, groups = (key.codes() if key else None for key in keys)
     owners = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
-    return _Layout(np.concatenate(flags), owners, strata, groups, warning)
+    return _Layout(np.concatenate(flags), owners, strata, groups, notes)
 
 
 def _spill_if_needed(source: DataSource, fillers: Sequence[Filler]) -> None:

@@ -21,7 +21,13 @@ from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
 from tfpipe.spec.yaml.writer import write_yaml
 
 # The keys whose values are file paths. `*` is any key of a mapping or any item of a list.
-PATH_KEYS = ("data.*.path", "data.*.files.*", "data.*.inputs.*.tokenizer", "stages.*.from")
+PATH_KEYS = (
+    "data.*.path",
+    "data.*.path.*",
+    "data.*.files.*",
+    "data.*.inputs.*.tokenizer",
+    "stages.*.from",
+)
 
 
 @dataclass(frozen=True)

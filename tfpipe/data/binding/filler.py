@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tfpipe.data.binding.convert import Rounding, find_rounding, numpy_dtype
 from tfpipe.data.binding.inputs import columns_of, fill, image_column, label_column, list_column
 from tfpipe.data.binding.labels import UnknownLabelError, find_classes
 from tfpipe.data.binding.padding import Padder
+from tfpipe.data.binding.sound import SoundDecoder, sound_column
 from tfpipe.data.binding.tokens import TextEncoder
 from tfpipe.data.readers import Shard
 from tfpipe.data.rows import Stored
@@ -46,6 +48,7 @@ class Filler:
         self.encoder = TextEncoder(name, self._decl, tokenizer) if tokenizer else None
         pad = binding.pad if binding else None
         self.padder = Padder(name, self._decl, pad) if pad else None
+        self._sound = SoundDecoder(name, self._decl, source)
         self._is_mask = bool(binding and binding.pixels)
         self._mask_warning: Diagnostic | None = None
         self._cut = 0  # rows that were longer than the input
@@ -58,7 +61,7 @@ class Filler:
     def add(self, table: Table, kept: Array, shard: Shard) -> Iterator[None]:
         """Pauses after each chunk, so that the caller can move what is stored to disk."""
         name, decl, source = self.name, self._decl, self._source
-        if self.classes is None and shard.is_image_folder and self._is_folder_name(table):
+        if self.classes is None and shard.files and self._is_folder_name(table):
             self.classes = ()
         if self.classes == () and self._loaded:
             self.classes = self._loaded
@@ -74,6 +77,8 @@ class Filler:
             columns = columns_of(name, source, table)
             self._keep(self.encoder.encode(columns), columns[0])
             yield
+        elif self.classes is None and (sounds := sound_column(name, decl, source, table)):
+            yield from self._add_sounds(sounds, shard.folder)
         elif self.classes is None and (images := image_column(name, decl, source, table)):
             step = max(1, _PIXEL_BYTES_AT_ONCE // prod(size or 1024 for size in decl.shape))
             for start in range(0, table.count, step):
@@ -124,6 +129,17 @@ class Filler:
     def _is_folder_name(self, table: Table) -> bool:
         names = [column.name for column in columns_of(self.name, self._source, table)]
         return names == ["label"] and "int" in self._decl.dtype and not self.encoder
+
+    def _add_sounds(self, column: Column, folder: Path) -> Iterator[None]:
+        dtype, channels = numpy_dtype(self._decl.dtype), [1] * (len(self._decl.shape) - 1)
+        for some, clips in self._sound.decode(column, folder):
+            if self.padder:
+                samples = np.concatenate(clips).astype(dtype).reshape(-1, *channels)
+                self._keep_lists(samples, np.array([*map(len, clips)]), some)
+            else:
+                stacked = self._sound.stacked(some, clips, folder).astype(dtype)
+                self._keep(stacked.reshape(*stacked.shape, *channels), some)
+            yield
 
     def _add_lists(self, lists: RaggedColumn) -> None:
         assert self.padder

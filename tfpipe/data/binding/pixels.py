@@ -36,15 +36,6 @@ def holds_images(column: Column, decl: InputDecl) -> bool:
     )
 
 
-def files(column: Column, folder: Path) -> list[Path]:
-    """The file of each row that names one. A relative path starts from `folder`."""
-    sources = _sources(column, folder)
-    for row, source in enumerate(sources):
-        if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (never raises)
-            raise _absent(column, row, source)
-    return [each for each in sources if isinstance(each, Path)]
-
-
 def decode(column: Column, decl: InputDecl, folder: Path, labels: bool = False) -> Array:
     """The images as uint8 `[rows, *shape]`, or as class ids. A null axis is not resized."""
     require_extra("images", "reading images", column.at)

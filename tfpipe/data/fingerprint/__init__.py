@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 
-from tfpipe.data.fingerprint.hashes import Entry, digest_values, of_file
+from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import InputNode
 from tfpipe.runs.cache.input_hashes import InputHashes
@@ -33,13 +33,13 @@ def _may_number(input: str, source: DataSource) -> bool:
     binding = source.inputs.get(input)
     if binding and binding.classes is not None:
         return True
-    return source.columns_for(input) == ["label"] and not _is_plain_files(source)  # of images
+    return source.columns_for(input) == ["label"] and not _is_plain_files(source)  # of folders
 
 
 def fingerprint(
     source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes | None = None
 ) -> str:
-    """SHA-256 of the source's files, and of the images that they name for these inputs."""
+    """SHA-256 of the source's files, and of the files that they name for these inputs."""
     digest = hashlib.sha256()
     for entry in _entries(source, inputs, hashes or InputHashes()):
         digest.update(json.dumps(entry).encode())
@@ -49,8 +49,7 @@ def fingerprint(
 def _entries(
     source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
 ) -> Iterable[Entry]:
-    may_name_images = any(len(decl.shape) > 1 for decl in inputs.values())
-    if may_name_images or not _is_plain_files(source):
+    if may_name_files(source, inputs) or not _is_plain_files(source):
         # The readers take longer to import than all the rest of a run that reuses every stage.
         from tfpipe.data.fingerprint.source_files import files_read
 
@@ -61,4 +60,4 @@ def _entries(
 
 
 def _is_plain_files(source: DataSource) -> bool:
-    return all(path.value.is_file() for _, path in source.paths)
+    return not source.paired and all(path.value.is_file() for _, path in source.paths)

@@ -10,9 +10,22 @@ from typing import TypeAlias
 
 from tfpipe.errors import Position, cannot_read
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.spec.types import Constant, Located
+from tfpipe.spec.paths import is_glob
+from tfpipe.spec.types import Constant, DataSource, InputDecl, Located
 
 Entry: TypeAlias = tuple[str | None, object]  # a part, and something that it reads
+
+
+def may_name_files(source: DataSource, inputs: Mapping[str, InputDecl]) -> bool:
+    """Whether a column could hold the paths of texts, sounds or images for these inputs."""
+
+    def may_take_sound(name: str, decl: InputDecl) -> bool:
+        first, *others = source.columns_for(name)
+        return bool(decl.shape) and "float" in decl.dtype and not (others or is_glob(first))
+
+    return bool(source.read_as) or any(
+        len(decl.shape) > 1 or may_take_sound(name, decl) for name, decl in inputs.items()
+    )
 
 
 def digest_values(values: Mapping[str, Located[Constant]]) -> str:

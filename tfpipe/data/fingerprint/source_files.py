@@ -1,16 +1,14 @@
-"""Every file that a source reads: those of its globs and folders, and the images that it names."""
+"""Every file that a source reads: those of its globs and folders, and those that it names."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tfpipe.data.binding import pixels
-from tfpipe.data.binding.inputs import image_column
 from tfpipe.data.chunks import kept_rows
-from tfpipe.data.fingerprint.hashes import Entry, content_of, digest_values, of_file
+from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.data.readers import Shard, list_shards, read_shard
-from tfpipe.data.windows import one_row_of
+from tfpipe.data.row_files import file_columns, paths_in
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, InputDecl
 
@@ -27,32 +25,40 @@ def _entries(
 ) -> Iterator[object]:
     if shard.path is None:
         yield digest_values(source.values or {})
-    elif shard.is_image_folder:
+    elif shard.files:
+        if source.paired:
+            yield [*shard.files.columns]
         for table in read_shard(shard, source):
-            yield table.column("label", shard.at).texts().tolist()
-            for path in pixels.files(table.column("image", shard.at), shard.folder):
-                yield path.name, content_of(path, shard.at, hashes)
+            if shard.files.labels:
+                yield table.column("label", shard.at).texts().tolist()
+            for name in shard.files.columns:
+                for path in paths_in(table.column(name, shard.at), shard.folder):
+                    yield path.name, _content(path, hashes)
         return
     else:
         yield of_file(shard.path, shard.at, hashes)
-    for path in _images(shard, source, inputs):
-        yield content_of(path, shard.at, hashes)
+    if may_name_files(source, inputs):
+        yield from (_content(path, hashes) for path in _named(shard, source, inputs))
 
 
-def _images(shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Path]:
-    rows = {name: one_row_of(name, decl, source) for name, decl in sorted(inputs.items())}
-    possible = {name: decl for name, decl in rows.items() if len(decl.shape) > 1}
-    if not possible:
-        return
-    found: dict[str, list[Path]] = {name: [] for name in possible}
+def _content(path: Path, hashes: InputHashes) -> str | None:
+    """Files that cannot be read are listed, or skipped, when the source is opened."""
+    try:
+        return hashes.of_file(path) if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _named(shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Path]:
+    found: dict[tuple[str, str], list[Path]] = {}
     for table in read_shard(shard, source):
         kept = table.take(kept_rows(table, source).nonzero()[0])
         if not kept.count:
             continue
-        columns = {name: image_column(name, decl, source, kept) for name, decl in possible.items()}
-        if not any(columns.values()):
+        for name, decl in sorted(inputs.items()):
+            for _, column in file_columns(kept, shard, source, {name: decl}):
+                found.setdefault((name, column.name), []).extend(paths_in(column, shard.folder))
+        if not (found or source.read_as):
             break
-        for name, column in columns.items():
-            found[name] += pixels.files(column, shard.folder) if column else ()
     for paths in found.values():
         yield from paths

@@ -19,6 +19,7 @@ class Table:
     columns: Sequence[Column]  # in the file's order; a name may repeat
     rows: Array | None = None  # those in use, or None for all
     warning: Diagnostic | None = None  # of a guess that its reader made
+    partitions: Sequence[Column] = ()  # of Hive: found by name, and never by a glob
 
     @property
     def count(self) -> int:
@@ -40,6 +41,7 @@ class Table:
         """The column, with its errors pointing to `at`."""
         found = [column for column in self.columns if column.name == name]
         found = found or [each for each in self.columns if _folded(each.name) == _folded(name)]
+        found = found or [column for column in self.partitions if column.name == name]
         if not found:
             hint = f"{self._suggest(name)} {advice}".strip()
             raise input_error(at, f"{self.origin} has no column {name!r}", hint)
@@ -67,7 +69,8 @@ class Table:
     def _suggest(self, name: str) -> str:
         if len(self.columns) == 1 and set(self.names[0]) & set(";\t|"):
             return f"Its only column is {self.names[0][:60]!r}. Set 'delimiter'."
-        printable = [known if known.isprintable() else repr(known) for known in self.names]
+        names = dict.fromkeys([*self.names, *(column.name for column in self.partitions)])
+        printable = [known if known.isprintable() else repr(known) for known in names]
         return suggest(name, printable, "columns")
 
 

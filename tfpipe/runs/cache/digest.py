@@ -37,7 +37,11 @@ def run_id(
 
 def source_identity(source: DataSource, fingerprint: str | None) -> object:
     source = replace(source, stream=None)  # where the rows are kept changes no result
-    return [replace(source, path=None, files=None), fingerprint] if fingerprint else source
+    return (
+        [replace(source, path=None, files=None, paired=None), fingerprint]
+        if fingerprint
+        else source
+    )
 
 
 def digest(value: Any, hashes: InputHashes | None = None) -> str:

@@ -41,6 +41,7 @@ TAGS: dict[type, Tag] = {
         "DataSource",
         "name path files values inputs split stratify group fold where window stream reading "
         "sound=valid",
+        added="paired read_as sample_rate skip_broken",
     ),
     types.DataRef: Tag("DataRef", "source part"),
     types.InputDecl: Tag("InputDecl", "shape dtype"),

@@ -96,7 +96,7 @@ def _names(items: Seq, path: _Keys) -> list[str]:
 
 def _is_file(path: _Keys, values: dict[_Keys, Any]) -> bool:
     match path:
-        case ("data", _, "path") | ("data", _, "files", _) | ("stages", _, "from") | ("plugins", _):
+        case ("data", _, "path" | "files", *_) | ("stages", _, "from") | ("plugins", _):
             return True
         case ("graph", *node, "path"):
             return values.get(("graph", *node, "type")) == IMPORT

@@ -43,7 +43,8 @@ def _source(name: str, at: Position, fields: Fields) -> DataSource:
         name=name,
         at=at,
         path=_path(path, fields.problems) if path else None,
-        files=_files(fields) if "files" in fields else None,
+        files=_paths(fields, "files") if "files" in fields else None,
+        paired=_paths(fields, "path") or None,
         values=_values(fields) if "values" in fields else None,
         inputs={
             input: _binding(key_at, tree, fields.problems)
@@ -56,6 +57,9 @@ def _source(name: str, at: Position, fields: Fields) -> DataSource:
         where=fields.expression("where"),
         window=_window(fields),
         stream=fields.located("stream"),
+        read_as=fields.located("read_as"),
+        sample_rate=fields.located("sample_rate"),
+        skip_broken=fields.located("skip_broken"),
         reading=ReadOptions(**{key: fields.located(key) for key in _READ_OPTIONS}),
         valid=is_valid(fields.tree) and (split is not None or "split" not in fields),
     )
@@ -82,6 +86,10 @@ def _clashes(source: DataSource) -> Iterator[tuple[str, str, str]]:
     if source.window and is_random and not source.group:
         hint = "Write it as a list, [{train: 0.8}, {test: 0.2}], or name the series with `group`."
         yield "split", "a random split of rows leaves no runs of them for `window`", hint
+    if "name" in (source.paired or ()):
+        yield "path", "the column `name` holds the files' stem", "Call these files otherwise."
+    if source.paired and source.read_as and source.read_as.value == "table":
+        yield "read_as", "paired files are each one row, and no tables", "Remove it."
     if source.values is not None:
         for key in _READ_OPTIONS:
             if getattr(reading, key):
@@ -117,10 +125,10 @@ def _check_bindings(source: DataSource, problems: Problems) -> None:
                 problems.error(label.at, f"{label.value!r} is itself another spelling", hint)
 
 
-def _files(fields: Fields) -> dict[str, Located[Path]]:
+def _paths(fields: Fields, key: str) -> dict[str, Located[Path]]:
     return {
         part: _path(written, fields.problems)
-        for part, _, tree in fields.entries("files")
+        for part, _, tree in fields.entries(key)
         for written in texts(tree)
     }
 

@@ -61,6 +61,7 @@ class DataSource(Positioned):
     name: str
     path: Located[Path] | None = None  # absolute; a file, a glob or a folder
     files: Mapping[str, Located[Path]] | None = None  # the same, by part
+    paired: Mapping[str, Located[Path]] | None = None  # a `path` by column, paired by stem
     values: Mapping[str, Located[Constant]] | None = None
     inputs: Mapping[str, Binding] = field(default_factory=dict)
     split: Split | None = None
@@ -70,6 +71,9 @@ class DataSource(Positioned):
     where: Expression | None = None
     window: Window | None = None
     stream: Located[bool] | None = None
+    read_as: Located[str] | None = None
+    sample_rate: Located[int] | None = None
+    skip_broken: Located[bool] | None = None
     reading: ReadOptions = ReadOptions()
     valid: bool = True
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.data.readers import read_table
-from tfpipe.data.readers.images import is_image_folder, read_image_folder
+from tfpipe.data.readers.folders import is_image_folder, read_rows, rows_of, walk
 from tfpipe.errors import Diagnostic, InputError, Problems, cannot_read, input_error
 from tfpipe.files import relative_path
 from tfpipe.spec import schema
@@ -61,7 +61,8 @@ def from_photos(folder: Path, path: Path, preset: str) -> Starter:
     name = name_line(path)
     try:
         model = _preset(preset, path.parent)
-        chunks = read_image_folder(folder, str(folder), NOWHERE, ReadOptions())
+        rows = rows_of([*walk(folder)], folder, "image", NOWHERE)
+        chunks = read_rows(rows, str(folder), NOWHERE, ReadOptions())
         columns = survey(chunks, "label", NOWHERE)
         chosen = design_of_photos(next(each for each in columns if each.name == "label"))
     except InputError as error:
