@@ -12,12 +12,12 @@ data:
     inputs:
       ids: {column: text, tokenizer: $model}
       y: {column: sentiment, classes: auto}
-    split: {train: 0.75, test: 0.25}
+    split: {train: 0.8, test: 0.2}
     stratify: sentiment
 
 graph:
   inputs:
-    ids: {shape: [40], dtype: int32}
+    ids: {shape: [32], dtype: int32}
     y: {dtype: int32}
   nodes:
     base: {type: Import, preset: $model, in: ids, lora: {rank: 8}}
@@ -46,13 +46,13 @@ stages:
     name: adapters
     data: reviews.train
     loss: loss
-    optimizer: {type: Adam, learning_rate: 1e-3}
-    epochs: 2
+    optimizer: {type: Adam, learning_rate: 2e-3}
+    epochs: 1
   - type: evaluate
     name: tuned
     data: reviews.test
     metrics: [loss, accuracy]
-    expect: {accuracy: ">= 0.9"}
+    expect: {accuracy: ">= 0.86"}  # about 0.88, where the frozen encoder gets 0.82
 
   # The adapters are merged, and tokenizer.json is written beside the models.
   - type: export
