@@ -5,12 +5,16 @@ import json
 import sys
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras.src import backend
 
 from tfpipe.backend.compat.hub import import_keras_hub
+from tfpipe.backend.graphdef import weights
 from tfpipe.backend.pretrained.presets.images import _bicubic
+from tfpipe.backend.runtime import memory
 from tfpipe.errors import InputError, RunError, TfpipeError
 from tfpipe.spec import hub
 
@@ -67,6 +71,112 @@ def vit(lab):
     return SimpleNamespace(
         folder=lab.folder / "vit", expected=model(pixels * 0.01 - 1), x={"shape": [8, 8, 3]}
     )
+
+
+@pytest.fixture
+def bert(lab):
+    """A tiny encoder whose padding token is 1, and pairs of sentences of several lengths."""
+    keras.utils.set_random_seed(0)
+    model = import_keras_hub().models.BertBackbone(12, 1, 2, 8, 16, max_sequence_length=8)
+    random = np.random.default_rng(0)
+    model.set_weights([random.normal(0, 0.5, each.shape) for each in model.weights])
+    model.save_to_preset(str(lab.folder / "bert"))
+    (lab.folder / "bert/vocab.txt").write_text("[CLS]\n[PAD]\n[SEP]\n")
+    ids = np.array([[0, 5, 2, 6, 7, 2], [0, 8, 2, 1, 1, 1], [0, 9, 2, 4, 2, 1], [0, 3, 4, 2, 1, 1]])
+    segments = np.array([[0, 0, 0, 1, 1, 1], [0] * 6, [0, 0, 0, 1, 1, 0], [0] * 6])
+    lab.arrays(x=ids.astype("int32"))
+    mask = ids != 1
+    given = {"token_ids": ids, "segment_ids": segments, "padding_mask": mask}
+    sequence = model(given)["sequence_output"].numpy()
+    means = np.array([row[kept].mean(0) for row, kept in zip(sequence, mask, strict=True)])
+    return SimpleNamespace(ids=ids.astype("int32"), means=means)
+
+
+def pooled_text(*stages, **more):
+    whole = spec("bert", {"shape": [6], "dtype": "int32"}, **more)
+    whole["graph"]["nodes"] |= {
+        "pool": {"type": "GlobalAveragePooling1D", "in": "base.sequence_output"},
+        "head": {"type": "Dense", "units": 1, "in": "pool"},
+    }
+    return whole | {"stages": list(stages)}
+
+
+def text_training(**keys):
+    stage = {"type": "train", "data": "rows", "loss": "mean(square(head - 1))", "batch_size": 4}
+    return stage | {"optimizer": {"type": "SGD", "learning_rate": 0.02}, **keys}
+
+
+def test_pooling_skips_the_padding_in_the_cache_and_in_an_export_of_plain_ops(lab, bert):
+    export = {"type": "export", "outputs": ["pool"], "formats": ["saved_model"]}
+    run = lab.run(pooled_text(text_training(freeze=["base"], steps=20), export))
+    assert '"pool"' in (run.path / "train/.stage.json").read_text().partition('"cache"')[2][:200]
+    kernel, bias = (run.weights("build")[f"head.{name}"] for name in ("kernel", "bias"))
+    for _ in range(20):
+        slope = 2 * (bert.means @ kernel + bias - 1) / 4
+        kernel, bias = kernel - 0.02 * bert.means.T @ slope, bias - 0.02 * slope.sum()
+    np.testing.assert_allclose(run.weights()["head.kernel"], kernel, atol=1e-5)
+
+    loaded = tf.saved_model.load(str(run.path / "export/saved_model"))
+    served = loaded.signatures["serving_default"]
+    np.testing.assert_allclose(served(x=bert.ids)["pool"], bert.means, atol=1e-5)
+    graph = served.graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    assert {"Softmax", "Cumsum"} <= {node.op for node in nodes} <= set(dir(tf.raw_ops))
+
+
+def test_lora_is_unfrozen_by_block_and_merged_among_large_weights(lab, bert, monkeypatch):
+    monkeypatch.setattr(weights, "LARGE_MODEL_BYTES", 0)
+    monkeypatch.setattr(weights, "LARGE_WEIGHT_BYTES", 128)
+    predict = {"type": "predict", "data": "rows", "outputs": ["head"]}
+    export = {"type": "export", "outputs": ["head"], "formats": ["saved_model"]}
+    train = text_training(steps=3, unfreeze=["head", "base.transformer_layer_0"])
+    one = lab.run(pooled_text(train, predict, export, lora={"rank": 2, "alpha": 8}))
+    moved = one.moved("train_2", "train_1")
+    assert {name.rpartition(".")[2] for name in moved if "base" in name} == {"lora_a", "lora_b"}
+    loaded = tf.saved_model.load(str(one.path / "export/saved_model"))
+    served = loaded.signatures["serving_default"](x=bert.ids)["head"]
+    np.testing.assert_allclose(served, one.predictions()["head"], atol=1e-5)
+
+
+def test_roberta_adds_the_embedding_of_its_one_segment(lab):
+    """Its block is all zeros, and so only normalizes."""
+    random = np.random.default_rng(0)
+    words, positions, segment = (random.normal(size=(rows, 4)) for rows in (6, 6, 1))
+    tables = {"word": words, "position": positions, "token_type": segment}
+    stored = {f"embeddings.{kind}_embeddings.weight": table for kind, table in tables.items()}
+    block = "encoder.layer.0"
+    attention = [f"attention.self.{part}" for part in ("query", "key", "value")]
+    for name in (*attention, "attention.output.dense", "intermediate.dense", "output.dense"):
+        stored |= {f"{block}.{name}.weight": np.zeros((4, 4)), f"{block}.{name}.bias": np.zeros(4)}
+    for name in ("embeddings", f"{block}.attention.output", f"{block}.output"):
+        stored |= {f"{name}.LayerNorm.weight": np.ones(4), f"{name}.LayerNorm.bias": np.zeros(4)}
+    (folder := lab.folder / "roberta").mkdir()
+    pytest.importorskip("safetensors.numpy").save_file(
+        {f"roberta.{name}": value.astype("float32") for name, value in stored.items()},
+        folder / "model.safetensors",
+    )
+    config = {"model_type": "roberta", "pad_token_id": 1, "hidden_dropout_prob": 0}
+    config |= {"vocab_size": 6, "max_position_embeddings": 6, "num_hidden_layers": 1}
+    config |= {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
+    (folder / "config.json").write_text(json.dumps(config))
+    lab.arrays(x=np.array([[0, 5, 2, 1]], "int32"))
+    out = lab.run(spec("roberta", {"shape": [4], "dtype": "int32"})).predictions()["out"]
+    summed = words[[0, 5, 2]] + positions[2:5] + segment
+    wanted = (summed - summed.mean(1, keepdims=True)) / summed.std(1, keepdims=True)
+    np.testing.assert_allclose(out[0, :3], wanted, atol=1e-4)
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_read(lab, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 15_000)
+    lab.arrays(x=np.zeros((1, 1)))
+    (lab.folder / "large").mkdir()
+    (lab.folder / "large/config.json").write_text("{}")
+    for name in ("large/model.safetensors", "large.keras"):
+        (lab.folder / name).write_bytes(bytes(10_000))
+    whole = spec("large", {"shape": [1]})
+    assert lab.error(whole).message.startswith("large does not fit in memory: it takes 10.0 kB")
+    whole["graph"]["nodes"]["base"] = {"type": "Import", "path": "large.keras", "in": "x"}
+    assert lab.error(whole).message.startswith("large.keras does not fit in memory")
 
 
 def test_minilm_gives_what_transformers_gives_for_a_padded_pair(lab):
@@ -135,6 +245,9 @@ def test_keras_is_left_as_it_was():
         ({"auto_map": {"AutoModel": "custom.Model"}}, "code of its own"),
         ({"registered_name": "mine>Model"}, "code of its own"),
         ({"position_embedding_type": "relative_key"}, "'relative_key' position embeddings"),
+        ({"model_type": "esm"}, "'esm' is not known to compute"),
+        ({"architecture": "vgg11"}, "'vgg11' is not known to compute"),
+        ({"model_type": "roberta", "pad_token_id": 0}, "`pad_token_id`"),
     ],
 )
 def test_a_model_that_keras_hub_would_get_wrong_is_refused(lab, vit, change, cause):

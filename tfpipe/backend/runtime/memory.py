@@ -1,10 +1,10 @@
-"""Refuses a weight that cannot fit in memory, where the system would kill the process."""
+"""Refuses weights that cannot fit in memory, where the system would kill the process."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -15,6 +15,7 @@ from tfpipe.wording import byte_size
 ROOT = Path("/")
 _SMALLEST_CHECKED = 2**20
 _COPIES = 3  # the variable, and what an initializer holds while it computes a value
+_COPIES_TO_LOAD = 2  # the variables, and the values that are read for them
 
 # By controller, for cgroup v2 and v1: the folder, the limit's file, and the entry of memory.stat
 # that cannot be reclaimed.
@@ -32,6 +33,17 @@ def check_fits(name: str, shape: Sequence[int], dtype: str, at: Position) -> Non
             f"{name!r} does not fit in memory: its shape {list(shape)} takes {byte_size(size)}, "
             f"and {byte_size(_COPIES * size)} to initialize, but {byte_size(int(free))} is free",
             "Make the model smaller, or run it with more memory.",
+        )
+
+
+def check_files_fit(name: str, files: Iterable[Path], at: Position | None) -> None:
+    size = sum(file.stat().st_size for file in files)
+    if _COPIES_TO_LOAD * size > (free := available_bytes()):
+        raise input_error(
+            at,
+            f"{name} does not fit in memory: it takes {byte_size(size)} on disk, and "
+            f"{byte_size(_COPIES_TO_LOAD * size)} to load, but {byte_size(int(free))} is free",
+            "Import a smaller model, or run it with more memory.",
         )
 
 

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from glob import escape
+from pathlib import Path
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.imports.graphs import import_graph
 from tfpipe.backend.pretrained.imports.keras_models import load_application, load_file
 from tfpipe.backend.pretrained.imports.unfolding import Unfolder
 from tfpipe.backend.pretrained.presets import load_preset, with_main_output
+from tfpipe.backend.runtime.memory import check_files_fit
 from tfpipe.errors import Problems
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportedNodes, ImportNode
 from tfpipe.graph.plan import with_imports
 from tfpipe.spec.model_files import is_keras
+from tfpipe.spec.paths import files_in
 
 
 @contextmanager
@@ -33,6 +37,8 @@ def expanded(plan: Plan) -> Iterator[Plan]:
 
 def _open(node: ImportNode, problems: Problems) -> ImportedNodes:
     decl = node.decl
+    if decl.path:
+        check_files_fit(decl.path.value.name, _files_of(decl.path.value), decl.path.at)
     if decl.application:
         model, initializers = load_application(decl.application, decl.arguments)
     elif decl.preset:
@@ -53,3 +59,10 @@ def _open(node: ImportNode, problems: Problems) -> ImportedNodes:
         others=tuple(replace(each, training=False) for each in nodes.others),
         entry=replace(nodes.entry, training=False),
     )
+
+
+def _files_of(path: Path) -> list[Path]:
+    """Of a folder, a file, or the prefix of a checkpoint."""
+    if path.is_dir():
+        return [file for file in files_in(path) if file.is_file()]
+    return [path] if path.is_file() else [*path.parent.glob(f"{escape(path.name)}.data-*")]

@@ -10,6 +10,7 @@ from tfpipe.backend.pretrained.presets.backbone import load_backbone
 from tfpipe.backend.pretrained.presets.images import image_model
 from tfpipe.backend.pretrained.presets.text import TEXT_INPUTS, text_model
 from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.backend.runtime.memory import check_files_fit
 from tfpipe.errors import TfpipeError, input_error, listing
 from tfpipe.graph.nodes import ImportedNodes, Ref, join
 from tfpipe.spec.hub import Preset, fetch
@@ -20,6 +21,7 @@ MAIN_OUTPUTS = ("sequence_output", "feature_map")
 def load_preset(preset: Preset) -> Any:
     """The model's outputs are a dictionary that has one of `MAIN_OUTPUTS`."""
     snapshot = fetch(preset)
+    check_files_fit(str(preset), snapshot.files.values(), preset.at)
     try:
         with keras_layers.fresh_automatic_names():
             backbone = load_backbone(preset, snapshot)
@@ -33,7 +35,7 @@ def load_preset(preset: Preset) -> Any:
         raise
     except Exception as error:  # a reader or a converter may fail in any way on a foreign file
         cause = f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)
-        hint = "A preset is a text encoder or an image model that keras-hub can convert."
+        hint = "A preset is a text encoder or an image model of a family in docs/pretrained.md."
         raise input_error(preset.at, f"{preset} cannot be imported: {cause}", hint) from error
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
+import re
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -22,6 +25,11 @@ _ACTIVATIONS = {  # by their names in transformers
     "silu": keras.activations.silu,
     "swish": keras.activations.silu,
 }
+# Each was compared with transformers or timm. Some of keras-hub's other conversions are wrong.
+_FAMILIES = re.compile(
+    r"bert|distilbert|albert|roberta|xlm-roberta|vit|dinov2|dinov2_with_registers"
+    r"|resnet\d+|efficientnet_b\d|mobilenetv3_small_\d+"
+)
 _BERT_ARGUMENTS = {"hidden_dropout_prob": "dropout", "type_vocab_size": "num_segments"}
 
 
@@ -35,7 +43,10 @@ def load_backbone(preset: Preset, snapshot: Snapshot) -> Any:
     arguments = {}
     if config.get("model_type") == "bert":
         arguments = {ours: config[key] for key, ours in _BERT_ARGUMENTS.items() if key in config}
-    backbone = keras_hub.models.Backbone.from_preset(str(snapshot.folder), **arguments)
+    with redirect_stdout(io.StringIO()):  # some converters print a line for each weight
+        backbone = keras_hub.models.Backbone.from_preset(str(snapshot.folder), **arguments)
+    if config.get("model_type") == "roberta":
+        _add_segment_embedding(backbone, snapshot)
     if "model_type" in config:
         _follow(config, backbone)
     return backbone
@@ -63,6 +74,32 @@ def _check(config: Mapping[str, Any]) -> None:
         raise ValueError(f"keras-hub has no {positions!r} position embeddings")
     if config.get("is_decoder"):
         raise ValueError("it is a decoder")
+    family = config.get("model_type", config.get("architecture"))
+    if family and not _FAMILIES.fullmatch(family):
+        raise ValueError(f"keras-hub's {family!r} is not known to compute what the original does")
+    if family in ("roberta", "xlm-roberta") and config.get("pad_token_id", 1) != 1:
+        raise ValueError("its `pad_token_id`, after which its positions start, is not 1")
+
+
+def _add_segment_embedding(backbone: Any, snapshot: Snapshot) -> None:
+    """RoBERTa adds the embedding of its one segment to every token. keras-hub leaves it out."""
+    positions, segments = (
+        _stored(snapshot, f"embeddings.{kind}_embeddings.weight").astype("float32")
+        for kind in ("position", "token_type")
+    )
+    backbone.embeddings.position_embedding.position_embeddings.assign(positions[2:] + segments[0])
+
+
+def _stored(snapshot: Snapshot, ending: str) -> Any:
+    from safetensors import safe_open
+
+    for name, path in snapshot.files.items():
+        if name.endswith(".safetensors"):
+            with safe_open(path, "np") as file:
+                keys = file.keys()
+                if key := next((key for key in keys if key.endswith(ending)), None):
+                    return file.get_tensor(key)
+    raise KeyError(ending)
 
 
 def _follow(config: Mapping[str, Any], backbone: Any) -> None:

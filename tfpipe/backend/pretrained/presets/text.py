@@ -40,6 +40,16 @@ class SegmentIds(keras.layers.Layer):
         return tf.minimum(tf.cumsum(ends, axis=1) - ends, padding_mask)
 
 
+class MaskedSequence(keras.layers.Layer):
+    """Gives the sequence a Keras mask, so that pooling and recurrent layers skip the padding."""
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        return tf.identity(inputs[0])
+
+    def compute_mask(self, inputs: list[Any], previous_mask: Any) -> Any:
+        return keras.ops.cast(inputs[1], "bool")
+
+
 def text_model(backbone: Any, snapshot: Snapshot) -> Any:
     tokens, config = _token_ids(snapshot), read_json(snapshot, CONFIG)
     padding = tokens.get("[PAD]", tokens.get("<pad>", config.get("pad_token_id")))
@@ -57,7 +67,8 @@ def text_model(backbone: Any, snapshot: Snapshot) -> Any:
     # `call` repeats the backbone's layers here, where calling it would nest them in a scope.
     outputs = backbone.call({name: given[name] for name in backbone.input})
     outputs = dict(outputs) if isinstance(outputs, dict) else {"sequence_output": outputs}
-    return keras.Model(ids, outputs)
+    sequence = MaskedSequence(name="sequence_output")([outputs["sequence_output"], mask])
+    return keras.Model(ids, outputs | {"sequence_output": sequence})
 
 
 def _token_ids(snapshot: Snapshot) -> dict[str, int]:
