@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfpipe.data.limits import WINDOW_ROWS
 from tfpipe.data.table.columns import Array
 from tfpipe.errors import input_error
 from tfpipe.spec.types import DataSource, InputDecl
@@ -16,6 +17,8 @@ def offsets_of(name: str, source: DataSource) -> Array:
     if source.window is None:
         return np.array(0)
     ahead = source.inputs[name].ahead if name in source.inputs else None
+    span = source.window.length + max(0, *(ahead if isinstance(ahead, tuple) else [ahead or 0]))
+    WINDOW_ROWS.check(span, source.window.at, f"a window of {span:,} rows", "Shorten it.")
     if ahead is None:
         return np.arange(source.window.length)
     return np.asarray(np.array(ahead) + source.window.length - 1)
@@ -56,7 +59,7 @@ def cut_windows(source: DataSource, rows: Array, runs: Array) -> tuple[Array, Ar
     _, firsts, lengths = np.unique(runs[sequence], return_index=True, return_counts=True)
     within = np.arange(len(sequence)) - np.repeat(firsts, lengths)
     fits = within + span <= np.repeat(lengths, lengths)
-    starts = np.flatnonzero(fits & (within % source.window.stride == 0))
+    starts = np.flatnonzero(fits & (within % min(source.window.stride, len(rows) + 1) == 0))
     if not len(starts):
         raise input_error(
             source.window.at,

@@ -21,6 +21,7 @@ from tfpipe.engine.interrupts import ending_on_ctrl_c
 from tfpipe.engine.prepare import built, with_replicas
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
+from tfpipe.runs.artifacts.npz import read_arrays
 from tfpipe.runs.cache.stage_keys import CAUSES, Key
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
@@ -129,7 +130,7 @@ def run_as_worker(
 def _received(group: WorkerGroup, progress: Mapping[str, Any] | None) -> Checkpoint | None:
     if not progress:
         return None
-    arrays = dict(np.load(io.BytesIO(group.broadcast()), allow_pickle=False))
+    arrays = read_arrays(io.BytesIO(group.broadcast()))
     return Checkpoint(progress["step"], arrays, progress["notes"])
 
 

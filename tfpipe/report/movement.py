@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpipe.drawing.labels import Json
 from tfpipe.report.markup import Html, card, note, section, table, tag
-from tfpipe.runs.artifacts.npz import Arrays
+from tfpipe.runs.artifacts.npz import Arrays, same_values
 from tfpipe.runs.folder import BUILD
 from tfpipe.runs.reader import StoredRun
 from tfpipe.spec.types import Stage
@@ -64,7 +64,7 @@ def _cell(names: Sequence[str], before: Arrays, after: Arrays, plan: Json) -> Ht
     if not all(name in before and name in after for name in names):
         return tag("td", "no weights file", class_="still")
     reasons = tag("small", "; ".join(dict.fromkeys(_reasons(names, plan))))
-    if all(before[name].tobytes() == after[name].tobytes() for name in names):
+    if all(same_values(before[name], after[name]) for name in names):
         return tag("td", "unchanged", reasons, class_="still")
     numeric = [name for name in names if before[name].dtype.kind in "biuf"]
     with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tfpipe.files import is_plain_file, sha256_of
-from tfpipe.runs.record import FORMAT, to_text
+from tfpipe.runs.record import FORMAT, is_text_of, to_text
 
 MANIFEST = ".stage.json"
 HASHES = ".tfpipe.sha256"
@@ -62,7 +62,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, RecursionError):
         text = (folder / MANIFEST).read_text(encoding="utf-8")
         found = json.loads(text)
-        if _is_well_formed(found) and text == _as_written(found):
+        if _is_well_formed(found) and _is_as_written(found, text):
             return dict(found)
     return {}
 
@@ -76,8 +76,8 @@ def _is_well_formed(found: Any) -> bool:
     return all(path.parts and not path.is_absolute() and ".." not in path.parts for path in paths)
 
 
-def _as_written(found: dict[str, Any]) -> str:
+def _is_as_written(found: dict[str, Any], text: str) -> bool:
     """The first release wrote no checksum, and no revision: its stages are never reused."""
     if found.keys() <= _FIRST_FIELDS and "revision" not in (found.get("key") or ()):
-        return to_text(found)
-    return manifest_text(found, found["files"])
+        return is_text_of(found, text)
+    return text == manifest_text(found, found["files"])

@@ -18,7 +18,7 @@ from tfpipe.runs.folder import BUILD, DRAFTS, RECORD, REPORT, SPEC, read_json
 from tfpipe.runs.manifest import read_manifest
 from tfpipe.runs.provenance import input_hashes
 from tfpipe.runs.reader import open_run
-from tfpipe.runs.record import to_text
+from tfpipe.runs.record import is_text_of
 from tfpipe.spec.hub import is_at_hand
 from tfpipe.spec.templates.expansion import apply_templates
 from tfpipe.spec.yaml.reader import read_file
@@ -50,7 +50,7 @@ def is_recognised(run: Path, name: str) -> bool:
             return _is_report(text)
         record = open_run(run).record
         if name == RECORD:
-            return record.keys() <= _RECORD_FIELDS and text == to_text(record)
+            return record.keys() <= _RECORD_FIELDS and is_text_of(record, text)
         return _is_spec(run, text, record)
     return False
 

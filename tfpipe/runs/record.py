@@ -13,6 +13,7 @@ from tfpipe.errors import TfpipeError
 FORMAT = 1
 # Raise it when a change gives an unchanged spec another result, so that no older one is reused.
 RESULTS_REVISION = 2
+_MOST_INDENTED_CLASSES = 100
 
 RunStatus: TypeAlias = Literal["running", "succeeded", "failed", "interrupted"]
 StageStatus: TypeAlias = Literal["ran", "reused", "failed", "skipped"]
@@ -70,13 +71,41 @@ def revision_of(record: Mapping[str, Any]) -> Any:
 
 
 def to_text(document: Mapping[str, Any]) -> str:
-    return json.dumps(_finite(document), indent=2, allow_nan=False) + "\n"
+    """Indented JSON. A large confusion matrix takes one line a row, not one a count."""
+    return _indented(_finite(document), "\n") + "\n"
+
+
+def is_text_of(document: Mapping[str, Any], text: str) -> bool:
+    """Whether tfpipe wrote it so. The first release indented every matrix."""
+    return text == to_text(document) or text == json.dumps(document, indent=2) + "\n"
+
+
+def _indented(value: Any, newline: str, compact_rows: bool = False) -> str:
+    inner = newline + "  "
+    if compact_rows:
+        items = [json.dumps(row, separators=(",", ":")) for row in value]
+    elif isinstance(value, list) and value:
+        items = [_indented(item, inner) for item in value]
+    elif isinstance(value, dict) and value:
+        items = [
+            f"{json.dumps(str(key))}: {_indented(item, inner, _is_large_matrix(value, key))}"
+            for key, item in value.items()
+        ]
+    else:
+        return json.dumps(value, allow_nan=False)
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return opening + inner + f",{inner}".join(items) + newline + closing
+
+
+def _is_large_matrix(scores: Mapping[str, Any], key: str) -> bool:
+    is_matrix = key == "matrix" and "support" in scores and isinstance(scores[key], list)
+    return is_matrix and len(scores[key]) > _MOST_INDENTED_CLASSES
 
 
 def _finite(value: Any) -> Any:
     """JSON has no NaN and no infinity, so they are written as null."""
     if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
+        return {k: v if _is_large_matrix(value, k) else _finite(v) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

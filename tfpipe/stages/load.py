@@ -112,7 +112,7 @@ def _some(array: Any) -> str:
 def _survives(array: Any, dtype: tf.DType) -> bool:
     """Judged by the values: weights.npz keeps bfloat16 as float32, which loses nothing."""
     if dtype == tf.string or array.dtype.kind not in "biuf":
-        return bool(dtype == tf.string and array.dtype.kind in "SU")
+        return bool(dtype == tf.string and array.dtype.kind in "SUO")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype.as_numpy_dtype, copy=False)
         same = np.array_equal(cast.astype(array.dtype, copy=False), array, equal_nan=True)

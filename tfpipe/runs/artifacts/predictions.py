@@ -2,36 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tfpipe.runs.artifacts.npz import Arrays, storable, write_arrays
+from tfpipe.runs.artifacts.npz import Arrays, storable, texts_of, write_arrays
 from tfpipe.runs.artifacts.tables import as_text, write_table
 
 MOST_COLUMNS = 1000
+_CELLS_AT_ONCE = 1 << 16
 
 
 def write_predictions(folder: Path, outputs: Arrays, rows: int | None) -> None:
     """`rows` is None unless every output has one value per example."""
     write_arrays(folder / "predictions.npz", outputs)
-    if rows is None or any(array.ndim > 2 for array in outputs.values()):
-        return
-    if sum(array[:1].size for array in outputs.values()) > MOST_COLUMNS:
-        return
-    columns: dict[str, npt.NDArray[Any]] = {}
-    for label, array in outputs.items():
-        if array[:1].size == 1:
-            columns[label] = array.reshape(rows)
-        else:
-            columns |= {f"{label}[{index}]": column for index, column in enumerate(array.T)}
-    lines = zip(*map(_cells, columns.values()), strict=True)
-    write_table(folder / "predictions.csv", map(as_text, columns), lines)
+    if rows is not None and fits_a_table(outputs):
+        write_predictions_csv(folder / "predictions.csv", [outputs])
 
 
-def _cells(column: npt.NDArray[Any]) -> list[str]:
-    column = storable(column)
-    cells = column.astype(str).tolist()
-    return list(map(as_text, cells)) if np.issubdtype(column.dtype, np.str_) else cells
+def fits_a_table(outputs: Arrays) -> bool:
+    flat = all(array.ndim in (1, 2) for array in outputs.values())
+    return flat and sum(array[:1].size for array in outputs.values()) <= MOST_COLUMNS
+
+
+def write_predictions_csv(path: Path, chunks: Iterable[Arrays]) -> None:
+    """Takes one chunk of rows at a time, of any size. There is at least one, and all are alike."""
+    chunks = iter(chunks)
+    first = next(chunks)
+    header = [name for label, array in first.items() for name in _names(label, array)]
+    step = max(_CELLS_AT_ONCE // max(len(header), 1), 1)
+    lines = (line for chunk in chain([first], chunks) for line in _lines(chunk, step))
+    write_table(path, map(as_text, header), lines)
+
+
+def _names(label: str, array: npt.NDArray[Any]) -> list[str]:
+    width = prod(array.shape[1:])
+    return [label] if width == 1 else [f"{label}[{index}]" for index in range(width)]
+
+
+def _lines(chunk: Arrays, step: int) -> Iterator[list[str]]:
+    for start in range(0, max(map(len, chunk.values()), default=0), step):
+        blocks = [_cells(array[start : start + step]) for array in chunk.values()]
+        yield from np.hstack(blocks).tolist()
+
+
+def _cells(array: npt.NDArray[Any]) -> npt.NDArray[np.object_]:
+    if array.dtype.kind in "OU":
+        cells = np.array(list(map(as_text, texts_of(array))), object)
+    else:
+        cells = storable(array).astype(str).astype(object)
+    return cells.reshape(len(array), -1)

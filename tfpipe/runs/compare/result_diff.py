@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from tfpipe.files import sha256_of
 from tfpipe.graph.class_order import stored_orders
-from tfpipe.runs.artifacts.npz import read_arrays, write_arrays
+from tfpipe.runs.artifacts.npz import read_arrays, same_values, write_arrays
 from tfpipe.runs.folder import BUILD, WEIGHTS
 from tfpipe.runs.reader import StoredRun
 from tfpipe.runs.record import revision_of
@@ -159,13 +159,15 @@ def _gap(
 ) -> tuple[str, float | None] | None:
     if old is None or new is None:
         return f"is missing from the {'run' if old is None else 'rerun'}", None
+    if object in (old.dtype, new.dtype):  # long text, which older files hold padded
+        old, new = (each.astype(object) if each.dtype.kind == "U" else each for each in (old, new))
     if (old.dtype, old.shape) != (new.dtype, new.shape):
         return f"was {old.dtype}{list(old.shape)}, is {new.dtype}{list(new.shape)}", None
-    if old.tobytes() == new.tobytes():
+    if same_values(old, new):
         return None
     # By their bytes, so that a NaN equals itself and 0.0 is not -0.0.
     old, new, raw = old.ravel(), new.ravel(), f"V{old.itemsize}"
-    unequal = old.view(raw) != new.view(raw)
+    unequal = old != new if old.dtype == object else old.view(raw) != new.view(raw)
     how = f"differs in {unequal.sum():,} of {old.size:,} values"
     if old.dtype.kind not in "iufc":
         return how, None

@@ -12,7 +12,7 @@ import numpy as np
 from tfpipe.backend.compat.tracing import outside_the_trace
 from tfpipe.backend.pretrained.weights import checkpoint, hdf5, keras_model
 from tfpipe.files import sha256_of
-from tfpipe.runs.artifacts.npz import Arrays, storable
+from tfpipe.runs.artifacts.npz import Arrays, storable, unpacked
 from tfpipe.spec.model_files import FileKind, kind_of
 
 
@@ -49,4 +49,4 @@ def _npz_entries(path: Path) -> list[tuple[str, Any]]:
         arrays = [(name, array) for name, array in archive.items() if isinstance(array, np.ndarray)]
     if not arrays:
         raise ValueError("it is a zip archive with no NumPy array in it")
-    return arrays
+    return list(unpacked(dict(arrays)).items())

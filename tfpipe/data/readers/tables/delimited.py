@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfpipe.data.limits import COLUMNS, ROW_BYTES
 from tfpipe.data.readers.tables.dialect import WHITESPACE, Dialect, find_delimiter, is_padded
 from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, Layout, find_layout, usual_width
 from tfpipe.data.table.notation import Notation
 from tfpipe.data.table.table import Table
 
-_LONGEST_ROW = 1 << 24
+_COLUMNS_PER_CHUNK, _MOST_CHUNKS = 1000, 8
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 
 
@@ -31,6 +32,8 @@ def read_delimited(file: TableFile) -> Iterator[Table]:
         dialect = replace(dialect, quoted=False)
     records = dialect.records(lines)
     sample = [dialect.split(record) for record in records]
+    widest = max(map(len, sample), default=0)
+    COLUMNS.check(widest, file.at, f"{file.origin}: a row of {widest:,} cells")
     if delimiter == WHITESPACE:  # NumPy writes its header as a comment
         sample = [row[1:] if row[:1] == ["#"] else row for row in sample]
     # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
@@ -44,7 +47,9 @@ def read_delimited(file: TableFile) -> Iterator[Table]:
     dialect = replace(dialect, padded=is_padded(records[layout.rows_above :], delimiter))
     line = above + sum(record.count("\n") for record in records[: layout.rows_above])
     number = above + layout.rows_above + 1
-    for text in _chunks(file, dialect, line):
+    # Each column of a chunk has a fixed cost, so a wide table takes larger chunks.
+    size = CHUNK_BYTES * min(1 + widest // _COLUMNS_PER_CHUNK, _MOST_CHUNKS)
+    for text in _chunks(file, dialect, line, size):
         table, count = _parse(text, dialect, layout, number)
         number += count
         yield table
@@ -74,7 +79,7 @@ def _opened_below(file: TableFile, lines: int) -> IO[str]:
 
 def _has_bare_quotes(file: TableFile, above: int) -> bool:
     """Many a TSV has no quoting: its quotes are text. Only the whole file can tell."""
-    dialect = Dialect("\t")
+    dialect, longest = Dialect("\t"), ROW_BYTES.most(file.at)
     with _opened_below(file, above) as text:
         for line in text:
             if '"' not in line:
@@ -84,7 +89,7 @@ def _has_bare_quotes(file: TableFile, above: int) -> bool:
             while not dialect.whole_rows("".join(lines)):
                 more = _up_to_a_quote(text)
                 size += sum(map(len, more))
-                if not more or size > _LONGEST_ROW or len(lines) > SAMPLE_ROWS:
+                if not more or size > longest or len(lines) > SAMPLE_ROWS:
                     return True
                 lines += more
             # Lines that are each as wide as a row are rows, even if their quotes pair up.
@@ -104,24 +109,26 @@ def _up_to_a_quote(text: IO[str]) -> list[str]:
     return lines
 
 
-def _chunks(file: TableFile, dialect: Dialect, line: int) -> Iterator[str]:
+def _chunks(file: TableFile, dialect: Dialect, line: int, size: int) -> Iterator[str]:
     """Chunks of whole rows. Empty lines at the end of the file are no rows."""
-    rest = ""
+    rest, longest = "", ROW_BYTES.most(file.at)
     with _opened_below(file, line) as text:
-        chunk = text.read(CHUNK_BYTES)
+        chunk = text.read(size)
         while True:
-            rest, chunk = rest + chunk, text.read(CHUNK_BYTES)
+            rest, chunk = rest + chunk, text.read(size)
             if not chunk and (rest := rest.rstrip("\n")):
                 rest += "\n"
             end = dialect.whole_rows(rest.rstrip("\n") if chunk else rest)
             line += rest.count("\n", 0, end)
             # After a stray quote, Arrow would take the rows that follow for the text of one cell.
-            if len(rest) - end > (_LONGEST_ROW if chunk else 0):
+            if len(rest) - end > (longest if chunk else 0):
                 if '"' not in rest[end:]:
-                    raise file.error(f", line {line + 1}: the row is longer than 16 MB")
+                    raise file.long_row(line + 1)
+                larger = f" For a cell of over {longest:,} bytes, raise {ROW_BYTES.variable}."
                 raise file.error(
                     f", line {line + 1}: a cell starts with a quote, but does not end with one",
-                    "Within a quoted cell, write a quote as \"\". Or set 'delimiter'.",
+                    "Within a quoted cell, write a quote as \"\". Or set 'delimiter'."
+                    + (larger if chunk else ""),
                 )
             if end or not chunk:
                 yield rest[:end]

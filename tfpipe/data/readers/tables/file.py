@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import chardet
 
+from tfpipe.data.limits import ROW_BYTES
 from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
 from tfpipe.spec.types import ReadOptions
@@ -65,9 +66,13 @@ class TableFile:
         return cast(IO[bytes], gzip.open(self.path)) if packed else self.path.open("rb")
 
     def open_text(self) -> IO[str]:
-        """Without its byte order mark, and with every line ending in `\\n`."""
+        """Without its byte order mark, and with every line ending in `\\n`. None is too long."""
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return io.TextIOWrapper(self.open(), encoding)
+        return io.TextIOWrapper(io.BufferedReader(_BoundedLines(self)), encoding)
+
+    def long_row(self, line: int) -> InputError:
+        advice = "Check that the file is a table, with a row on each line."
+        return ROW_BYTES.error(self.at, f"{self.origin}, line {line}: the row", advice)
 
     @cached_property
     def encoding(self) -> str:
@@ -111,3 +116,33 @@ class TableFile:
             except UnicodeError:
                 return line
         return None
+
+
+class _BoundedLines(io.RawIOBase):
+    """A file's bytes, up to a line that is too long: that is refused before it is held."""
+
+    def __init__(self, file: TableFile) -> None:
+        self._file, self._most = file, ROW_BYTES.most(file.at)
+        self._content = file.open()
+        self._line, self._length = 1, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # No more than the limit, so that only the first line here can pass it.
+        chunk = self._content.read(min(len(buffer), self._most))
+        ends = [end for end in (chunk.find(b"\n"), chunk.find(b"\r")) if end >= 0]
+        self._length += min(ends, default=len(chunk))
+        if self._length > self._most:
+            raise self._file.long_row(self._line)
+        if ends:
+            self._length = len(chunk) - 1 - max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+            self._line += chunk.count(b"\n")
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def close(self) -> None:
+        if hasattr(self, "_content"):
+            self._content.close()
+        super().close()
