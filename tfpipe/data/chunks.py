@@ -15,12 +15,14 @@ from tfpipe.errors import input_error, listing
 from tfpipe.spec.types import DataSource
 
 
-def read_chunks(shards: Sequence[Shard], source: DataSource) -> Iterator[tuple[int, Table]]:
+def read_chunks(
+    shards: Sequence[Shard], source: DataSource, inputs: Sequence[str] | None = None
+) -> Iterator[tuple[int, Table]]:
     """Each chunk, with the index of its shard."""
     names: list[str] = []
     first = ""
     for index, shard in enumerate(shards):
-        for table in read_shard(shard, source):
+        for table in read_shard(shard, source, inputs):
             if not table.count:
                 continue
             if not names:

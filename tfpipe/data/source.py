@@ -100,7 +100,7 @@ def _read(
         SplitKey(column, source) if column else None for column in (source.stratify, source.group)
     ]
     flags, counts, warning = [], np.zeros(len(shards), int), None
-    for index, table in read_chunks(shards, source):
+    for index, table in read_chunks(shards, source, [filler.name for filler in fillers]):
         table, kept = files.open(table, shards[index])
         flags.append(kept)
         counts[index] += table.count

@@ -59,7 +59,7 @@ def cut_windows(source: DataSource, rows: Array, runs: Array) -> tuple[Array, Ar
     _, firsts, lengths = np.unique(runs[sequence], return_index=True, return_counts=True)
     within = np.arange(len(sequence)) - np.repeat(firsts, lengths)
     fits = within + span <= np.repeat(lengths, lengths)
-    starts = np.flatnonzero(fits & (within % min(source.window.stride, len(rows) + 1) == 0))
+    starts = np.flatnonzero(fits & (within % source.window.stride == 0))
     if not len(starts):
         raise input_error(
             source.window.at,

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from tfpipe.data.readers import read_table
-from tfpipe.data.readers.tables import delimited, jsonl, parquet, workbook
+from tfpipe.data.readers.tables import delimited, jsonl, parquet_batches, workbook
 from tfpipe.data.table.columns import TypedColumn, UnusableColumn, WrittenColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, Source
@@ -253,7 +253,7 @@ def test_json_lines_with_lists_and_late_keys(saved, monkeypatch):
 
 @pytest.mark.parametrize("size", [1, 1 << 20])
 def test_parquet_types(saved, monkeypatch, size):
-    monkeypatch.setattr(parquet, "CHUNK_BYTES", size)
+    monkeypatch.setattr(parquet_batches, "CHUNK_BYTES", size)
     plain = {"id": [None, 2**60 + 1], "ok": [False, None], "zip": ["007", None]}
     table = {
         **plain,

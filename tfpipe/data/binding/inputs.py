@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from tfpipe.data.binding import pixels
-from tfpipe.data.binding.convert import MissingValueError, convert
+from tfpipe.data.binding.convert import MissingValueError, convert, numpy_dtype
 from tfpipe.data.binding.labels import class_indices, respell
 from tfpipe.data.binding.padding import as_lists
+from tfpipe.data.table.blocks import blocks
 from tfpipe.data.table.columns import Array, Column
 from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
@@ -18,6 +20,8 @@ from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing
 from tfpipe.spec.schema.messages import written_shape
 from tfpipe.spec.types import DataSource, InputDecl, Scalar, Shape
 from tfpipe.wording import counted
+
+_FEW_COLUMNS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +93,9 @@ def fill(
 ) -> Array:
     at = source.inputs[name].at if name in source.inputs else decl.at
     shape = _row_shape(name, decl.shape, columns, at)
+    if classes is None and len(columns) > _FEW_COLUMNS and not any(c.row_shape for c in columns):
+        with suppress(InputError):  # column by column, the mistake is found again, and placed
+            return _in_blocks(columns, decl.dtype, may_miss).reshape(-1, *shape)
     arrays = [
         _converted(name, each, decl.dtype, may_miss)
         if classes is None
@@ -98,6 +105,13 @@ def fill(
     count = len(arrays[0])
     flat = [array.reshape(count, -1) for array in arrays]
     return (flat[0] if len(flat) == 1 else np.hstack(flat)).reshape(count, *shape)
+
+
+def _in_blocks(columns: list[Column], dtype: str, may_miss: bool) -> Array:
+    cells = np.empty((len(columns[0].row_numbers), len(columns)), numpy_dtype(dtype))
+    for places, block in blocks(columns):
+        cells[:, places] = convert(block, dtype, may_miss).reshape(len(places), -1).T
+    return cells
 
 
 def _converted(name: str, column: Column, dtype: str, may_miss: bool) -> Array:

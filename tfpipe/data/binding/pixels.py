@@ -5,12 +5,16 @@ from __future__ import annotations
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from math import prod
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfpipe.data.binding import masks
+from tfpipe.data.limits import IMAGE_PIXELS
 from tfpipe.data.table.columns import Array, Column
 from tfpipe.errors import Diagnostic, InputError, input_error, listing
 from tfpipe.extras import require_extra
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _MASKS_SAMPLED = 4
+_LARGE_PIXELS, _ONE_AT_A_TIME = 1 << 24, Lock()
 _THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -52,7 +57,12 @@ def decode(column: Column, decl: InputDecl, folder: Path, labels: bool = False) 
         if (source := sources[row]) is None:
             raise column.error(row, "names no image", "Leave such rows out with `where`.")
         try:
-            return _pixels(source, height, width, _MODES[channels], decl.dtype if labels else None)
+            with _opened(column, row, source) as image:
+                id_dtype = decl.dtype if labels else None
+                with _ONE_AT_A_TIME if prod(image.size) > _LARGE_PIXELS else nullcontext():
+                    return _pixels(image, height, width, _MODES[channels], id_dtype)
+        except InputError:
+            raise
         except Exception as error:  # each of Pillow's decoders fails in its own way
             raise _unreadable(column, row, source, error) from None
 
@@ -105,18 +115,31 @@ def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
     ]
 
 
+def _opened(column: Column, row: int, source: Path | bytes) -> Image:
+    """Only its header has been read."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit, which no setting raises
+    most = IMAGE_PIXELS.most(column.at)
+    image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", _FORMATS)
+    if prod(image.size) > most:
+        what = repr(shown_path(source)) if isinstance(source, Path) else "the image"
+        subject = f"{column.place(row)}: {what}, of {image.width:,} by {image.height:,},"
+        image.close()
+        raise IMAGE_PIXELS.error(column.at, subject, "Save it smaller.")
+    return image
+
+
 def _pixels(
-    source: Path | bytes, height: int | None, width: int | None, mode: str, id_dtype: str | None
+    opened: Image, height: int | None, width: int | None, mode: str, id_dtype: str | None
 ) -> Array:
     from PIL import Image, ImageOps
 
-    file = io.BytesIO(source) if isinstance(source, bytes) else source
-    with Image.open(file, formats=_FORMATS) as opened:
-        ImageOps.exif_transpose(opened, in_place=True)
-        size = (width or opened.width, height or opened.height)
-        if id_dtype:
-            return masks.class_ids(opened, size, mode, id_dtype)
-        return np.asarray(_in_mode(opened, mode).resize(size, Image.Resampling.BILINEAR))
+    ImageOps.exif_transpose(opened, in_place=True)
+    size = (width or opened.width, height or opened.height)
+    if id_dtype:
+        return masks.class_ids(opened, size, mode, id_dtype)
+    return np.asarray(_in_mode(opened, mode).resize(size, Image.Resampling.BILINEAR))
 
 
 def _in_mode(image: Image, mode: str) -> Image:

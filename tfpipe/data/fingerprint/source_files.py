@@ -51,7 +51,7 @@ def _content(path: Path, hashes: InputHashes) -> str | None:
 
 def _named(shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Path]:
     found: dict[tuple[str, str], list[Path]] = {}
-    for table in read_shard(shard, source):
+    for table in read_shard(shard, source, inputs):
         kept = table.take(kept_rows(table, source).nonzero()[0])
         if not kept.count:
             continue

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tfpipe.data.readers.contents import kind_of_rows
 from tfpipe.data.readers.folders import FileRows, Files
 from tfpipe.data.readers.tables import TableReader, jsonl, parquet, workbook
 from tfpipe.data.readers.values import read_values
-from tfpipe.data.table.table import Table
+from tfpipe.data.table.table import Table, found_by
 from tfpipe.errors import (
     Diagnostic,
     InputError,
@@ -76,7 +76,10 @@ def list_shards(source: DataSource) -> tuple[list[Shard], tuple[Diagnostic, ...]
     return shards, tuple(notes)
 
 
-def read_shard(shard: Shard, source: DataSource) -> Iterator[Table]:
+def read_shard(
+    shard: Shard, source: DataSource, inputs: Iterable[str] | None = None
+) -> Iterator[Table]:
+    """Given the `inputs` to fill, a table's other columns may be left unread."""
     if shard.path is None:
         yield read_values(source.values or {}, shard.origin)
         return
@@ -92,6 +95,8 @@ def read_shard(shard: Shard, source: DataSource) -> Iterator[Table]:
             hint = "Name a folder or a glob of images, or a table that lists them."
             raise input_error(shard.at, f"{shard.origin} is one image, and no source of rows", hint)
         reader = TableReader()
+    if inputs is not None and isinstance(reader, TableReader):
+        reader = replace(reader, uses=found_by(source.columns_used(inputs)))
     try:
         yield from reader(shard.path, shard.origin, shard.at, source.reading)
     except OSError as error:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 
 from tfpipe.data.table.columns import Array, Column, UnusableColumn
 from tfpipe.data.table.ragged import RaggedColumn
@@ -39,8 +40,8 @@ class Table:
 
     def column(self, name: str, at: Position, advice: str = "") -> Column:
         """The column, with its errors pointing to `at`."""
-        found = [column for column in self.columns if column.name == name]
-        found = found or [each for each in self.columns if _folded(each.name) == _folded(name)]
+        alike = self._by_folded_name.get(_folded(name), [])
+        found = [column for column in alike if column.name == name] or alike
         found = found or [column for column in self.partitions if column.name == name]
         if not found:
             hint = f"{self._suggest(name)} {advice}".strip()
@@ -52,7 +53,7 @@ class Table:
 
     def matching(self, pattern: str, at: Position) -> list[Column]:
         """The column of that very name, or else those that match it as a glob."""
-        if _folded(pattern) in map(_folded, self.names) or not is_glob(pattern):
+        if _folded(pattern) in self._by_folded_name or not is_glob(pattern):
             return [self.column(pattern, at)]
         found = [column for column in self.columns if fnmatchcase(column.name, pattern)]
         found = found or [c for c in self.columns if fnmatchcase(_folded(c.name), _folded(pattern))]
@@ -60,6 +61,13 @@ class Table:
             message = f"no column of {self.origin} matches {pattern!r}"
             raise input_error(at, message, self._suggest(pattern))
         return [self._in_use(column, at) for column in found]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[Column]]:
+        found: dict[str, list[Column]] = {}
+        for column in self.columns:
+            found.setdefault(_folded(column.name), []).append(column)
+        return found
 
     def _in_use(self, column: Column, at: Position) -> Column:
         if isinstance(column, UnusableColumn) and not isinstance(column, RaggedColumn):
@@ -74,6 +82,19 @@ class Table:
         return suggest(name, printable, "columns")
 
 
+def found_by(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Tells whether `Table.matching` could give a column of some name for one of these."""
+    written = list(patterns)
+    names, globs = set(map(_folded, written)), list(filter(is_glob, written))
+    return lambda name: (
+        _folded(name) in names
+        or any(
+            fnmatchcase(name, glob) or fnmatchcase(_folded(name), _folded(glob)) for glob in globs
+        )
+    )
+
+
+@lru_cache(maxsize=1 << 16)
 def _folded(name: str) -> str:
     """A name is found whatever its case and spacing, unless a column has that very name."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

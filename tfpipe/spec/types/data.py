@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfpipe.spec.expressions import Expression
+from tfpipe.spec.expressions import Expression, Name
 from tfpipe.spec.hub import Preset
 from tfpipe.spec.types.values import Constant, Located, Positioned, Scalar
 
@@ -85,6 +85,13 @@ class DataSource(Positioned):
         """The names and globs that fill a graph input."""
         binding = self.inputs.get(input)
         return [each.value for each in binding.columns] if binding else [input]
+
+    def columns_used(self, inputs: Iterable[str]) -> list[str]:
+        """The names and globs that are read to fill these inputs, to filter and to split."""
+        keys = [key.value for key in (self.stratify, self.group) if key]
+        parts = self.where.walk() if self.where else ()
+        tested = [part.text for part in parts if isinstance(part, Name)]
+        return [*(column for name in inputs for column in self.columns_for(name)), *keys, *tested]
 
     @property
     def paths(self) -> list[tuple[str | None, Located[Path]]]:

@@ -30,12 +30,13 @@ class TableReader:
     """Reads CSV, Parquet, a workbook or JSON Lines. A file's first bytes overrule `parser`."""
 
     parser: Parser | None = None  # None for text, whose format is told from its content
+    uses: Callable[[str], bool] = lambda name: True  # whether a column has to be read
 
     def __call__(
         self, path: Path, origin: str, at: Position, reading: ReadOptions
     ) -> Iterator[Table]:
         """At least one chunk. All have the same columns, and only a lone one can have no rows."""
-        file = TableFile(path, origin, at, reading)
+        file = TableFile(path, origin, at, reading, self.uses)
         try:
             read, last = _choose_parser(file, self.parser), None
             warning = file.warning() if read in (read_delimited, read_jsonl) else None

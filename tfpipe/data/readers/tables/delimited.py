@@ -15,12 +15,11 @@ import pyarrow.csv
 
 from tfpipe.data.limits import COLUMNS, ROW_BYTES
 from tfpipe.data.readers.tables.dialect import WHITESPACE, Dialect, find_delimiter, is_padded
-from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
+from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile, chunk_bytes
 from tfpipe.data.readers.tables.grid import SAMPLE_ROWS, Layout, find_layout, usual_width
 from tfpipe.data.table.notation import Notation
 from tfpipe.data.table.table import Table
 
-_COLUMNS_PER_CHUNK, _MOST_CHUNKS = 1000, 8
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 
 
@@ -47,9 +46,7 @@ def read_delimited(file: TableFile) -> Iterator[Table]:
     dialect = replace(dialect, padded=is_padded(records[layout.rows_above :], delimiter))
     line = above + sum(record.count("\n") for record in records[: layout.rows_above])
     number = above + layout.rows_above + 1
-    # Each column of a chunk has a fixed cost, so a wide table takes larger chunks.
-    size = CHUNK_BYTES * min(1 + widest // _COLUMNS_PER_CHUNK, _MOST_CHUNKS)
-    for text in _chunks(file, dialect, line, size):
+    for text in _chunks(file, dialect, line, chunk_bytes(CHUNK_BYTES, widest)):
         table, count = _parse(text, dialect, layout, number)
         number += count
         yield table
@@ -71,7 +68,7 @@ def _head(file: TableFile) -> tuple[list[str], int, str]:
 
 
 def _opened_below(file: TableFile, lines: int) -> IO[str]:
-    text = file.open_text()
+    text = file.open_lines()
     for _ in islice(text, lines):
         pass
     return text

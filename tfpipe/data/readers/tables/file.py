@@ -25,6 +25,11 @@ _SAMPLE_BYTES = 1 << 16
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
+def chunk_bytes(usual: int, columns: int) -> int:
+    """Each column of a chunk has a fixed cost, so a wide table takes larger chunks."""
+    return usual * min(1 + columns // 1000, 8)
+
+
 @dataclass(frozen=True)
 class TableFile:
     path: Path
@@ -65,10 +70,14 @@ class TableFile:
             packed = raw.read(2) == b"\x1f\x8b"
         return cast(IO[bytes], gzip.open(self.path)) if packed else self.path.open("rb")
 
-    def open_text(self) -> IO[str]:
-        """Without its byte order mark, and with every line ending in `\\n`. None is too long."""
+    def open_text(self, content: IO[bytes] | None = None) -> IO[str]:
+        """Without its byte order mark, and with every line ending in `\\n`."""
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return io.TextIOWrapper(io.BufferedReader(_BoundedLines(self)), encoding)
+        return io.TextIOWrapper(content or self.open(), encoding)
+
+    def open_lines(self) -> IO[str]:
+        """The text, for a reader that holds a line at a time: one that is too long is refused."""
+        return self.open_text(io.BufferedReader(_BoundedLines(self)))
 
     def long_row(self, line: int) -> InputError:
         advice = "Check that the file is a table, with a row on each line."

@@ -40,7 +40,7 @@ def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
         parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_flattened
     )
     skip, number = file.reading.skip.value if file.reading.skip else 0, 0
-    with file.open_text() as text:
+    with file.open_lines() as text:
         while lines := text.readlines(CHUNK_BYTES):
             yield {
                 place: _row(file, decoder, line, place)

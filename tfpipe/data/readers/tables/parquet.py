@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
-from tfpipe.data.readers.tables.file import CHUNK_BYTES, TableFile
+from tfpipe.data.readers.tables.file import TableFile
+from tfpipe.data.readers.tables.parquet_batches import Batches, open_parquet
 from tfpipe.data.readers.typed import marked
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
 from tfpipe.data.table.ragged import RaggedColumn
@@ -25,35 +25,41 @@ def read_parquet(file: TableFile) -> Iterator[Table]:
     file.allow_only("Parquet")
     with file.open() as content:
         try:
-            reader = pyarrow.parquet.ParquetFile(
-                content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-            )
-            yield from _tables(file, reader)
+            yield from _tables(file, content)
         except (OSError, UnicodeError) as error:  # Arrow raises these too for what it cannot decode
             raise file.damaged(error) from None
 
 
-def _tables(file: TableFile, reader: Any) -> Iterator[Table]:
-    shapes, done = _shapes(reader), 0
-    for batch in _batches(reader):
+def _tables(file: TableFile, content: IO[bytes]) -> Iterator[Table]:
+    reader = open_parquet(content)
+    fields = list(_column_names(reader.schema_arrow))
+    used = [field for field, names in fields if any(map(file.uses, names))]
+    batches = Batches(file, content, reader, used)
+    shapes, done = _shapes(batches), 0
+    for batch in batches:
         numbers = np.arange(done, done + batch.num_rows) + 1
         done += batch.num_rows
+        read = dict(_flattened(batch))
         columns = [
-            _column(file, name, cells, numbers, shapes.get(name, ()))
-            for name, cells in _flattened(batch)
+            _column(file, name, read[name], numbers, shapes.get(name, ()))
+            if name in read
+            else UnusableColumn(name, file.origin, numbers, file.at, f"{name!r} was not read")
+            for _, names in fields
+            for name in names
         ]
         yield Table(file.origin, columns)
     if done != reader.metadata.num_rows:
         raise file.damaged(f"it promises {reader.metadata.num_rows:,} rows, and holds {done:,}")
 
 
-def _batches(reader: Any) -> Iterator[Any]:
-    if (probe := next(reader.iter_batches(64, use_threads=False), None)) is None:
-        yield pa.RecordBatch.from_pylist([], reader.schema_arrow)
-        return
-    # The stored size says little: a dictionary of long texts is tiny on disk.
-    rows = CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
-    yield from reader.iter_batches(min(max(rows, 1), 1 << 16), use_threads=False)
+def _column_names(schema: Any) -> Iterator[tuple[str, list[str]]]:
+    """Each field, with the columns that it gives."""
+    for field in schema:
+        if pa.types.is_struct(field.type):
+            empty = pa.RecordBatch.from_pylist([], pa.schema([field]))
+            yield field.name, [name for name, _ in _flattened(empty)]
+        else:
+            yield field.name, [field.name]
 
 
 def _flattened(batch: Any) -> Iterator[tuple[str, Any]]:
@@ -69,10 +75,10 @@ def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _shapes(reader: Any) -> dict[str, tuple[int, ...]]:
+def _shapes(batches: Batches) -> dict[str, tuple[int, ...]]:
     """The shape of each list column, from its first row that is not null."""
     shapes: dict[str, tuple[int, ...]] = {}
-    for batch in _batches(reader):
+    for batch in batches:
         lists = {name: cells for name, cells in _flattened(batch) if _is_list(cells.type)}
         for name, cells in lists.items():
             if name not in shapes and len(present := cells.drop_null()):
