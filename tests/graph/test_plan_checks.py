@@ -15,7 +15,7 @@ TURNS = "[{name: a, loss: w * x, optimizer: SGD}, {name: b, loss: w * auc, optim
     [
         ("type: predict, outputs: [x]", None, "but has no data"),
         ("type: predict, outputs: [w], data: d", "d", "Remove `data`"),
-        ("type: assign, updates: [{w: x}]", None, "it can read variables only"),
+        ("type: assign, updates: [{w: x}]", None, "Add `data: SOURCE`"),
         (f"{TRAIN}, loss: w, validation: d", "d", "Remove `validation`"),
         (f"{TRAIN}, loss: w, metrics: {{loss: 2 * w}}", "2 * w", "another label"),
         (f"type: train, steps: 1, data: d, alternate: {TURNS}", "w * auc", "has no gradient"),

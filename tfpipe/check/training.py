@@ -135,7 +135,8 @@ class _Trial:
 
     def computed(self, nodes: Sequence[Observed]) -> Iterator[Observed]:
         """The same nodes as a step computes them."""
-        rows, turn = self.training.rows, self.training.trainer.turns[0]
+        rows = self.training.rows
+        turn = next(turn for turn in self.training.trainer.turns if not turn.own_batches)
         batch = rows.take(np.arange(rows.count), self._plan.inputs) if rows else {}
 
         def forward() -> list[tf.Tensor]:

@@ -43,7 +43,9 @@ def read_data(plan: Plan) -> PlanData:
 
 def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     graph = plan.graph
-    readers = [(p, ref) for p in plan.stages for ref in p.stage.reads if ref.source == source.name]
+    readers = [
+        (part, ref) for p in plan.stages for part, ref in p.reads if ref.source == source.name
+    ]
     needed = {input for bound, _ in readers for input in bound.inputs}
     named = graph.inputs_named_by_classes
     unknown = named - needed - plan.loaded_classes.keys()

@@ -56,7 +56,7 @@ class CrossValidation:
             if not isinstance(stage, TrainStage):
                 continue
             steers = stage.early_stopping or stage.plateau
-            for ref in stage.reads if steers else filter(None, [stage.data]):
+            for ref in stage.reads if steers else stage.learns_from:
                 if ref.source == self.source and ref.part in (None, self.part):
                     message = f"{stage.name!r} learns from the rows of the fold"
                     hint = "The scores will be too good. Give it another part of `split`."

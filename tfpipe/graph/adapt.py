@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tfpipe.errors import Problems
 from tfpipe.graph.graph import Graph, depth_first, live_parts
 from tfpipe.graph.nodes import (
+    LOOKUPS,
     ExpressionNode,
     ImportedConfig,
     InputNode,
@@ -123,6 +124,7 @@ def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Pr
     for node in (node for node in layers if not isinstance(node.config, ImportedConfig)):
         _check_arguments(node, graph, problems)
         _check_padding(node, graph, problems)
+        _check_vectors(node, graph, problems)
     adapted = [node for node in layers if needs_adapt(node.config)]
     adapting = [plan.stage for plan in stages if plan.stage.adapts_layers]
     # A loaded file may hold the state of any layer, which only the build can check.
@@ -160,6 +162,18 @@ def _check_arguments(node: LayerNode, graph: Graph, problems: Problems) -> None:
     for inner in filter(needs_adapt, _configs_in(config.arguments)):
         message = f"{inner.type} would not be adapted inside {config.type}"
         problems.error(inner.at, message, "Declare it as a node, or as an entry of a chain.")
+
+
+def _check_vectors(node: LayerNode, graph: Graph, problems: Problems) -> None:
+    if not (node.vectors and graph.is_valid([node.name])):
+        return
+    behind = [graph.nodes[name] for name in set(vocabularies_behind(node, graph))]
+    if len(behind) != 1 or not any(_is(behind[0], type) for type in LOOKUPS):
+        problems.error(
+            node.vectors.at,
+            "`vectors` are matched to a vocabulary, so the Embedding must read one lookup layer",
+            "Put a TextVectorization, a StringLookup or an IntegerLookup in front.",
+        )
 
 
 def _check_padding(node: LayerNode, graph: Graph, problems: Problems) -> None:

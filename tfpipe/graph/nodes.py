@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from tfpipe.spec.expressions import Expression
-from tfpipe.spec.types import Constant, InputDecl, Lora, ObjectConfig, Positioned, VariableDecl
+from tfpipe.spec.types import (
+    Constant,
+    InputDecl,
+    Located,
+    Lora,
+    ObjectConfig,
+    Positioned,
+    VariableDecl,
+)
 from tfpipe.spec.types.imports import ImportDecl
 
 IS_TRAINING = "is_training"
@@ -131,7 +140,7 @@ class CallNode(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class LayerNode(CallNode):
-    pass
+    vectors: Located[Path] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ from tfpipe.graph.tokenizers import check_tokenizers
 from tfpipe.graph.variables import Variables
 from tfpipe.spec import LoadedSpec, Override, load
 from tfpipe.spec.plugins import known
-from tfpipe.spec.types import AssignStage, DataRef, ExportStage, Spec, Stage, TrainStage
+from tfpipe.spec.types import DataRef, ExportStage, Spec, Stage, TrainStage
 
 
 def _check_stage(plan: StagePlan[Any], graph: Graph, problems: Problems) -> None:
@@ -51,13 +51,12 @@ def _check_stage(plan: StagePlan[Any], graph: Graph, problems: Problems) -> None
 def _check_data(plan: StagePlan[Stage], problems: Problems) -> None:
     stage = plan.stage
     needs = f"the stage {stage.name!r} reads the input {listing(map(repr, plan.inputs))}"
-    if not plan.inputs:
-        for ref in stage.reads:
-            key = "data" if ref is stage.data else "validation"
-            problems.error(ref.at, f"the stage {stage.name!r} reads no input", f"Remove `{key}`.")
-    elif isinstance(stage, AssignStage):
-        problems.error(stage.at, needs, "An assign stage has no data: it can read variables only.")
-    elif not (stage.data or isinstance(stage, ExportStage)):
+    for part, ref in plan.reads:
+        if not part.inputs:
+            key = "data" if ref is part.stage.data else "validation"
+            message = f"the stage {part.stage.name!r} reads no input"
+            problems.error(ref.at, message, f"Remove `{key}`.")
+    if plan.inputs and not (stage.data or isinstance(stage, ExportStage)):
         problems.error(stage.at, f"{needs}, but has no data", "Add `data: SOURCE`.")
 
 

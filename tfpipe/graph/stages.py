@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from tfpipe.errors import Problems, input_error, suggest
 from tfpipe.graph.flatten.names import Namespace
@@ -78,7 +78,7 @@ class StagePlan(Generic[S]):
     outputs: Mapping[str, str] = field(default_factory=dict)  # metrics too: label to node
     updates: tuple[tuple[Assignment, ...], ...] = ()
     mode: ForwardMode = field(default_factory=ForwardMode)  # before any exclusion
-    inputs: tuple[str, ...] = ()  # those that it reads from data
+    inputs: tuple[str, ...] = ()  # those that it reads from its own `data`
     extras: Mapping[str, str] = field(default_factory=dict)  # other keys' nodes, by their role
     turns: tuple[StagePlan[spec.TrainStage], ...] = ()
 
@@ -87,6 +87,24 @@ class StagePlan(Generic[S]):
         updated = (update.node for entry in self.updates for update in entry)
         own = [*filter(None, [self.loss]), *self.outputs.values(), *updated, *self.extras.values()]
         return own + [root for turn in self.turns for root in turn.roots]
+
+    @property
+    def on_stage_data(self) -> Self:
+        """Without the turns that have their own `data`."""
+        shared = tuple(turn for turn in self.turns if not turn.stage.has_own_data)
+        return replace(self, loss=shared[0].loss, turns=shared) if shared else self
+
+    @property
+    def by_data(self) -> list[StagePlan[Any]]:
+        """What is computed on the stage's rows, and then each turn that has its own."""
+        return [self.on_stage_data, *(turn for turn in self.turns if turn.stage.has_own_data)]
+
+    @property
+    def reads(self) -> list[tuple[StagePlan[Any], spec.DataRef]]:
+        """Each of the stage's `reads`, with the part of `by_data` that is computed on it."""
+        shared, *own = self.by_data
+        reader = {id(turn.stage.data): turn for turn in own}
+        return [(reader.get(id(ref), shared), ref) for ref in self.stage.reads]
 
     @property
     def reported(self) -> dict[str, str]:
@@ -191,11 +209,17 @@ def with_mode_and_inputs(
     fed = stage.feed.get(IS_TRAINING)
     mode = ForwardMode(graph.in_training_mode(bool(fed.value) if fed else trains), constants)
 
-    # Exclusions can still change a train stage's modes, so it counts every branch.
-    inputs = graph.inputs_of(plan.roots, None if trains else mode)
-    plan = replace(plan, mode=mode, inputs=tuple(n for n in inputs if n not in constants))
-    turns = tuple(replace(turn, mode=mode, inputs=plan.inputs) for turn in plan.turns)
-    return replace(plan, turns=turns)
+    def inputs_of(part: StagePlan[Any]) -> tuple[str, ...]:
+        # Exclusions can still change a train stage's modes, so it counts every branch.
+        found = graph.inputs_of(part.roots, None if trains else mode)
+        return tuple(name for name in found if name not in constants)
+
+    shared = inputs_of(plan.on_stage_data)
+    turns = tuple(
+        replace(turn, mode=mode, inputs=inputs_of(turn) if turn.stage.has_own_data else shared)
+        for turn in plan.turns
+    )
+    return replace(plan, mode=mode, inputs=shared, turns=turns)
 
 
 def _given_constants(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.graph import Plan
-from tfpipe.graph.nodes import ImportNode
+from tfpipe.graph.nodes import ImportNode, LayerNode
 from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.cache.stage_keys import presets_of, version_of
@@ -128,6 +128,8 @@ def _plugins(plan: Plan, hashes: InputHashes) -> dict[str, str]:
 
 def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
     for node in plan.graph.named.values():
+        if isinstance(node, LayerNode) and node.vectors and not node.copy_of:
+            yield node.name, hashes.of_file(node.vectors.value)
         if isinstance(node, ImportNode) and not node.copy_of:
             file = node.decl.path.value if node.decl.path else node.decl.arguments.get("weights")
             if isinstance(file, Path):

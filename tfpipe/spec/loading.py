@@ -82,7 +82,7 @@ def _rebase(tree: Tree, pattern: Sequence[str], folder: Path) -> Tree:
 
 
 def _rebase_imports(tree: Tree, folder: Path) -> Tree:
-    """An import may lie at any depth of scopes and chains."""
+    """An import, or an Embedding with `vectors`, may lie at any depth of scopes and chains."""
     match tree:
         case Map({"type": Leaf(kind), "arguments": Map({"weights": Leaf(weights)})}) if (
             kind == IMPORT and weights != PRETRAINED
@@ -92,6 +92,8 @@ def _rebase_imports(tree: Tree, folder: Path) -> Tree:
             return tree if name.startswith(SCHEME) else _rebase(tree, ["preset"], folder)
         case Map({"type": Leaf(kind)}) if kind == IMPORT:
             return _rebase(_rebase(tree, ["path"], folder), ["checkpoint"], folder)
+        case Map({"type": Leaf("Embedding")}):
+            return _rebase(tree, ["vectors"], folder)
         case Map(entries):
             changed = {key: _rebase_imports(value, folder) for key, value in entries.items()}
             return replace(tree, entries=changed)

@@ -60,8 +60,9 @@ class Pipeline:
             outcome = self.stages[stage.name].run(StageIO(folder, checkpoints))
         if isinstance(stage, spec.TrainStage) and stage.data:
             bound = next(each for each in plan.stages if each.stage.name == stage.name)
-            classes = self.context.data.source_classes.get(stage.data.source, {})
-            record_class_orders(self.context.model, bound, classes)
+            for part in bound.by_data:
+                classes = self.context.data.source_classes.get(part.stage.data.source, {})
+                record_class_orders(self.context.model, part, classes)
         return outcome
 
     def overview(self) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Final
 
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.build.word_vectors import read_vectors
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.values import Value, as_tensor, tensors_in
 from tfpipe.backend.layers import statistics
@@ -33,7 +35,7 @@ from tfpipe.graph.graph import ForwardMode, depth_first, prerequisites
 from tfpipe.graph.nodes import ImportedConfig, LayerNode, join
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.spec.types import Argument, LoadStage, ObjectConfig, Stage
+from tfpipe.spec.types import Argument, LoadStage, Located, ObjectConfig, Stage
 
 # Keras's quantiles depend on how the rows are cut, so this size may never change.
 VALUES_A_BATCH = 2**20
@@ -55,10 +57,33 @@ class LayerAdapter:
             build_layer(model, complete, arguments, keywords)
             if hasattr(layer := model.layers[node.origin], "get_vocabulary"):
                 state = statistics.vocabulary_of(layer)
+            if node.vectors:
+                self._start_from_vectors(node, node.vectors)
         for key, value in state.items():
             self._keep(join(node.origin, key), value)
         if "variance" in state:
             self._warn_of_constants(node, state["variance"])
+
+    def _start_from_vectors(self, node: LayerNode, file: Located[Path]) -> None:
+        model = self.builder.model
+        lookup = vocabularies_behind(node, self.plan.graph)[0]
+        every = model.layers[lookup].get_vocabulary()
+        count = len(model.layers[lookup].get_vocabulary(include_special_tokens=False))
+        rows = {str(every[row]): row for row in range(len(every) - count, len(every))}
+        variable = model.variables[join(node.origin, "embeddings")]
+        table = np.array(variable.numpy())
+        if len(table) < len(every):
+            message = f"`input_dim` is {len(table)}, but {lookup!r} has {len(every):,} tokens"
+            raise input_error(node.config.at, message, "Remove it: the vocabulary then sets it.")
+        found = read_vectors(file, list(rows), table.shape[1])
+        for word, vector in found.items():
+            table[rows[word]] = vector
+        variable.assign(table)
+        message = f"{file.value.name} has vectors for {len(found):,} of the {count:,} words"
+        absent = [repr(word) for word in rows if word not in found]
+        hint = f"These keep their initial values: {listing(absent, 5)}." if absent else ""
+        severity: Final = "note" if found else "warning"
+        model.warnings.append(Diagnostic(file.at, f"{message} of {lookup!r}", hint, severity))
 
     def _keep(self, name: str, value: Any) -> None:
         model = self.builder.model
@@ -87,8 +112,10 @@ class LayerAdapter:
             if isinstance(plan.stage, LoadStage):
                 if loaded := _loaded(node, plan.stage):
                     return loaded
-            elif uses := uses_in(plan, node.origin, graph):
-                return self._adapt(node, plan, uses)
+                continue
+            for part in plan.by_data:
+                if uses := uses_in(part, node.origin, graph):
+                    return self._adapt(node, part, uses)
         if any(node.origin in layers_needed(plan, graph) for plan in self.plan.stages):
             raise input_error(node.at, *not_adapted_error(node))
         return _placeholder_state(node.config)

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from tfpipe.backend.layers.impute import Impute
+from tfpipe.backend.layers.loss import LossLayer
 from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.spec.keras import catalog
@@ -30,7 +31,8 @@ def make(config: ObjectConfig, kind: catalog.Kind) -> Any:
         cls = {"Impute": Impute, **offered()}.get(config.type) or getattr(
             _MODULES[kind], config.type
         )
-        return cls(**arguments)
+        made = cls(**arguments)
+        return LossLayer(made) if isinstance(made, keras.losses.Loss) else made
 
 
 def _argument(value: Argument, name: str) -> Any:

@@ -19,7 +19,7 @@ from tfpipe.backend.lowering.precision import widened
 from tfpipe.backend.runtime.failures import cause_of, in_plugin
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.runtime.rng import SeedSource
-from tfpipe.errors import TfpipeError, input_error, suggest
+from tfpipe.errors import TfpipeError, input_error, listing, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Vocabulary, Weight, is_under, join
 from tfpipe.spec import expressions as ex
@@ -62,6 +62,8 @@ class Lowering:
                 return self._vocabulary(part)
             case ex.Items():
                 return [self.lower(item) for item in part.operands]
+            case ex.Dictionary():
+                return dict(zip(part.keys, map(self.lower, part.operands), strict=True))
             case ex.Slice():
                 return slice(*map(self.lower, part.operands))
             case ex.Operation():
@@ -194,6 +196,10 @@ def _select(part: ex.Conditional, lowering: Lowering, operands: list[Value]) -> 
 
 def _indexed(lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
     value, *items = operands
+    if isinstance(value, Mapping):
+        if len(items) != 1 or not isinstance(items[0], str) or items[0] not in value:
+            raise TypeError(f"it is a dictionary with the keys {listing(map(repr, value))}")
+        return value[items[0]], True
     result = operators.index(value, items, lowering.floatx)
     return result, rowwise.index(value, items, result)
 

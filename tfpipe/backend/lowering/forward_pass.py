@@ -31,6 +31,7 @@ from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import ForwardMode
+from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import Constant
 
 _MEANS_OVER_THE_LAST_AXIS = {
@@ -102,6 +103,9 @@ class ForwardPass:
                 f"{name!r} has {len(value)} results, where one is needed",
                 f"Pick one by its index: {name}[0].",
             )
+        if isinstance(value, dict):
+            hint = f'Pick one of its values: {name}["{next(iter(value), "KEY")}"].'
+            raise input_error(node.at, f"{name!r} is a dictionary, where a tensor is needed", hint)
         with errors_at(node.at, f"{name!r} is not a tensor"):
             return as_tensor(widened(value) if self.model.runtime.precision else value, self.floatx)
 
@@ -185,6 +189,10 @@ class ForwardPass:
             arguments = (
                 [] if node.argument is None else [lowering.lower_without_widening(node.argument)]
             )
+        if not (arguments or isinstance(node.config, nodes.ImportedConfig)):
+            # The image layers, which are those that take a dictionary, refuse it by keyword.
+            first = catalog.layer_call(node.config.type).parameters[:1]
+            arguments = [keywords.pop(key) for key in first if isinstance(keywords.get(key), dict)]
         operands = [*arguments, *keywords.values()]
         message = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
         flat = any(tensor.shape.rank == 1 for tensor in tensors_in(operands))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import tensorflow as tf
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import active_worker_group, worker_shard
 from tfpipe.backend.training.batches import Batches, BatchIndices
-from tfpipe.backend.training.feeding import Tensors
+from tfpipe.backend.training.feeding import BYTES_A_CHUNK, Tensors
 from tfpipe.backend.training.metric_means import Numbers
+from tfpipe.backend.training.turn_batches import TurnBatches
 from tfpipe.backend.xla.parity import Parity, exempt
 
 MOST_ROWS_A_CALL = 2**20
@@ -30,7 +31,7 @@ class FailedCheck(Exception):
 class Loop:
     """`step` takes this process's rows of a batch, the step's number and the whole batch's size.
 
-    It gives `width` numbers to log.
+    It gives `width` numbers to log. The rows of `own` come stacked, a batch for each step.
     """
 
     def __init__(
@@ -39,7 +40,10 @@ class Loop:
         signature: Mapping[str, tf.TensorSpec],
         batches: Batches,
         width: int,
+        own: Sequence[TurnBatches] = (),
     ) -> None:
+        self._own = own
+        self._stacked = {key for each in own for key in each.keys.values()}
         self._step = step
         self._batches = batches
         self._width = width
@@ -52,6 +56,8 @@ class Loop:
         self.most = MOST_STEPS_A_CALL
         if not batches.is_whole:
             self.most = min(self.most, max(1, MOST_ROWS_A_CALL // batches.size))
+        for each in own:
+            self.most = min(self.most, max(1, BYTES_A_CHUNK // max(1, each.bytes)))
 
     def compile(self) -> list[str]:
         """From now on full batches go through XLA. A short one is not worth compiling again.
@@ -80,13 +86,20 @@ class Loop:
             return self.without_xla(data, indices, first)
         padded = np.zeros((self.most, indices.shape[1]), np.int32)
         padded[: len(indices)] = indices
+        data = self._with_own(data, first, len(indices), self.most)
         log = _call(self._compiled, data, padded, first, len(indices))[: len(indices)]
         if log[:, -1].any():
             raise FailedCheck(int(log[:, -1].argmax()))
         return log[:, :-1]
 
     def without_xla(self, data: Tensors, indices: BatchIndices, first: int) -> Numbers:
+        data = self._with_own(data, first, len(indices), len(indices))
         return _call(self.traced, data, indices, first, len(indices))
+
+    def _with_own(self, data: Tensors, first: int, steps: int, length: int) -> Tensors:
+        for each in self._own:
+            data = {**data, **each.stacked(first, steps, length)}
+        return data
 
     def _steps(
         self, data: Tensors, indices: tf.Tensor, first: tf.Tensor, count: tf.Tensor
@@ -121,10 +134,12 @@ class Loop:
         return tf.constant(self._batches.rows) if self._batches.is_whole else tf.shape(indices)[1]
 
     def _batch(self, data: Tensors, indices: tf.Tensor, index: tf.Tensor) -> Tensors:
+        own = {key: tf.gather(data[key], index) for key in sorted(self._stacked)}
+        shared = {name: column for name, column in data.items() if name not in own}
         if self._batches.is_whole:
-            return data
+            return shared | own
         rows = indices[index]
-        return {name: tf.gather(column, rows) for name, column in data.items()}
+        return {name: tf.gather(column, rows) for name, column in shared.items()} | own
 
 
 def _logged(

@@ -27,6 +27,7 @@ from tfpipe.backend.optimizers.schedules import curve
 from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
+from tfpipe.backend.training.turn_batches import TurnBatches
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic
 from tfpipe.graph.nodes import MetricNode
@@ -56,6 +57,8 @@ class Step:
         self.partition: Final = partition
         self._slices = FrozenSlices(model, partition.frozen_slices)
         self.loss = Loss(model, plan, partition, rows)
+        has_own = plan.stage.has_own_data
+        self.own_batches = TurnBatches(plan, rows, model.seed) if rows and has_own else None
         self._scheduled = {n: curve(fed.value, steps) for n, fed in plan.stage.scheduled.items()}
         self._rate_scale = tf.Variable(1, dtype=tf.float64, trainable=False)
         self._optimizers: list[Optimizer] = []
@@ -208,7 +211,7 @@ class Step:
 
 
 class Alternation:
-    """Stands in for a `Step`. Every turn takes the same batch, and sees the last turn's weights."""
+    """Stands in for a `Step`. Each turn sees the last turn's weights."""
 
     def __init__(self, turns: Sequence[Step]) -> None:
         self.turns = turns
@@ -218,8 +221,16 @@ class Alternation:
         ]
 
     def __call__(self, batch: Batch, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        taken = zip(self.turns, self._latest, strict=True)
-        return tf.concat([_take(turn, latest, batch, step, rows) for turn, latest in taken], 0)
+        """`batch` holds the stage's rows, and those of the turns that have their own."""
+        own = {key for t in self.turns if t.own_batches for key in t.own_batches.keys.values()}
+        shared = {name: value for name, value in batch.items() if name not in own}
+        reported = [
+            _take(turn, latest, batches.picked(batch), step, tf.constant(batches.size))
+            if (batches := turn.own_batches)
+            else _take(turn, latest, shared, step, rows)
+            for turn, latest in zip(self.turns, self._latest, strict=True)
+        ]
+        return tf.concat(reported, 0)
 
     @property
     def state(self) -> list[Any]:

@@ -87,7 +87,11 @@ class Trainer:
         # The fused LSTM has no second derivative, which `grad` or a plugin may take.
         differentiated = model.graph.has_grad(plan.roots) or offered()
         self._fuses_lstms = model.runtime.special_kernels and not differentiated
-        self._loop = Loop(self._traced_step, signature, batches, len(self.labels))
+        own = [turn.own_batches for turn in turns if turn.own_batches]
+        for each in own:
+            for name, spec in model.signature(each.keys).items():
+                signature[each.keys[name]] = tf.TensorSpec([None, *spec.shape], spec.dtype)
+        self._loop = Loop(self._traced_step, signature, batches, len(self.labels), own)
         self.replicas = replicas_of(model.runtime) if signature else 1
         self.jit = choose(
             model.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
@@ -147,8 +151,10 @@ class Trainer:
             self._feed.release()
         self._feed = self._latest_state = None
 
-    def next_batch(self) -> Mapping[str, tf.Tensor]:
+    def next_batch(self, turn: Step) -> Mapping[str, tf.Tensor]:
         """The inputs themselves, so that a fault can be followed into the cached part."""
+        if turn.own_batches:
+            return turn.own_batches.batch(self.done)
         if not (rows := self._input_source.source):
             return {}
         whole = self._batches.is_whole

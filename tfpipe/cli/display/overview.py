@@ -82,6 +82,7 @@ def _training(stage: Json, variables: Json) -> Iterator[tuple[str, str]]:
         yield from _variable_facts(stage, variables)
     for turn in stage["turns"]:
         name = turn["name"].removeprefix(f"{stage['name']}/")
+        name += f" on {turn['data']}" if "data" in turn else ""
         yield "turn", name + f", every {turn['every']:,} steps" * (turn["every"] > 1)
         yield from ((f"  {label}", text) for label, text in _variable_facts(turn, variables))
 

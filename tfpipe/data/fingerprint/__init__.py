@@ -22,8 +22,8 @@ def fingerprints(plan: Plan, hashes: InputHashes) -> dict[str, str]:
         if any(_may_number(input, source) for input in labelled)
     }
     for bound in plan.stages:
-        for ref in bound.stage.reads:
-            nodes = (plan.graph.nodes[name] for name in bound.inputs)
+        for part, ref in bound.reads:
+            nodes = (plan.graph.nodes[name] for name in part.inputs)
             inputs = {node.name: node.decl for node in nodes if isinstance(node, InputNode)}
             needed.setdefault(ref.source, {}).update(inputs)
     return {name: fingerprint(sources[name], inputs, hashes) for name, inputs in needed.items()}

@@ -149,7 +149,8 @@ class _Flattener:
             case spec.ExpressionDecl():
                 self.nodes[name] = ExpressionNode(**common, expression=decl.expression)
             case spec.LayerDecl():
-                self.nodes[name] = LayerNode(**common, config=decl.config).wired(wiring)
+                layer = LayerNode(**common, config=decl.config, vectors=decl.vectors)
+                self.nodes[name] = layer.wired(wiring)
             case spec.MetricDecl():
                 self.nodes[name] = MetricNode(**common, config=decl.config).wired(wiring)
             case spec.VariableDecl():

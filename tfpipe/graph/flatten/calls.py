@@ -44,9 +44,14 @@ def check_layer_call(node: LayerNode, problems: Problems) -> None:
         return
     if isinstance(node.config, ImportedConfig):
         return  # its class need not be in the catalog
+    signature = catalog.layer_call(node.config.type)
+    if "images" in keyword_at and signature.parameters == ("data",):
+        message = f"{node.config.type} takes one dictionary, as its argument `data`"
+        problems.error(keyword_at["images"], message, "Write `in: {data: {images: ...}}`.")
+        return
     _check_arguments(
         f"the call of {node.config.type}",
-        catalog.layer_call(node.config.type),
+        signature,
         0 if node.argument is None else 1,
         keyword_at,
         node.expressions[0].at if node.expressions else node.at,

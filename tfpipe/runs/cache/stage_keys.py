@@ -64,7 +64,7 @@ class StageKeys:
         nodes = list(plan.graph.named.values())
         adapt_stages = []
         if any(isinstance(node, LayerNode) and needs_adapt(node.config) for node in nodes):
-            adapt_stages = [p for p in plan.stages if p.stage.adapts_layers]
+            adapt_stages = [b for p in plan.stages if p.stage.adapts_layers for b in p.by_data]
         adapt_sources = [bound.stage.data.source for bound in adapt_stages if bound.stage.data]
         sources = self.fingerprints if _contains(nodes, Classes) else adapt_sources
         return self._key(
@@ -81,7 +81,8 @@ class StageKeys:
         key = self._key(nodes, stage, sources, opens_a_model)
         if stage.packages:
             key["versions"] = digest([key["versions"], list(map(version_of, stage.packages))])
-        if tokenizers := {n: t for n, t in self.plan.spec.tokenizers.items() if n in bound.inputs}:
+        inputs = {name for part in bound.by_data for name in part.inputs}
+        if tokenizers := {n: t for n, t in self.plan.spec.tokenizers.items() if n in inputs}:
             # Also where the stage reads no source: an export writes them beside the model.
             key["data"] = digest([key["data"], tokenizers], self.hashes)
         return key | {"weights": weights}
@@ -120,7 +121,7 @@ class StageKeys:
 
     def _may_hold_images(self, source: DataSource) -> bool:
         """Decided from the spec, without opening a file: one column fills two or three axes."""
-        readers = (p for p in self.plan.stages if source.name in {r.source for r in p.stage.reads})
+        readers = (b for p in self.plan.stages for b, ref in p.reads if ref.source == source.name)
         nodes = (self.plan.graph.nodes[name] for bound in readers for name in bound.inputs)
         return any(isinstance(node, InputNode) and _may_be_image(node, source) for node in nodes)
 

@@ -98,6 +98,8 @@ def _is_file(path: _Keys, values: dict[_Keys, Any]) -> bool:
     match path:
         case ("data", _, "path" | "files", *_) | ("stages", _, "from") | ("plugins", _):
             return True
+        case ("graph", *node, "vectors"):
+            return values.get(("graph", *node, "type")) == "Embedding" and bool(values[path])
         case ("graph", *node, "path"):
             return values.get(("graph", *node, "type")) == IMPORT
         case ("graph", *node, "arguments", "weights"):

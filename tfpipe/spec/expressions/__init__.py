@@ -65,6 +65,13 @@ class Items(Compound):
 
 
 @dataclass(frozen=True)
+class Dictionary(Compound):
+    """A mapping under a layer's `in`. The operands are its values."""
+
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Operation(Compound):
     """One operand: `-`, `+`, `not`. Two: `+ - * / // % ** @ == != < <= > >= and or`, `in`."""
 

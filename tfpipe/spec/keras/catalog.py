@@ -39,6 +39,7 @@ class PluginSymbol:
     kind: Kind | Literal["function"]
     signature: Signature
     call: Signature | None = None
+    is_loss: bool = False  # a `keras.losses.Loss`, which stands in the graph as a layer does
 
 
 _EXTRA: ContextVar[Mapping[str, dict[str, Signature]] | None] = ContextVar("extra", default=None)
@@ -94,6 +95,10 @@ def loss_of_class(name: str) -> str | None:
 def functions() -> Mapping[str, Signature]:
     """What an expression can call."""
     return _signatures("function")
+
+
+def plugin_function(name: str) -> Signature | None:
+    return (_EXTRA.get() or {}).get("function", {}).get(name)
 
 
 def short_names(kind: Kind) -> Mapping[str, str]:

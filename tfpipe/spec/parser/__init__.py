@@ -40,7 +40,7 @@ def _spec(fields: Fields, default_name: str) -> Spec:
     if fields.is_broken("graph") or (has_unknown_key and "graph" not in fields):
         graph = replace(graph, valid=False)
     if fields.is_broken("data") or (has_unknown_key and "data" not in fields):
-        refs = (stage.data for stage in stages if stage.data)
+        refs = (ref for stage in stages for ref in stage.reads)
         data = {ref.source: DataSource(name=ref.source, valid=False, at=ref.at) for ref in refs}
     name = fields.get("name", default_name)
     return Spec(

@@ -61,7 +61,7 @@ def parse_import(fields: Fields, **common: Any) -> ImportDecl:
 
 
 def _arguments(fields: Fields) -> dict[str, Any]:
-    arguments = {key: _plain(tree) for key, _, tree in fields.entries("arguments")}
+    arguments = {key: plain(tree) for key, _, tree in fields.entries("arguments")}
     section = fields.section("arguments")
     weights = section.located("weights") if section else None
     if weights and isinstance(weights.value, str) and weights.value != PRETRAINED:
@@ -70,9 +70,9 @@ def _arguments(fields: Fields) -> dict[str, Any]:
     return arguments
 
 
-def _plain(tree: Tree) -> Any:
+def plain(tree: Tree) -> Any:
     if isinstance(tree, Map):
-        return {key: _plain(value) for key, value in tree.entries.items()}
+        return {key: plain(value) for key, value in tree.entries.items()}
     return constant(tree)
 
 

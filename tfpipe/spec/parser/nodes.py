@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import Position, Problems, nearest
 from tfpipe.spec import schema
 from tfpipe.spec import types as spec
-from tfpipe.spec.expressions import Invalid
+from tfpipe.spec.expressions import Dictionary, Expression, Invalid
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.parser.imports import parse_import
+from tfpipe.spec.parser.imports import parse_import, plain
 from tfpipe.spec.parser.lora import parse_lora
 from tfpipe.spec.parser.objects import (
     as_mapping,
@@ -22,7 +24,9 @@ from tfpipe.spec.parser.objects import (
     parse_config,
     repair_arguments,
 )
+from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, expression
+from tfpipe.spec.schema.keys import Keys
 from tfpipe.spec.types.imports import IMPORT, OWN_TYPES, ImportDecl
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Tree
 
@@ -93,19 +97,41 @@ class NodeParser:
 
     def _call(self, at: Position, fields: Fields) -> tuple[spec.Decl, Fields]:
         problems, rule = self._problems, schema.rule("layer")
+        if signature := catalog.plugin_function(fields.get("type")):
+            return self._built_model(at, fields, signature)
         found = find_class(fields.tree, ("layer", "metric"), problems, others=OWN_TYPES)
         if found is None:
             _wiring(fields)  # for the mistakes in it
             return spec.InvalidDecl(at=at), fields
         kind, name = found
-        tree = repair_arguments(fields.tree, kind, name, rule.properties, problems)
+        own_keys = [*rule.properties, *(["vectors"] if name == "Embedding" else [])]
+        tree = repair_arguments(fields.tree, kind, name, own_keys, problems)
         if tree.entries.keys() != fields.tree.entries.keys():
             rechecked = schema.check(tree, rule, name, at, problems)
             tree = rechecked if isinstance(rechecked, Map) else tree
         fields = Fields(tree, problems)
-        form = spec.LayerDecl if kind == "layer" else spec.MetricDecl
-        config = make_config(tree, name, rule.properties, problems)
-        return form(**_common(at, fields), config=config, wiring=_wiring(fields)), fields
+        config = make_config(tree, name, own_keys, problems)
+        given = {**_common(at, fields), "config": config, "wiring": _wiring(fields)}
+        if kind != "layer":
+            return spec.MetricDecl(**given), fields
+        vectors = _vectors(fields) if name == "Embedding" else None
+        return spec.LayerDecl(**given, vectors=vectors), fields
+
+    def _built_model(
+        self, at: Position, fields: Fields, signature: catalog.Signature
+    ) -> tuple[spec.Decl, Fields]:
+        """A plugin's function, whose model is opened as an import is."""
+        written, own_keys = fields.tree.entries["type"], schema.rule("layer").properties
+        name = fields.get("type")
+        known = [*signature.parameters, *own_keys, *(fields.tree.entries if signature.open else ())]
+        needed = [[key] for key in signature.required]
+        keys = Keys(owner=name, known=dict.fromkeys(known), needed=needed, noun="argument")
+        fields = Fields(keys.repair(fields.tree, written.at, self._problems), self._problems)
+        given = {k: plain(tree) for k, tree in fields.tree.entries.items() if k not in own_keys}
+        function = spec.Located(name, at=written.at)
+        common = _common(at, fields)
+        decl = ImportDecl(**common, wiring=_wiring(fields), function=function, arguments=given)
+        return decl, fields
 
     def _variable(self, at: Position, fields: Fields) -> spec.Decl:
         written = fields.raw("initializer")
@@ -165,6 +191,8 @@ class NodeParser:
 def _stem(decl: spec.Decl, fields: Fields) -> str:
     if isinstance(decl, spec.LayerDecl | spec.MetricDecl):
         return decl.config.type.lower()
+    if isinstance(decl, ImportDecl) and decl.function:
+        return decl.function.value.lower()
     if written := fields.get("type"):
         return "".join(nearest(written, [*catalog.classes("layer"), *OWN_TYPES])).lower()
     return next((stem for key, stem in _STEMS.items() if key in fields), "")
@@ -176,8 +204,29 @@ def _common(at: Position, fields: Fields) -> dict[str, Any]:
 
 def _wiring(fields: Fields) -> spec.Wiring:
     if fields.section("in"):
-        return {key: expression(tree, fields.problems) for key, _, tree in fields.entries("in")}
+        return {key: _argument(tree, fields.problems) for key, _, tree in fields.entries("in")}
     return fields.expression("in")
+
+
+def _argument(tree: Tree, problems: Problems) -> Expression:
+    if not isinstance(tree, Map):
+        return expression(tree, problems)
+    keys = tuple(sorted(tree.entries))
+    return Dictionary(tuple(_argument(tree.entries[k], problems) for k in keys), keys, at=tree.at)
+
+
+def _vectors(fields: Fields) -> spec.Located[Path] | None:
+    if (tree := fields.raw("vectors")) is None or (isinstance(tree, Leaf) and tree.value is None):
+        return None
+    checked = schema.check(tree, schema.rule("vectors"), "`vectors`", tree.at, fields.problems)
+    if not isinstance(checked, Leaf):
+        return None
+    written = spec.Located(str(checked.value), at=tree.at)
+    with suppress(OSError, ValueError):
+        if (path := absolute(written)).is_file():
+            return spec.Located(path, at=tree.at)
+    report_absent(written, fields.problems)
+    return None
 
 
 def _waits_for_input(decl: spec.Decl) -> bool:

@@ -81,7 +81,7 @@ def _predict(fields: Fields, common: dict[str, Any]) -> spec.Stage:
 
 
 def _assign(fields: Fields, common: dict[str, Any]) -> spec.Stage:
-    return spec.AssignStage(**common, updates=updates(fields))
+    return spec.AssignStage(**common, **batch_size(fields), updates=updates(fields))
 
 
 def _export(fields: Fields, common: dict[str, Any]) -> spec.Stage:

@@ -50,7 +50,7 @@ def _check_form(fields: Fields) -> Fields:
         advice = f"It minimises `{goal}` over all rows, until it converges."
     elif "alternate" in fields:
         owner, needed = "a stage with `alternate`", [_LENGTH]
-        known -= {"unfreeze", *schema.rule("turn").properties} - {"name", "metrics", *_EXCLUSIONS}
+        known -= {"unfreeze", *schema.rule("turn").properties} - {*_OF_EVERY_FORM, *_EXCLUSIONS}
         advice = "Give it to a turn."
         special["unfreeze"] = "Write a stage for each phase, with its own `only` or `freeze`."
         special["residuals"] = "Give each turn a `loss`."
@@ -99,13 +99,17 @@ def _exclusions(fields: Fields, outer: spec.Exclusions = _NONE_EXCLUDED) -> spec
 def _alternating(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
     problems, outer = fields.problems, _exclusions(fields)
     turns: dict[str, spec.TrainStage] = {}
-    for item in (
-        Fields(item, problems) for item in fields.items("alternate") if isinstance(item, Map)
-    ):
+    items = [Fields(item, problems) for item in fields.items("alternate") if isinstance(item, Map)]
+    refs = [common.data(item) for item in items]
+    # An epoch needs rows to count, so the first turn with data stands in for a stage with none.
+    shared = shared | {"data": shared["data"] or next(filter(None, refs), None)}
+    for item, ref in zip(items, refs, strict=True):
         name = item.get("name", f"#{len(turns)}")
         if name in turns:
             problems.error(item.tree.at, f"there is already a turn {name!r}", "Rename one.")
         own = {"name": f"{shared['name']}/{name}", "at": item.tree.at, **item.given("every")}
+        if ref and ref is not shared["data"]:
+            own |= {"data": ref, "has_own_data": True}
         turns[name] = replace(_single(item, shared | own), exclusions=_exclusions(item, outer))
     if not turns:
         broken = expression(fields.tree.entries["alternate"], problems)
@@ -115,8 +119,13 @@ def _alternating(fields: Fields, shared: dict[str, Any]) -> spec.TrainStage:
     metrics = common.labelled(fields, "metrics")
     for label in sorted({label for label in labels if [*labels, *metrics].count(label) > 1}):
         problems.error(fields.tree.at, f"the stage reports {label!r} twice", "Relabel one.")
+    if name := next((name for name, turn in turns.items() if not turn.has_own_data), None):
+        turns[name] = replace(turns[name], metrics={**turns[name].metrics, **metrics})
+    else:
+        message = "every turn has its own `data`, so none reads the stage's"
+        problems.error(shared["data"].at, message, "Remove it.")
+        shared["valid"] = False
     first, *others = turns.values()
-    first = replace(first, metrics={**first.metrics, **metrics})
     return spec.TrainStage(
         **shared, loss=first.loss, optimizer=first.optimizer, turns=(first, *others)
     )

@@ -97,6 +97,8 @@ def _without_clashes(
     owners = dict.fromkeys(builtin, "Keras or tfpipe")
     owners |= {o.name: other.path.name for other in earlier if other.path for o in other.symbols}
     for symbol in plugin.symbols:
+        if symbol.name in owners and symbol.is_loss:
+            continue  # the plugin's own functions may still use it
         if symbol.name in owners:
             problems.error(
                 plugin.at,

@@ -24,6 +24,8 @@ _ROOTS: dict[str, Kind] = {
     "Regularizer": "regularizer",
     "Constraint": "constraint",
 }
+_LOSS = "Loss"
+_LOSS_CALL = Signature(("y_true", "y_pred"), 1, ("y_true",), open=False)
 _DEEPEST_BASE = 10
 
 
@@ -39,12 +41,16 @@ def symbols_of(module: Module) -> Iterator[PluginSymbol]:
 
 def _class_symbol(name: str, kind: Kind, base: str, classes: list[ast.ClassDef]) -> PluginSymbol:
     """`classes` runs from the class itself to its last base before Keras's `base`."""
-    inherited = catalog.classes(kind).get(base) or Signature(("name", "dtype"), 0, (), open=False)
+    is_loss = base == _LOSS
+    of_root = ("name", "dtype", "reduction") if is_loss else ("name", "dtype")
+    inherited = catalog.classes(kind).get(base) or Signature(of_root, 0, (), open=False)
     for arguments in reversed(list(_methods(classes, "__init__"))):
         own = _signature(arguments, skip=("self",))
         passed_on = (p for p in inherited.parameters if own.open and p not in inherited.required)
         parameters = tuple(dict.fromkeys([*own.parameters, *passed_on]))
         inherited = Signature(parameters, own.positional, own.required, open=False)
+    if is_loss:
+        return PluginSymbol(name, kind, inherited, _LOSS_CALL, is_loss=True)
     call = next(_methods(classes, "call"), None)
     return PluginSymbol(
         name, kind, inherited, _signature(call, ("self", "training")) if call else _ANYTHING
@@ -58,6 +64,8 @@ def _ancestry(
         home, parent = module.lookup(base) or (module, None)
         if not isinstance(parent, ast.ClassDef):
             *path, name = module.spelled_out(base).split(".")
+            if name == _LOSS or ("losses" in path and catalog.loss_of_class(name)):
+                return "layer", _LOSS, [definition]
             # `Identity` is both a layer and an initializer, so its module has the first say.
             kinds = sorted(get_args(Kind), key=lambda kind: f"{kind}s" not in path)
             if kind := next((k for k in kinds if name in catalog.classes(k)), _ROOTS.get(name)):

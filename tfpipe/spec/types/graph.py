@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
 from tfpipe.spec.expressions import Expression
@@ -50,6 +51,7 @@ Wiring: TypeAlias = Expression | Mapping[str, Expression] | None
 class LayerDecl(Decl):
     config: ObjectConfig
     wiring: Wiring
+    vectors: Located[Path] | None = None  # absolute; what an Embedding starts from
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ PRETRAINED = "imagenet"  # any other text under `weights` names a file
 
 @dataclass(frozen=True, kw_only=True)
 class ImportDecl(Decl):
-    """Has a `path`, an `application` or a `preset`."""
+    """Has a `path`, an `application`, a `preset` or a `function`."""
 
     wiring: Wiring
     path: Located[Path] | None = None  # absolute; a file, a folder or a checkpoint's prefix
@@ -28,6 +28,7 @@ class ImportDecl(Decl):
     application: Located[str] | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # a file of weights is a `Path`
     preset: Preset | None = None
+    function: Located[str] | None = None  # a plugin's, which builds the model from `arguments`
     trainable: bool | None = None
     lora: Lora | None = None
     # Only a graph has these. The pairs are sorted by name.

@@ -135,6 +135,7 @@ class AssignStage(Stage):
     type = "assign"
     changes_weights = True
     updates: tuple[tuple[Update, ...], ...]
+    batch_size: int | None = 256
 
     @property
     def expressions(self) -> Expressions:
@@ -274,10 +275,16 @@ class TrainStage(Stage):
     checkpoint_every: int | None = field(default=None, compare=False)  # it decides no result
     turns: tuple[TrainStage, ...] = ()  # each named STAGE/TURN
     every: int = 1  # of a turn
+    has_own_data: bool = False  # of a turn; else its `data` is the stage's, and so is its batch
 
     @property
     def reads(self) -> tuple[DataRef, ...]:
-        return (*super().reads, *([self.validation.data] if self.validation else []))
+        return (*self.learns_from, *([self.validation.data] if self.validation else []))
+
+    @property
+    def learns_from(self) -> tuple[DataRef, ...]:
+        own = (turn.data for turn in self.turns if turn.has_own_data)
+        return tuple(ref for ref in (self.data, *own) if ref)
 
     @property
     def expressions(self) -> Expressions:
@@ -299,8 +306,10 @@ class TrainStage(Stage):
     @property
     def labels(self) -> list[str]:
         """The labels of its losses and metrics, the validation's first."""
-        own = [label for turn in self.turns or [self] for label in (turn.loss_label, *turn.metrics)]
-        return [f"val_{label}" for label in own if self.validation] + own
+        turns = self.turns or [self]
+        own = [(turn, label) for turn in turns for label in (turn.loss_label, *turn.metrics)]
+        validated = (label for turn, label in own if self.validation and not turn.has_own_data)
+        return [*(f"val_{label}" for label in validated), *(label for _, label in own)]
 
     @property
     def loss_label(self) -> str:

@@ -88,8 +88,10 @@ class Monitor:
         self._counters = {
             rule.metric: UpdateCounter(rule.metric, trainer, context) for rule in self._rules
         }
+        self._shared = plan.on_stage_data
+        turns = [turn for turn in trainer.turns if not turn.own_batches]
         self._validation = (
-            Validation(plan, trainer.turns, input_source) if input_source.source else None
+            Validation(self._shared, turns, input_source) if input_source.source else None
         )
 
     @property
@@ -104,7 +106,7 @@ class Monitor:
 
     @property
     def _labels(self) -> list[str]:
-        return [f"val_{label}" for label in self._trainer.labels if self._validation]
+        return [f"val_{label}" for label in self._shared.reported if self._validation]
 
     def measure(self) -> None:
         """Adds a row to the history, and acts on it."""

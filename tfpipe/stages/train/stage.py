@@ -59,9 +59,10 @@ def traced(
     taken = replace(batches, rows=rows.count) if rows else batches
     plans = {turn.stage.name: turn for turn in plan.turns or [plan]}
     partitions = {name: partition(turn, context.variables) for name, turn in plans.items()}
+    rows_of = {name: context.rows.get(name, every) for name in plans}
     while True:  # once, and once more for each turn in which a gradient is missing
-        turns = [Step(model, plans[name], partitions[name], steps, every) for name in plans]
-        cache = FeatureCache(plan, turns, batches, rows, validation_rows)
+        turns = [Step(model, plans[name], partitions[name], steps, rows_of[name]) for name in plans]
+        cache = FeatureCache(plan.on_stage_data, turns, batches, rows, validation_rows)
         try:
             trainer = Trainer(plan, turns, taken, cache.training, period)
             break
@@ -200,7 +201,7 @@ def explained(diverged: Diverged, trainer: Trainer, *, saved: bool = True) -> Ru
     if not diverged.located:
         return run_error(stage.loss.at, f"{diverged.what} at step {step} or soon after", kept)
     message = f"{diverged.what} at step {step}"
-    if culprit := find_culprit(diverged.turn, trainer.next_batch(), trainer.done):
+    if culprit := find_culprit(diverged.turn, trainer.next_batch(diverged.turn), trainer.done):
         source = "the gradient of " * culprit.in_gradient + repr(culprit.node.name)
         hint = (
             "Look there for a log, a root or a division that can fail, or lower the learning rate."
@@ -220,6 +221,7 @@ def _description(
         {
             "name": turn.plan.stage.name,
             "every": turn.plan.stage.every,
+            **({"data": str(turn.plan.stage.data)} if turn.own_batches else {}),
             **partitioned(turn.partition, context),
         }
         for turn in trainer.turns

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.imports.graphs import import_graph
-from tfpipe.backend.pretrained.imports.keras_models import load_application, load_file
+from tfpipe.backend.pretrained.imports.keras_models import build_model, load_application, load_file
 from tfpipe.backend.pretrained.imports.unfolding import Unfolder
 from tfpipe.backend.pretrained.presets import load_preset, with_main_output
 from tfpipe.backend.runtime.memory import check_files_fit
+from tfpipe.backend.runtime.rng import seed_globals
 from tfpipe.errors import Problems
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportedNodes, ImportNode
@@ -29,18 +30,22 @@ def expanded(plan: Plan) -> Iterator[Plan]:
     for node in plan.graph.nodes.values():
         if isinstance(node, ImportNode) and not node.copy_of:
             with problems.catching():
-                opened[node.name] = _open(node, problems)
+                opened[node.name] = _open(node, plan, problems)
     problems.raise_errors()
     whole = with_imports(plan, opened) if opened else plan
     yield replace(whole, warnings=(*whole.warnings, *problems.diagnostics))
 
 
-def _open(node: ImportNode, problems: Problems) -> ImportedNodes:
+def _open(node: ImportNode, plan: Plan, problems: Problems) -> ImportedNodes:
     decl = node.decl
     if decl.path:
         check_files_fit(decl.path.value.name, _files_of(decl.path.value), decl.path.at)
     if decl.application:
         model, initializers = load_application(decl.application, decl.arguments)
+    elif decl.function:
+        # Through the global generators, so that weights which the function sets itself are kept.
+        seed_globals(plan.graph.seed_of(node.name, plan.spec.seed.value), "model", node.name)
+        model, initializers = build_model(decl.function, decl.arguments), {}
     elif decl.preset:
         model, initializers = load_preset(decl.preset), {}
     elif decl.path and is_keras(decl.path.value):

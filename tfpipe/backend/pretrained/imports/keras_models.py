@@ -1,4 +1,4 @@
-"""Loads a Keras model from a file or from keras.applications."""
+"""Loads a Keras model from a file, from keras.applications or from a plugin's function."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import keras
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.pretrained.keras_files import Unloadable, load_model
-from tfpipe.backend.runtime.failures import cause_of
+from tfpipe.backend.runtime.failures import cause_of, errors_at
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.errors import input_error, run_error, suggest
 from tfpipe.spec.types import Located
@@ -60,6 +60,19 @@ def load_application(
         message = f"{name.value} refuses its arguments: {cause_of(error)}"
         raise input_error(name.at, message, "See its page in Keras's documentation.") from error
     return _unfrozen(model), initializers if given.get("weights", PRETRAINED) is None else {}
+
+
+def build_model(function: Located[str], arguments: Mapping[str, Any]) -> Any:
+    name = function.value
+    with keras_layers.fresh_automatic_names(), errors_at(function.at, f"{name} fails"):
+        model = offered()[name](**arguments)
+    if not isinstance(model, keras.Model):
+        message = f"{name} returns {type(model).__name__}, where a `type` needs a keras.Model"
+        raise input_error(function.at, message, f"In an expression, write {name}(...).")
+    if not model.built:
+        hint = "Start it with a keras.Input, or call it once before returning it."
+        raise input_error(function.at, f"{name} returns a model that is not built", hint)
+    return _unfrozen(model)
 
 
 def _unfrozen(model: Any) -> Any:

@@ -74,7 +74,8 @@ class FeatureCache:
         self._widest = 1  # the most values that a node on that way has for one example
         self.training = InputSource(rows, plan.inputs)
         self.validation = InputSource(held_out, list(held_out.inputs) if held_out else [])
-        self._uses = [(self.training, [Use(t.plan.roots, t.partition.mode) for t in turns])]
+        shared = [turn for turn in turns if not turn.own_batches]
+        self._uses = [(self.training, [Use(t.plan.roots, t.partition.mode) for t in shared])]
         if held_out:
             measuring = Use(list(plan.validated.values()), validation_mode(model, plan))
             self._uses.append((self.validation, [measuring]))
