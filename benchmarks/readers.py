@@ -75,6 +75,16 @@ def wide_table(cells: int) -> str:
     return narrow_table(cells, 10_000)
 
 
+@grows("GloVe vectors of 100 numbers, words", 20_000)
+def word_vectors(words: int) -> str:
+    with Path("glove.txt").open("w", encoding="utf-8") as file:
+        file.writelines(f"w{index}{' 0.12345' * 100}\n" for index in range(words))
+    return (
+        "from tfpipe.backend.build.word_vectors import Located, read_vectors\n"
+        "read_vectors(Located(Path('glove.txt'), at=None), [f'w{i}' for i in range(2000)], 100)"
+    )
+
+
 def _measure(write: Callable[[], str]) -> Measurement:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         return once([sys.executable, "-c", _PROGRAM, write()])
