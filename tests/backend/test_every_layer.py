@@ -114,7 +114,7 @@ def assert_same_as_keras(run, name, layer, given):
 @pytest.mark.parametrize("part", range(4))
 def test_a_layer_computes_what_it_computes_in_keras(lab, part, monkeypatch):
     # None may ask for all rows at once, which would cost memory.
-    monkeypatch.delattr("tfpipe.backend.lowering.inference.Inference._trace_whole")
+    monkeypatch.delattr("tfpipe.backend.lowering.inference.Inference._trace_all_rows")
     recipes = {name: recipe(name) for name in COVERED[part::4]}
     run = predict(
         lab,
