@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gzip
 import sys
 import tempfile
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 from measure import Measurement, once
 
 MOST_SECONDS, MOST_MEGABYTES = 15, 1500
@@ -23,7 +25,6 @@ MOST_SECONDS, MOST_MEGABYTES = 15, 1500
 # A case writes its files into the current folder, and returns the Python code to measure.
 Case = Callable[[int], str]
 GROWTH: list[tuple[str, int, Case]] = []
-REFUSALS: dict[str, Callable[[], str]] = {}
 
 _PROGRAM = """
 import sys, time
@@ -83,6 +84,102 @@ def word_vectors(words: int) -> str:
         "from tfpipe.backend.build.word_vectors import Located, read_vectors\n"
         "read_vectors(Located(Path('glove.txt'), at=None), [f'w{i}' for i in range(2000)], 100)"
     )
+
+
+@grows("Parquet of 200 columns, cells", 400_000)
+def narrow_parquet(cells: int, columns: int = 200) -> str:
+    pyarrow.parquet.write_table(_numbers(max(cells // columns, 1), columns), "rows.parquet")
+    return reading("{path: rows.parquet, inputs: {x: 'c*'}}", f"{{shape: [{columns}]}}")
+
+
+@grows("Parquet of 10,000 columns, cells", 400_000)
+def wide_parquet(cells: int) -> str:
+    return narrow_parquet(cells, 10_000)
+
+
+@grows("Parquet with 1 MB of unused text a row, rows", 10_000)
+def unused_text(rows: int) -> str:
+    _repeated_text(1 << 20, rows)
+    return reading("{path: rows.parquet}")
+
+
+def _repeated_text(length: int, rows: int) -> None:
+    notes = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["w" * length])
+    table = pa.table({"x": np.zeros(rows), "notes": notes})
+    pyarrow.parquet.write_table(table, "rows.parquet", compression="zstd", store_schema=False)
+
+
+@grows(".npz with one 10 kB text, texts", 20_000)
+def long_text(texts: int) -> str:
+    """As in predictions.npz and weights.npz, which have one writer."""
+    return (
+        "from tfpipe.runs.artifacts.npz import read_arrays, write_arrays\n"
+        f"texts = np.array([b'w' * 10_000] + [b'short'] * {texts}, object)\n"
+        "write_arrays(Path('out.npz'), {'text': texts}); read_arrays(Path('out.npz'))"
+    )
+
+
+@grows("predictions.csv of 10 columns, rows", 20_000)
+def predictions_table(rows: int) -> str:
+    return (
+        "from tfpipe.runs.artifacts.predictions import write_predictions\n"
+        f"scores = np.random.default_rng(0).random(({rows}, 10), np.float32)\n"
+        f"write_predictions(Path(), {{'p': scores}}, {rows})"
+    )
+
+
+@grows("run.json with a confusion matrix, cells", 400_000)
+def confusion_matrix(cells: int) -> str:
+    classes = round(cells**0.5)
+    return (
+        "import json\n"
+        "from tfpipe.runs.artifacts.class_scores import ClassScores\n"
+        "from tfpipe.runs.record import to_text\n"
+        f"scores = ClassScores(tuple(range({classes})), np.eye({classes}, dtype=int))\n"
+        "json.loads(to_text({'confusion': scores.to_json()}))"
+    )
+
+
+def _long_line() -> str:
+    with gzip.open("rows.csv.gz", "wb", compresslevel=1) as file:
+        file.writelines([b"x\n", *[b"1" * (1 << 20)] * 256])
+    return reading("{path: rows.csv.gz}")
+
+
+def _long_cell() -> str:
+    _repeated_text(1 << 25, 1000)
+    return reading("{path: rows.parquet, inputs: {x: notes}}", "{dtype: string}")
+
+
+def _large_images() -> str:
+    from PIL import Image
+
+    Image.new("1", (13_000, 13_000)).save("large.png")
+    Path("rows.csv").write_text("x\n" + "large.png\n" * 3, "utf-8")
+    return reading("{path: rows.csv}", "{shape: [32, 32, 3]}")
+
+
+def _far_cell() -> str:
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"], book.active["XFD1048576"] = "x", 1, "stray"
+    book.save("rows.xlsx")
+    return reading("{path: rows.xlsx}")
+
+
+def _huge_window() -> str:
+    Path("rows.csv").write_text("x\n1\n2\n", "utf-8")
+    return reading("{path: rows.csv, window: {length: 1000000000000}}", "{shape: [null]}")
+
+
+REFUSALS = {
+    "a .csv.gz with a line of 256 MB": _long_line,
+    "Parquet with 32 MB of used text in 1,000 rows": _long_cell,
+    "three PNG files of 13,000 by 13,000 pixels": _large_images,
+    "a workbook with a cell at XFD1048576": _far_cell,
+    "a window of 10^12 rows": _huge_window,
+}
 
 
 def _measure(write: Callable[[], str]) -> Measurement:
