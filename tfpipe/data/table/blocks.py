@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from tfpipe.data.table.columns import Column, TypedColumn, WrittenColumn
 
+_CELLS_AT_ONCE = 1 << 17
+
 
 def blocks(columns: Sequence[Column]) -> Iterator[tuple[list[int], Column]]:
     """The places of columns that read alike, and those columns one below the other.
@@ -19,8 +21,11 @@ def blocks(columns: Sequence[Column]) -> Iterator[tuple[list[int], Column]]:
     alike: dict[Hashable, list[int]] = {}
     for place, column in enumerate(columns):
         alike.setdefault(_reading(column) or place, []).append(place)
+    step = _CELLS_AT_ONCE // max(len(columns[0].row_numbers), 1) + 1
     for places in alike.values():
-        yield places, _stacked([columns[place] for place in places])
+        for start in range(0, len(places), step):
+            some = places[start : start + step]
+            yield some, _stacked([columns[place] for place in some])
 
 
 def _reading(column: Column) -> Hashable:

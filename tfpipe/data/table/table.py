@@ -55,6 +55,16 @@ class Table:
         """The column of that very name, or else those that match it as a glob."""
         if _folded(pattern) in self._by_folded_name or not is_glob(pattern):
             return [self.column(pattern, at)]
+        if (pattern, at) not in self._globbed:
+            self._globbed[pattern, at] = self._glob(pattern, at)
+        return self._globbed[pattern, at]
+
+    @cached_property
+    def _globbed(self) -> dict[tuple[str, Position], list[Column]]:
+        """A binding asks several times, and a glob can match thousands of columns."""
+        return {}
+
+    def _glob(self, pattern: str, at: Position) -> list[Column]:
         found = [column for column in self.columns if fnmatchcase(column.name, pattern)]
         found = found or [c for c in self.columns if fnmatchcase(_folded(c.name), _folded(pattern))]
         if not found:

@@ -110,15 +110,15 @@ def _set_apart(rows: Rows, index: int) -> bool:
 
 def _is_data(names: Sequence[str], columns: Rows) -> bool:
     """Whether every column of numbers has one for a name too, or every name recurs below."""
-    above_numbers = [
+    above_numbers = (
         name
         for name, cells in zip(names, columns, strict=True)
         if name not in MISSING
         and (present := set(cells) - set(MISSING))
         and all(map(looks_like_number, present))
-    ]
-    if above_numbers:
-        return all(map(looks_like_number, above_numbers))
+    )
+    if (first := next(above_numbers, None)) is not None:
+        return looks_like_number(first) and all(map(looks_like_number, above_numbers))
     return len(names) > 1 and all(n in cells for n, cells in zip(names, columns, strict=True))
 
 
@@ -151,13 +151,14 @@ _LABEL = re.compile(r"\s*(grand )?(totals?|totale|sum|summe|gesamt):?\s*", re.IG
 
 def ends_in_totals(last: Table, every: Iterable[Table]) -> bool:
     """Whether the last row is labelled so, and adds up a column. Only then is `every` read."""
-    row = {
-        index: column.take(np.array([last.count - 1]))
+    written = {
+        index: column
         for index, column in enumerate(last.columns)
         if isinstance(column, WrittenColumn) and not column.row_shape
     }
-    if not any(_LABEL.fullmatch(str(cell.cell(0))) for cell in row.values()):
+    if not any(_LABEL.fullmatch(str(each.cell(last.count - 1))) for each in written.values()):
         return False
+    row = {index: each.take(np.array([last.count - 1])) for index, each in written.items()}
     sums, terms = dict.fromkeys(row, 0.0), dict.fromkeys(row, 0)
     for chunk in every:
         for index in list(sums):

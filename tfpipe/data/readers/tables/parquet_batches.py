@@ -33,8 +33,12 @@ class Batches:
         self._coded = self._dictionary_columns(whole.metadata)
         self._reader = open_parquet(content, metadata=whole.metadata, read_dictionary=self._coded)
         self._bytes = chunk_bytes(CHUNK_BYTES, len(used))
+        self._are_numbers = all(map(pa.types.is_primitive, self._schema.types))
 
     def __iter__(self) -> Iterator[Any]:
+        if self._are_numbers and self._reader.metadata.num_rows:
+            yield from self._read(min(self._bytes // (8 * len(self._used) + 1) + 1, _MOST_ROWS))
+            return
         if (probe := next(self._read(_PROBE_ROWS), None)) is None:
             yield pa.RecordBatch.from_pylist([], self._schema)
             return
