@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 SPEC = """
 data: {rows: {path: data.npz}}
@@ -9,7 +10,7 @@ graph:
   inputs: {x: {shape: [2, 2, 3]}, y: {shape: [8]}}
   nodes:
     mixed: {type: MixUp, alpha: 4, in: {data: {images: x, labels: y}}}
-    images: mixed["images"]
+    images: mixed["images"] if is_training else x
     labels: mixed["labels"]
     logits: {in: images, layers: [Flatten, {type: Dense, units: 8}]}
 stages:
@@ -32,6 +33,8 @@ def test_mixup_mixes_images_and_labels_alike_and_only_in_training(lab):
     assert not np.allclose(mixed["labels"], np.eye(8))
     assert mixed["images"] == pytest.approx(np.tensordot(mixed["labels"], x, 1), abs=1e-5)
     assert (run.predictions()["labels"] == np.eye(8)).all()
+    exported = tf.saved_model.load(str(run.path / "export/saved_model"))
+    assert list(exported.signatures["serving_default"].structured_input_signature[1]) == ["x"]
     assert lab.run(SPEC).predictions("mix")["labels"].tobytes() == mixed["labels"].tobytes()
 
 
