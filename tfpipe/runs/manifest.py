@@ -54,7 +54,9 @@ def manifest_text(facts: Mapping[str, Any], files: Mapping[str, str]) -> str:
     """It ends in a hash of itself, so that an edit shows."""
     fields = {"format": FORMAT, **facts, "files": files}
     fields.pop(_CHECKSUM, None)
-    return to_text({**fields, _CHECKSUM: hashlib.sha256(to_text(fields).encode()).hexdigest()})
+    text = to_text(fields)  # once, as a confusion matrix can make it megabytes
+    last = to_text({_CHECKSUM: hashlib.sha256(text.encode()).hexdigest()})
+    return text.removesuffix("\n}\n") + "," + last.removeprefix("{")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
