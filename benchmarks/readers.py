@@ -86,6 +86,28 @@ def word_vectors(words: int) -> str:
     )
 
 
+@grows("Ragged lists in JSON Lines, rows", 5_000)
+def ragged_lists(rows: int) -> str:
+    lines = (f'{{"ids": {list(range(row % 40))}}}\n' for row in range(max(rows, 2)))
+    Path("rows.jsonl").write_text("".join(lines), "utf-8")
+    source = "{path: rows.jsonl, inputs: {x: {column: ids, pad: 0}}}"
+    return reading(source, "{shape: [null], dtype: int32}")
+
+
+@grows("Rows from a Python generator", 8_000)
+def python_rows(rows: int) -> str:
+    """As the engine saves them, but for its start of TensorFlow."""
+    Path("mine.py").write_text("def rows(): ...", "utf-8")
+    reading("{python: rows}", "{shape: [256]}", "plugins: [mine.py]")
+    return f"""
+from tfpipe.data.readers.python import batches, save_rows
+plan = load_plan(Path('spec.yaml'))
+source, rows = plan.spec.data['rows'], (np.full(256, n, 'f') for n in range({rows}))
+source.python.result.rows = save_rows(batches.to_batches(rows, source, {{}}), source, Path())
+read_data(plan)
+"""
+
+
 @grows("Parquet of 200 columns, cells", 400_000)
 def narrow_parquet(cells: int, columns: int = 200) -> str:
     pyarrow.parquet.write_table(_numbers(max(cells // columns, 1), columns), "rows.parquet")

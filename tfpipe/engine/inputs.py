@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfpipe.backend.runtime.startup import threads_of
 from tfpipe.data.fingerprint import fingerprints
+from tfpipe.engine.python_sources import call_sources
 from tfpipe.errors import InputError, input_error, listing
 from tfpipe.graph import Plan
 from tfpipe.runs.cache.digest import run_id
@@ -23,6 +24,7 @@ class HashedInputs:
 
     @classmethod
     def of(cls, plan: Plan, earlier: HashedInputs | None = None) -> HashedInputs:
+        call_sources(plan, for_hashing=True)
         hashes = InputHashes(earlier.keys.hashes if earlier else None)
         threads, contents = threads_of(plan.spec.seed), fingerprints(plan, hashes)
         return cls(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tfpipe import events
 from tfpipe.backend.runtime.startup import import_tensorflow, start
+from tfpipe.engine.python_sources import call_sources
 from tfpipe.graph import Plan
 from tfpipe.spec.types import Located
 
@@ -22,6 +23,7 @@ def started(plan: Plan, listener: events.Listener) -> PlanData:
     listener(events.Working("reading the data"))
     from tfpipe.data.load import read_data  # pyarrow, which a reused run does without
 
+    call_sources(plan)
     data = read_data(plan)
     for note in data.notes:
         listener(events.Noted(note))

@@ -122,7 +122,7 @@ def _plugins(plan: Plan, hashes: InputHashes) -> dict[str, str]:
     sources: dict[str, list[Path]] = {}
     for plugin in plan.spec.plugins:
         if plugin.path:
-            sources.setdefault(plugin.installed_as or plugin.path.name, []).extend(plugin.sources)
+            sources.setdefault(plugin.installed_as or plugin.path.name, []).extend(plugin.files)
     return {name: _hash(sources[name], hashes) for name in sorted(sources)}
 
 

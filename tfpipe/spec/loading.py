@@ -26,6 +26,8 @@ PATH_KEYS = (
     "data.*.path.*",
     "data.*.files.*",
     "data.*.inputs.*.tokenizer",
+    "data.*.depends_on",
+    "data.*.depends_on.*",
     "stages.*.from",
 )
 
@@ -102,5 +104,11 @@ def _rebase_imports(tree: Tree, folder: Path) -> Tree:
     return tree
 
 
-def _plugin_entry(plugin: Plugin, folder: Path) -> Leaf:
-    return Leaf(plugin.installed_as or relative_path(plugin.path or folder, folder), plugin.at)
+def _plugin_entry(plugin: Plugin, folder: Path) -> Tree:
+    at = plugin.at
+    path = Leaf(plugin.installed_as or relative_path(plugin.path or folder, folder), at)
+    if not plugin.depends_on:
+        return path
+    files = Seq(tuple(Leaf(relative_path(each, folder), at) for each in plugin.depends_on), at)
+    entries: dict[str, Tree] = {"path": path, "depends_on": files}
+    return Map(entries=entries, key_at=dict.fromkeys(entries, at), at=at)

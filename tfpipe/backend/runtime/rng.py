@@ -64,3 +64,14 @@ def seed_globals(root: int, *name: str) -> None:
     random.seed(seed)
     np.random.seed(seed)
     tf.random.set_seed(seed)
+
+
+def seed_source(root: int, name: str) -> None:
+    """Two data sources draw different numbers, but `shuffle(seed=1)` gives both one order.
+
+    An op's own seed is mixed with TensorFlow's global one, which the sources therefore share.
+    """
+    seed_globals(root, "data", name)
+    tf.random.set_seed(derive(root, "globals", "data") >> 33)
+    for _ in range(derive(root, "data", name) % 4096):
+        tf.compat.v1.get_seed(None)  # uses up the seed of one unseeded op

@@ -13,6 +13,7 @@ from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.ops import op_lines
 from tfpipe.cli.terminal import Terminal
+from tfpipe.engine.python_sources import call_sources
 from tfpipe.errors import Diagnostic, input_error, listing, nearest
 from tfpipe.graph import load_plan
 from tfpipe.spec.paths import find_checkpoints
@@ -54,6 +55,7 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     if target.suffix.lower() in _SPEC_SUFFIXES and not target.is_dir():
         plan = load_plan(target, options.overrides(arguments))
         start(plan.spec.seed, plan.spec.plugins)
+        call_sources(plan)
     elif not (target.exists() or find_checkpoints(target)):
         raise input_error(None, f"{target} does not exist", "Name a spec or a model.")
     elif arguments.set:

@@ -9,12 +9,25 @@ from collections.abc import Iterable, Mapping
 from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import InputNode
+from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.spec.types import DataSource, InputDecl
+from tfpipe.spec.paths import matches
+from tfpipe.spec.types import DataSource, InputDecl, Spec
 
 
 def fingerprints(plan: Plan, hashes: InputHashes) -> dict[str, str]:
-    """For each source that a stage reads, or that may give `classes(...)` its labels."""
+    found = {}
+    for name, inputs in sources_read(plan).items():
+        source = plan.spec.data[name]
+        if source.python and source.python.depends_on is not None:
+            found[name] = _of_dependencies(source, plan.spec, hashes)
+        else:
+            found[name] = fingerprint(source, inputs, hashes)
+    return found
+
+
+def sources_read(plan: Plan) -> dict[str, dict[str, InputDecl]]:
+    """Those that a stage reads, or that may give `classes(...)` its labels, with their inputs."""
     sources, labelled = plan.spec.data, plan.graph.inputs_named_by_classes
     needed: dict[str, dict[str, InputDecl]] = {
         name: {}
@@ -26,7 +39,17 @@ def fingerprints(plan: Plan, hashes: InputHashes) -> dict[str, str]:
             nodes = (plan.graph.nodes[name] for name in part.inputs)
             inputs = {node.name: node.decl for node in nodes if isinstance(node, InputNode)}
             needed.setdefault(ref.source, {}).update(inputs)
-    return {name: fingerprint(sources[name], inputs, hashes) for name, inputs in needed.items()}
+    return needed
+
+
+def _of_dependencies(source: DataSource, spec: Spec, hashes: InputHashes) -> str:
+    """Of all that decides a function's rows. The names of files count, as labels often do."""
+    assert source.python
+    names = []
+    for path in source.python.depends_on or ():
+        folder = next((each for each in path.parents if each.is_dir()), path)
+        names.append([file.relative_to(folder).as_posix() for file in matches(path)])
+    return digest([source.python, names, spec.plugin_of(source.python.function).files], hashes)
 
 
 def _may_number(input: str, source: DataSource) -> bool:
@@ -40,16 +63,16 @@ def fingerprint(
     source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes | None = None
 ) -> str:
     """SHA-256 of the source's files, and of the files that they name for these inputs."""
-    digest = hashlib.sha256()
+    total = hashlib.sha256()
     for entry in _entries(source, inputs, hashes or InputHashes()):
-        digest.update(json.dumps(entry).encode())
-    return digest.hexdigest()
+        total.update(json.dumps(entry).encode())
+    return total.hexdigest()
 
 
 def _entries(
     source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
 ) -> Iterable[Entry]:
-    if may_name_files(source, inputs) or not _is_plain_files(source):
+    if may_name_files(source, inputs) or source.python or not _is_plain_files(source):
         # The readers take longer to import than all the rest of a run that reuses every stage.
         from tfpipe.data.fingerprint.source_files import files_read
 

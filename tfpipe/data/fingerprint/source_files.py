@@ -8,6 +8,7 @@ from pathlib import Path
 from tfpipe.data.chunks import kept_rows
 from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.data.readers import Shard, list_shards, read_shard
+from tfpipe.data.readers.python import saved_rows
 from tfpipe.data.row_files import file_columns, paths_in
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, InputDecl
@@ -23,7 +24,9 @@ def files_read(
 def _entries(
     shard: Shard, source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
 ) -> Iterator[object]:
-    if shard.path is None:
+    if source.python:
+        yield saved_rows(source).sha256
+    elif shard.path is None:
         yield digest_values(source.values or {})
     elif shard.files:
         if source.paired:

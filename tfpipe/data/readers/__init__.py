@@ -11,6 +11,7 @@ from pathlib import Path
 from tfpipe.data.readers import folders, npz, tfrecord
 from tfpipe.data.readers.contents import kind_of_rows
 from tfpipe.data.readers.folders import FileRows, Files
+from tfpipe.data.readers.python import read_saved_rows, saved_rows
 from tfpipe.data.readers.tables import TableReader, jsonl, parquet, workbook
 from tfpipe.data.readers.values import read_values
 from tfpipe.data.table.table import Table, found_by
@@ -61,6 +62,8 @@ class Shard:
 
 def list_shards(source: DataSource) -> tuple[list[Shard], tuple[Diagnostic, ...]]:
     """In order of part and path, with notes on the files that are passed over."""
+    if call := source.python:  # as if its rows were a file in the folder where it ran
+        return [Shard(saved_rows(source).folder / call.function, str(call), call.at)], ()
     if source.values is not None:
         return [Shard(None, f"the source {source.name!r}", source.at)], ()
     if source.paired:
@@ -80,6 +83,9 @@ def read_shard(
     shard: Shard, source: DataSource, inputs: Iterable[str] | None = None
 ) -> Iterator[Table]:
     """Given the `inputs` to fill, a table's other columns may be left unread."""
+    if source.python:
+        yield from read_saved_rows(source, shard.origin)
+        return
     if shard.path is None:
         yield read_values(source.values or {}, shard.origin)
         return

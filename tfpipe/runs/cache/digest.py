@@ -30,18 +30,16 @@ def run_id(
     seed = (spec.seed.value, spec.seed.deterministic, spec.seed.split, threads)
     data = {name: source_identity(spec.data[name], (fingerprints or {}).get(name)) for name in used}
     return digest(
-        [seed, spec.runtime, data, plan.graph, spec.stages, [p.sources for p in spec.plugins]],
+        [seed, spec.runtime, data, plan.graph, spec.stages, [p.files for p in spec.plugins]],
         hashes,
     )[:ID_LENGTH]
 
 
 def source_identity(source: DataSource, fingerprint: str | None) -> object:
     source = replace(source, stream=None)  # where the rows are kept changes no result
-    return (
-        [replace(source, path=None, files=None, paired=None), fingerprint]
-        if fingerprint
-        else source
-    )
+    if not fingerprint:
+        return source
+    return [replace(source, path=None, files=None, paired=None, python=None), fingerprint]
 
 
 def digest(value: Any, hashes: InputHashes | None = None) -> str:

@@ -41,8 +41,9 @@ TAGS: dict[type, Tag] = {
         "DataSource",
         "name path files values inputs split stratify group fold where window stream reading "
         "sound=valid",
-        added="paired read_as sample_rate skip_broken",
+        added="paired read_as sample_rate skip_broken python",
     ),
+    types.PythonCall: Tag("PythonCall", "function arguments depends_on"),
     types.DataRef: Tag("DataRef", "source part"),
     types.InputDecl: Tag("InputDecl", "shape dtype"),
     types.VariableDecl: Tag(

@@ -109,7 +109,7 @@ class StageKeys:
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
             "data": [data, spec.seed.split if is_split else None, *([classes] if classes else [])],
-            "plugins": [plugin.sources for plugin in plugins],
+            "plugins": [plugin.files for plugin in plugins],
             "graph": [
                 self.plan.graph.dtype,
                 {node.name: self._with_inherited(node) for node in nodes},

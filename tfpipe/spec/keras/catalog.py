@@ -97,8 +97,12 @@ def functions() -> Mapping[str, Signature]:
     return _signatures("function")
 
 
+def plugin_functions() -> Mapping[str, Signature]:
+    return (_EXTRA.get() or {}).get("function", {})
+
+
 def plugin_function(name: str) -> Signature | None:
-    return (_EXTRA.get() or {}).get("function", {}).get(name)
+    return plugin_functions().get(name)
 
 
 def short_names(kind: Kind) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tfpipe.errors import Position, Problems, suggest
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.presets import parse_preset
+from tfpipe.spec.parser.python_source import parse_python
 from tfpipe.spec.parser.values import Fields, check_tensor, constant, entries, is_valid, texts
 from tfpipe.spec.paths import matches
 from tfpipe.spec.types import (
@@ -46,6 +47,7 @@ def _source(name: str, at: Position, fields: Fields) -> DataSource:
         files=_paths(fields, "files") if "files" in fields else None,
         paired=_paths(fields, "path") or None,
         values=_values(fields) if "values" in fields else None,
+        python=parse_python(fields),
         inputs={
             input: _binding(key_at, tree, fields.problems)
             for input, key_at, tree in fields.entries("inputs")
@@ -94,6 +96,9 @@ def _clashes(source: DataSource) -> Iterator[tuple[str, str, str]]:
         for key in _READ_OPTIONS:
             if getattr(reading, key):
                 yield key, f"`{key}` says how to read a file, but the source has none", "Remove it."
+    for key in _READ_OPTIONS if source.python else ():
+        if getattr(reading, key) and key not in ("columns", "missing"):
+            yield key, f"`{key}` says how to read a file, but the source has none", "Remove it."
     if reading.delimiter and reading.decimal and reading.delimiter.value == reading.decimal.value:
         yield "decimal", "`decimal` and `delimiter` are the same character", "Change one."
 

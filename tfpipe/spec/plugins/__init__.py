@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from tfpipe.errors import Position, Problems, input_error
+from tfpipe.spec.dependencies import dependencies
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.keras.catalog import Kind, PluginSymbol
 from tfpipe.spec.plugins.modules import Module, find_module, import_root
@@ -27,10 +28,15 @@ def read_plugins(spec: Map, problems: Problems) -> tuple[Plugin, ...]:
     plugins: list[Plugin] = []
     for item in listed.items if isinstance(listed, Seq) else [listed]:
         plugin = Plugin(at=item.at)
-        if isinstance(item, Leaf) and isinstance(item.value, str) and isinstance(listed, Seq):
+        keys = item.entries if isinstance(item, Map) else {"path": item}
+        files, path = dependencies(keys.get("depends_on"), problems), keys.get("path")
+        if isinstance(path, Leaf) and isinstance(path.value, str) and isinstance(listed, Seq):
             with problems.catching():
-                plugin = _read(item.value, item.at)
-        if not any(other.path == plugin.path for other in plugins):
+                plugin = replace(_read(path.value, path.at), depends_on=files)
+        if same := [index for index, other in enumerate(plugins) if other.path == plugin.path]:
+            first = plugins[same[0]]
+            plugins[same[0]] = replace(first, depends_on=(*first.depends_on, *files))
+        else:
             plugins.append(
                 replace(plugin, symbols=tuple(_without_clashes(plugin, plugins, problems)))
             )

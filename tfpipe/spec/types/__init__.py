@@ -6,7 +6,16 @@ could not be read becomes `Invalid`, `InvalidDecl` or `valid=False`, and checks 
 
 # ruff: noqa: F401
 # mypy: implicit-reexport
-from tfpipe.spec.types.data import Binding, DataRef, DataSource, Fold, ReadOptions, Split, Window
+from tfpipe.spec.types.data import (
+    Binding,
+    DataRef,
+    DataSource,
+    Fold,
+    PythonCall,
+    ReadOptions,
+    Split,
+    Window,
+)
 from tfpipe.spec.types.graph import (
     ChainDecl,
     Decl,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tfpipe.spec.expressions import Expression, Name
 from tfpipe.spec.hub import Preset
@@ -56,6 +58,30 @@ class Fold(Positioned):
     index: int
 
 
+class CallResult:
+    """Where the engine leaves a function's rows, so that a plan hashes and reads the same ones."""
+
+    rows: Any = None
+
+    def __reduce__(self) -> tuple[type[CallResult], tuple[()]]:
+        return CallResult, ()  # another process calls the function itself
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonCall(Positioned):
+    function: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    depends_on: tuple[Path, ...] | None = None  # None: the rows themselves are hashed
+    result: CallResult = field(default_factory=CallResult, compare=False, repr=False)
+
+    def keywords(self) -> dict[str, Any]:
+        """A copy, which the function may change."""
+        return deepcopy(dict(self.arguments))
+
+    def __str__(self) -> str:
+        return f"{self.function}()"
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataSource(Positioned):
     name: str
@@ -63,6 +89,7 @@ class DataSource(Positioned):
     files: Mapping[str, Located[Path]] | None = None  # the same, by part
     paired: Mapping[str, Located[Path]] | None = None  # a `path` by column, paired by stem
     values: Mapping[str, Located[Constant]] | None = None
+    python: PythonCall | None = None
     inputs: Mapping[str, Binding] = field(default_factory=dict)
     split: Split | None = None
     stratify: Located[str] | None = None

@@ -36,6 +36,9 @@ class Spec:
     plugins: tuple[Plugin, ...] = ()
     all_stages: tuple[Stage, ...] = ()  # with those that say `skip`, in their places
 
+    def plugin_of(self, symbol: str) -> Plugin:
+        return next(p for p in self.plugins if any(each.name == symbol for each in p.symbols))
+
     @property
     def tokenizers(self) -> dict[str, Preset]:
         """By the graph input that each fills."""

@@ -53,6 +53,12 @@ class Plugin(Positioned):
     installed_as: str | None = None
     sources: tuple[Path, ...] = ()  # its own file, and those that it imports from beside it
     symbols: tuple[PluginSymbol, ...] = ()
+    depends_on: tuple[Path, ...] = ()  # files, folders and globs that it reads
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that decides what it does."""
+        return (*self.sources, *self.depends_on)
 
 
 def shape_of(value: Constant) -> tuple[int, ...] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -52,6 +52,12 @@ def _tables(file: TableFile, content: IO[bytes]) -> Iterator[Table]:
         raise file.damaged(f"it promises {reader.metadata.num_rows:,} rows, and holds {done:,}")
 
 
+def batch_columns(file: TableFile, batch: Any, numbers: Array) -> list[Column]:
+    """Of a batch that is in memory, and stands alone."""
+    shapes = _shapes([batch])
+    return [_column(file, n, cells, numbers, shapes.get(n, ())) for n, cells in _flattened(batch)]
+
+
 def _column_names(schema: Any) -> Iterator[tuple[str, list[str]]]:
     """Each field, with the columns that it gives."""
     for field in schema:
@@ -75,7 +81,7 @@ def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _shapes(batches: Batches) -> dict[str, tuple[int, ...]]:
+def _shapes(batches: Iterable[Any]) -> dict[str, tuple[int, ...]]:
     """The shape of each list column, from its first row that is not null."""
     shapes: dict[str, tuple[int, ...]] = {}
     for batch in batches:

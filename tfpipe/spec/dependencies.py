@@ -1,0 +1,25 @@
+"""`depends_on`: the files that a user's Python reads."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tfpipe.errors import Problems
+from tfpipe.spec.paths import matches
+from tfpipe.spec.yaml.tree import Leaf, Seq, Tree
+
+
+def dependencies(listed: Tree | None, problems: Problems) -> tuple[Path, ...]:
+    """Absolute paths of files, folders and globs. The schema reports what is not text."""
+    paths = []
+    for item in listed.items if isinstance(listed, Seq) else [listed]:
+        if isinstance(item, Leaf) and isinstance(item.value, str):
+            with suppress(OSError, ValueError, RuntimeError):
+                if matches(path := Path(os.path.realpath(item.at.source.folder / item.value))):
+                    paths.append(path)
+                    continue
+            hint = "A path starts from the folder of the file that names it."
+            problems.error(item.at, f"no file matches {item.value!r}", hint)
+    return tuple(paths)
