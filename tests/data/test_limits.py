@@ -8,6 +8,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from tfpipe.data.load import read_data
@@ -45,6 +46,12 @@ def write_texts(path, texts):
         path.write_bytes(gzip.compress("\n".join(["x", *texts]).encode()))
     elif path.suffix == ".jsonl":
         path.write_text("\n".join(json.dumps({"x": text}) for text in texts))
+    elif path.suffix == ".tfrecord":
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for text in texts:
+                example = tf.train.Example()
+                example.features.feature["x"].bytes_list.value.append(text.encode())
+                writer.write(example.SerializeToString())
     elif path.suffix == ".xlsx":
         workbook(path, [["x"], *([text] for text in texts)])
     else:
@@ -59,6 +66,7 @@ def write_texts(path, texts):
         ("t.parquet", "row 10"),
         ("plain.parquet", "row 10"),
         ("t.xlsx", "a cell"),
+        ("t.tfrecord", "record 10"),
     ],
 )
 def test_a_long_row_is_refused_until_the_limit_is_raised(lab, monkeypatch, name, place):

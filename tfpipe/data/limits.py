@@ -14,7 +14,7 @@ class Limit:
     default: int
     unit: str
 
-    def most(self, at: Position) -> int:
+    def most(self, at: Position | None) -> int:
         """`at` is where a wrong setting is reported."""
         if not (text := os.environ.get(self.variable)):
             return self.default
@@ -23,11 +23,11 @@ class Limit:
             raise input_error(at, f"the environment variable {self.variable} is {text!r}", hint)
         return int(text)
 
-    def check(self, size: int, at: Position, subject: str, advice: str = "") -> None:
+    def check(self, size: int, at: Position | None, subject: str, advice: str = "") -> None:
         if size > self.most(at):
             raise self.error(at, subject, advice)
 
-    def error(self, at: Position, subject: str, advice: str = "") -> InputError:
+    def error(self, at: Position | None, subject: str, advice: str = "") -> InputError:
         return input_error(
             at,
             f"{subject} is past the limit of {self.most(at):,} {self.unit}",

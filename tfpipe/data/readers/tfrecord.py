@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from tfpipe.data.limits import ROW_BYTES
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.typed import allow_only
 from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
@@ -46,7 +47,10 @@ def read_records(
         while True:
             records: list[bytes] = []
             try:
-                _read_chunk(file, records, verify)
+                _read_chunk(file, records, verify, ROW_BYTES.most(at))
+            except _TooLong:
+                subject = f"{origin}, record {done + len(records) + 1}: the record"
+                raise ROW_BYTES.error(at, subject) from None
             except EOFError:
                 raise damaged(len(records), "the file is cut short here") from None
             except _BadContent:
@@ -74,6 +78,10 @@ class _BadContent(Exception):
     pass
 
 
+class _TooLong(Exception):
+    pass
+
+
 class _BadLength(Exception):
     pass
 
@@ -86,7 +94,7 @@ def _open(path: Path) -> BufferedIOBase:
     return gzip.open(path) if zipped else path.open("rb")
 
 
-def _read_chunk(file: BufferedIOBase, records: list[bytes], verify: bool) -> None:
+def _read_chunk(file: BufferedIOBase, records: list[bytes], verify: bool, most: int) -> None:
     size = 0
     while size < typed.CHUNK_BYTES and len(records) < typed.CHUNK_ROWS:
         if not (header := file.read(_HEADER.size)):
@@ -95,6 +103,8 @@ def _read_chunk(file: BufferedIOBase, records: list[bytes], verify: bool) -> Non
             raise EOFError
         if (length := _length(header)) is None:
             raise _BadLength("its length fails the checksum")
+        if length > most:
+            raise _TooLong
         content, checksum = file.read(length), file.read(4)
         if len(checksum) < 4:
             raise EOFError
