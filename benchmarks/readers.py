@@ -76,6 +76,38 @@ def wide_table(cells: int) -> str:
     return narrow_table(cells, 10_000)
 
 
+def _copies(folder: str, suffix: str, content: bytes, count: int) -> None:
+    for number in range(max(count, 2)):
+        path = Path(folder, "ab"[number % 2], f"{number}{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+@grows("Folder of texts, files", 500)
+def text_folder(count: int) -> str:
+    _copies("texts", ".txt", b"A fine film. " * 80, count)
+    return reading("{path: texts, inputs: {x: text}}", "{dtype: string}")
+
+
+@grows("Folder of one-second sounds, resampled, files", 50)
+def sound_folder(count: int) -> str:
+    import soundfile
+
+    soundfile.write("clip.wav", np.sin(np.arange(16_000)), 16_000)
+    _copies("sounds", ".wav", Path("clip.wav").read_bytes(), count)
+    return reading("{path: sounds, sample_rate: 8000, inputs: {x: audio}}", "{shape: [8000]}")
+
+
+@grows("Paired images, pairs", 200)
+def paired_folders(count: int) -> str:
+    from PIL import Image
+
+    Image.linear_gradient("L").save("photo.png")
+    for folder in ("photos", "masks"):
+        _copies(folder, ".png", Path("photo.png").read_bytes(), count)
+    return reading("{path: {x: photos, mask: masks}}", "{shape: [32, 32]}")
+
+
 @grows("GloVe vectors of 100 numbers, words", 20_000)
 def word_vectors(words: int) -> str:
     with Path("glove.txt").open("w", encoding="utf-8") as file:
