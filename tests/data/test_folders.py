@@ -3,6 +3,8 @@
 import wave
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 import yaml
@@ -11,6 +13,7 @@ from PIL import Image
 from tfpipe.data.fingerprint import fingerprint
 from tfpipe.data.source import open_source
 from tfpipe.errors import InputError
+from tfpipe.graph import load_plan
 
 TEXT, LABEL, CLIP = {"dtype": "string"}, {"dtype": "int32"}, {"shape": [None]}
 GREY = {"shape": [1, 1]}
@@ -97,6 +100,27 @@ def test_folders_of_tables_stay_tables_unless_read_as_says_otherwise(folder):
     assert folder.read("path: u, read_as: table", x={}) == {"x": [7]}
 
 
+def test_texts_that_start_alike_or_repeat_are_no_tables(folder):
+    folder.put({f"t/a/{n}.txt": f"Subject {max(n, 1)}\nHello there\n" for n in range(5)})
+    assert folder.read("path: t", text=TEXT)["text"][4] == "Subject 4\nHello there"
+    folder.put({f"u/a/{n}.txt": "good film" for n in range(20)})
+    assert folder.read("path: u", text=TEXT)["text"] == ["good film"] * 20
+
+
+def test_the_fingerprints_of_folders_stay_as_released(folder):
+    folder.put({"t/cat/a.png": "1", "t/dog/b.png": "2", "t/top.png": "3"})
+    folder.put({"l.csv": "image,v\nt/cat/a.png,1\n"})
+    folder.put({"u/a/1.txt": "image\n1\n", "u/b/2.txt": "image\n2\n"})
+    found = [folder.fingerprint(f"path: {path}", image=GREY)[:12] for path in ("t", "l.csv")]
+    found.append(folder.fingerprint("path: u", image={"shape": [1]})[:12])
+    assert found == ["c0342b0d8f47", "252f1b30f13e", "d0d1c24cd2ec"]
+
+
+def test_a_folder_that_is_read_as_tables_says_how_to_read_its_sounds(folder):
+    folder.put({"t/a/1.wav": [1], "t/meta.csv": "speaker\nx\n"})
+    assert "read_as: audio" in folder.refusal("path: t", audio=CLIP)
+
+
 def test_text_of_any_suffix_and_encoding(folder):
     folder.put({"t/a/101": "café".encode("cp1252"), "t/b/102": "naïve".encode("cp1252")})
     refusal = folder.refusal("path: t, read_as: text", text=TEXT)
@@ -152,6 +176,24 @@ def test_a_table_names_files_of_all_three_kinds(folder):
     before = folder.fingerprint("path: t/list.csv", clip=CLIP)
     folder.put({"t/a.wav": [1, 2, 3]})
     assert folder.fingerprint("path: t/list.csv", clip=CLIP) != before
+
+
+def test_a_table_may_hold_its_sounds_whole(folder):
+    folder.put({"a.wav": [16384, -8192]})
+    pq.write_table(pa.table({"x": [(folder.lab.folder / "a.wav").read_bytes()]}), "t.parquet")
+    assert folder.read("path: t.parquet", x=CLIP)["x"] == [[0.5, -0.25]]
+
+
+def test_the_stored_spec_of_a_run_finds_its_paired_files(folder, lab):
+    folder.put({"p/a.png": 1, "s/a.wav": [16384]})
+    run = lab.run("""
+        data: {d: {path: {photo: p, clip: "s/*.wav"}}}
+        graph: {inputs: {photo: {shape: [1, 1]}, clip: {shape: [1]}}}
+        stages: [{type: predict, data: d, outputs: {sum: "photo[:, 0] + clip"}}]
+    """)
+    assert run.predictions()["sum"].tolist() == [[1.5]]
+    [stored] = run.path.glob("*.yaml")
+    assert load_plan(stored).spec.data["d"].paired["clip"].value == lab.folder / "s/*.wav"
 
 
 def test_files_are_paired_by_stem(folder):

@@ -12,6 +12,7 @@ from tfpipe.data.binding import pixels
 from tfpipe.data.binding.convert import MissingValueError, convert, numpy_dtype
 from tfpipe.data.binding.labels import class_indices, respell
 from tfpipe.data.binding.padding import as_lists
+from tfpipe.data.readers.folders import SUFFIXES
 from tfpipe.data.table.blocks import blocks
 from tfpipe.data.table.columns import Array, Column
 from tfpipe.data.table.ragged import RaggedColumn
@@ -38,6 +39,8 @@ def columns_of(name: str, source: DataSource, table: Table) -> list[Column]:
             return found
         return [respell(_regular(column), binding.spellings) for column in found]
     advice = f"To fill the input {name!r} from another column, add inputs: {{{name}: COLUMN}}."
+    if name in SUFFIXES and source.path and source.path.value.is_dir() and not source.read_as:
+        advice += f" If each file of the folder is one row, set read_as: {name}."
     return [_regular(table.column(name, source.at, advice))]
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 from tfpipe.data.readers.folders import commonest_kind, is_notice, kind_of
@@ -34,17 +34,21 @@ def _are_tables(files: Sequence[Path], source: DataSource) -> bool:
     bound = {column.casefold() for name in source.inputs for column in source.columns_for(name)}
     if len(files) == 1 or keys - {"encoding"} or bound - _OWN_COLUMNS:
         return True
-    headers: list[frozenset[str]] = []
-    with_rows: list[frozenset[str]] = []
-    for file in islice(files, _FILES_SAMPLED):
+    headers: Counter[frozenset[str]] = Counter()
+    with_rows: Counter[frozenset[str]] = Counter()
+    refused = 0
+    for file in files:
         try:
             first = next(TableReader()(file, file.name, source.at, source.reading))
         except InputError:
-            continue
-        headers.append(names := frozenset(first.names))
-        with_rows += [names] if first.count else []
-    if any(headers.count(names) > 1 for names in with_rows):
-        return True
-    if len(files) > _FILES_SAMPLED:  # perhaps the rows come later
-        return len(headers) == _FILES_SAMPLED and len(set(headers)) == 1 and len(headers[0]) > 1
-    return len(with_rows) == 1 and len(headers) == len(files) and "text" not in bound
+            refused += 1
+        else:
+            headers[names := frozenset(first.names)] += 1
+            with_rows.update([names] if first.count else [])
+        if max(len(headers) + refused, with_rows.total()) >= _FILES_SAMPLED:
+            break
+    seen = headers.total() + refused
+    if any(2 * headers[names] > seen for names in with_rows):
+        return True  # one odd file among them is named when it is read
+    # Files without rows have no say in a source's columns.
+    return len(with_rows) == 1 and seen == len(files) and not refused and "text" not in bound
