@@ -3,10 +3,9 @@
 import wave
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import soundfile
+import tensorflow as tf
 import yaml
 from PIL import Image
 
@@ -178,10 +177,13 @@ def test_a_table_names_files_of_all_three_kinds(folder):
     assert folder.fingerprint("path: t/list.csv", clip=CLIP) != before
 
 
-def test_a_table_may_hold_its_sounds_whole(folder):
+def test_a_tfrecord_file_may_hold_its_sounds_whole(folder):
     folder.put({"a.wav": [16384, -8192]})
-    pq.write_table(pa.table({"x": [(folder.lab.folder / "a.wav").read_bytes()]}), "t.parquet")
-    assert folder.read("path: t.parquet", x=CLIP)["x"] == [[0.5, -0.25]]
+    example, content = tf.train.Example(), (folder.lab.folder / "a.wav").read_bytes()
+    example.features.feature["x"].bytes_list.value.append(content)
+    with tf.io.TFRecordWriter("t.tfrecord") as writer:
+        writer.write(example.SerializeToString())
+    assert folder.read("path: t.tfrecord", x=CLIP)["x"] == [[0.5, -0.25]]
 
 
 def test_the_stored_spec_of_a_run_finds_its_paired_files(folder, lab):

@@ -50,5 +50,7 @@ def _are_tables(files: Sequence[Path], source: DataSource) -> bool:
     seen = headers.total() + refused
     if any(2 * headers[names] > seen for names in with_rows):
         return True  # one odd file among them is named when it is read
+    if len(with_rows) != 1 or refused or seen < len(files):
+        return False
     # Files without rows have no say in a source's columns.
-    return len(with_rows) == 1 and seen == len(files) and not refused and "text" not in bound
+    return bound <= {name.strip().casefold() for names in with_rows for name in names}
