@@ -135,7 +135,8 @@ def python_rows(rows: int) -> str:
 from tfpipe.data.readers.python import batches, save_rows
 plan = load_plan(Path('spec.yaml'))
 source, rows = plan.spec.data['rows'], (np.full(256, n, 'f') for n in range({rows}))
-source.python.result.rows = save_rows(batches.to_batches(rows, source, {{}}), source, Path())
+chunks = batches.to_batches(rows, source, plan.spec.graph.inputs)
+source.python.result.rows = save_rows(chunks, source, Path())
 read_data(plan)
 """
 

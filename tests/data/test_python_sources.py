@@ -56,11 +56,12 @@ def arrays(lab, spec):
         "slices(({'x': X}, Y)).batch(1)",
         "slices({'x': X, 'y': Y, 'unused': [b'\\xff'] * 6})",
         "zip(X, Y)",
-        "[{'x': x, 'y': y} for x, y in zip(X.tolist(), Y.tolist())]",
+        "__import__('pandas').Series(zip(X, Y))",
+        "[{'x': x, 'y': y, 'z': object()} for x, y in zip(X.tolist(), Y.tolist())]",
         "map(collections.namedtuple('Row', 'y x'), Y, X)",
         "((np.copyto(b, x) or b, y) for b in [np.zeros(2)] for x, y in zip(X, Y))",
         "pa.table({'x': X.tolist(), 'y': Y})",
-        "__import__('pandas').DataFrame({'x': list(X), 'y': Y}).set_index('y')",
+        "__import__('pandas').DataFrame({'x': list(X), 'y': Y, 'z': [1, 'a'] * 3}).set_index('y')",
     ],
 )
 def test_every_kind_of_result_gives_the_same_rows(lab, spec, returned, monkeypatch):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from math import prod
 from os import PathLike, fspath
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.data.readers import typed
+from tfpipe.data.table.table import found_by
 from tfpipe.errors import InputError, input_error, listing
 from tfpipe.spec.types import DataSource, InputDecl, Shape
 
@@ -23,13 +24,16 @@ _PLAIN = (bool, int, float, str, bytes, type(None))
 
 
 def to_batches(result: Any, source: DataSource, inputs: Mapping[str, InputDecl]) -> Iterator[Any]:
+    """A column that the spec does not use may hold anything, so it keeps only its name."""
+    wanted = source.columns_used(inputs)
+    uses = found_by([*wanted, *(name.partition(".")[0] for name in wanted)])
     pandas = sys.modules.get("pandas")  # whoever made a data frame has imported it
     if pandas and isinstance(result, pandas.DataFrame):
-        tables = [_from_pandas(result, source)]
-    elif hasattr(result, "__arrow_c_stream__"):
+        tables = [_from_pandas(result, source, uses)]
+    elif hasattr(result, "__arrow_c_stream__") and hasattr(result, "schema"):
         tables = pa.RecordBatchReader.from_stream(result)
     elif isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping | tuple):
-        yield from _chunked(_examples(result, source, inputs), source)
+        yield from _chunked(_examples(result, source, inputs), source, uses)
         return
     else:
         raise _error(
@@ -47,12 +51,14 @@ def to_batches(result: Any, source: DataSource, inputs: Mapping[str, InputDecl])
             yield table.slice(start, step).replace_schema_metadata()
 
 
-def _from_pandas(frame: Any, source: DataSource) -> Any:
+def _from_pandas(frame: Any, source: DataSource, uses: Callable[[str], bool]) -> Any:
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     arrays = []
     for name, cells in frame.items():
-        if cells.dtype == object:
+        if not uses(str(name)):
+            arrays.append(pa.nulls(len(cells)))
+        elif cells.dtype == object:
             values = [
                 None if gap else _plain(v) for v, gap in zip(cells, cells.isna(), strict=True)
             ]
@@ -159,7 +165,7 @@ def _fits(shape: tuple[int, ...], wanted: Shape) -> bool:
     return prod(shape) == prod(filter(None, wanted))
 
 
-def _chunked(rows: Iterator[Row], source: DataSource) -> Iterator[Any]:
+def _chunked(rows: Iterator[Row], source: DataSource, uses: Callable[[str], bool]) -> Iterator[Any]:
     while True:
         chunk, size = [], 0
         for row in rows:
@@ -169,7 +175,8 @@ def _chunked(rows: Iterator[Row], source: DataSource) -> Iterator[Any]:
                 break
         if not chunk:
             return
-        yield pa.record_batch({n: _column(n, [row[n] for row in chunk], source) for n in chunk[0]})
+        used = {n: _column(n, [row[n] for row in chunk], source) for n in filter(uses, chunk[0])}
+        yield pa.record_batch({name: used.get(name, pa.nulls(len(chunk))) for name in chunk[0]})
 
 
 def _bytes(cell: Any) -> int:
