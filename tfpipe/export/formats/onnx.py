@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ FILE_NAME = "model.onnx"
 OPSET = 17
 
 _FILLS_TABLE = ("LookupTableImportV2", "InitializeTableV2")
+# tf2onnx converts these without a look at the values of their weights.
+_TAKES_ANY_WEIGHTS = ("MatMul", "BatchMatMulV2", "Einsum", "GatherV2")
 
 
 def write(model: Model, path: Path) -> None:
@@ -53,18 +56,41 @@ def _convert(model: Model) -> Any:
     from tf2onnx import optimizer, tfonnx
 
     model, tables = _without_table_filling(_unshare_lists(_shield_products(model)))
+    model, withheld = _without_weights(model)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graphs.GraphDef.FromString(b"".join(wire.graph_def(model))), name="")
         converted = tfonnx.process_tf_graph(
             graph,
             opset=OPSET,
-            input_names=list(model.inputs.values()),
+            input_names=[*model.inputs.values(), *withheld],
             output_names=list(model.outputs.values()),
             tensors_to_rename={t: name for name, t in {**model.inputs, **model.outputs}.items()},
             initialized_tables=tables,
             custom_rewriter=[onnx_integers.rewrite],
         )
-        return optimizer.optimize_graph(converted).make_model("")
+        result = optimizer.optimize_graph(converted).make_model("")
+    _put_back(withheld, result.graph)
+    return result
+
+
+def _without_weights(model: Model) -> tuple[Model, Arrays]:
+    """Large weights pass for inputs, as tf2onnx copies the whole graph for each of its passes."""
+    needed = set(model.io_nodes)
+    for node in model.graph.node:
+        if node.op not in _TAKES_ANY_WEIGHTS:
+            needed.update(map(graphs.node_name, node.input))
+    kept = {name: value for name, value in model.weights.items() if name in needed}
+    withheld = {f"{n}:0": value for n, value in model.weights.items() if n not in needed}
+    return replace(model, weights=kept), withheld
+
+
+def _put_back(weights: Arrays, graph: Any) -> None:
+    from onnx import numpy_helper
+
+    for index in reversed(range(len(graph.input))):
+        if (name := graph.input[index].name) in weights:
+            del graph.input[index]
+            graph.initializer.append(numpy_helper.from_array(weights[name], name))
 
 
 def _shield_products(model: Model) -> Model:
