@@ -81,6 +81,46 @@ def test_large_weights_reach_loops_lookups_and_constants(large, most_bytes, monk
     np.testing.assert_allclose(served(tmp_path), expected, atol=1e-5)
 
 
+def test_the_onnx_converter_is_not_given_large_weights_to_copy(large, monkeypatch, tmp_path):
+    import onnxruntime
+    from tf2onnx import optimizer
+
+    sizes, optimize = [], optimizer.optimize_graph
+
+    def measured(graph):
+        sizes.append(graph.make_model("").ByteSize())
+        return optimize(graph)
+
+    monkeypatch.setattr(optimizer, "optimize_graph", measured)
+    table, heads, last = matrix(50, 64), matrix(64, 4, 16), matrix(64, 64)
+
+    def compute(x):
+        words = tf.gather(table, tf.cast(tf.abs(x), tf.int32))
+        return tf.einsum("abc,cde->abde", words, heads)[:, :, 0, 0] @ last
+
+    export(traced(compute), tmp_path, "onnx")
+    assert 0 < max(sizes) < table.nbytes
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert [given.name for given in session.get_inputs()] == ["x"]
+    expected = table[np.abs(ROWS).astype(int)] @ heads[:, 0, 0] @ last
+    np.testing.assert_allclose(session.run(["y"], {"x": ROWS})[0], expected, atol=1e-3)
+
+
+def test_the_proof_takes_fewer_rows_if_a_layer_is_wide(lab):
+    lab.arrays(x=matrix(200, 1))
+    result = lab.run("""
+        data: {rows: {path: data.npz}}
+        graph:
+          inputs: {x: {shape: [1]}}
+          nodes:
+            wide: {type: Dense, units: 65536, in: x}
+            y: {type: Dense, units: 1, in: wide}
+        stages:
+          - {type: export, data: rows, outputs: [y]}
+    """)
+    assert result.record["stages"][0]["export"]["batch_sizes"] == [64, 1]
+
+
 def test_the_pieces_are_the_protobuf_of_the_graph_with_constants(monkeypatch):
     kernel = tf.Variable(matrix(64, 96))
     function = traced(lambda x: x @ kernel)

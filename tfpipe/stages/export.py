@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.lowering.forward_pass import ForwardPass, constant
 from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import RngContext
@@ -32,7 +33,8 @@ from tfpipe.stages.tokenizer_files import tokenizer_files
 # The proof runs its rows as one batch, so large rows mean fewer of them.
 MOST_SAMPLES = 1024
 FEWEST_SAMPLES = 32
-MOST_VALUES = 2**20
+MOST_VALUES = 2**20  # in the inputs
+MOST_COMPUTED = 2**22  # in any one tensor
 
 
 def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
@@ -83,7 +85,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     tokenizers = tokenizer_files(context.plan, plan.inputs)
 
     def run(stage_io: StageIO) -> Outcome:
-        samples = {**_samples(plan, context), **defaults}
+        samples = {**_samples(plan, context, MOST_COMPUTED // _widest(function)), **defaults}
         report = export_function(
             merged(),
             reference=function,
@@ -93,7 +95,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
             at=stage.at,
             quantize=stage.quantize,
             tolerance=stage.tolerance,
-            calibration=samples,
+            calibration={**_samples(plan, context, MOST_SAMPLES), **defaults},
             locate=locate,
         )
         for name, content in tokenizers.items():
@@ -125,17 +127,24 @@ def _for_each_row(value: Constant, decl: InputDecl, rows: Any) -> tf.Tensor:
     return tf.broadcast_to(constant(value, decl.dtype), [rows, *shape])
 
 
-def _samples(plan: StagePlan[ExportStage], context: Context) -> Arrays:
+def _widest(function: Any) -> int:
+    """The most values that a tensor has for one row. A few ids can become very many numbers."""
+    shapes = (tensor.shape for op in tracing.all_ops(function.graph) for tensor in op.outputs)
+    rows = (shape[1:] for shape in shapes if shape.rank and shape[0] is None)
+    return max((prod(axis or 1 for axis in row) for row in rows), default=1)
+
+
+def _samples(plan: StagePlan[ExportStage], context: Context, most: int) -> Arrays:
     """The stage's own rows; else an earlier stage's, whose values the graph is known to take."""
     names = [stage.name for stage in context.plan.spec.stages]
     for name in reversed(names[: names.index(plan.stage.name) + 1]):
         rows = context.rows.get(name)
         if rows and rows.inputs.keys() >= set(plan.inputs):
-            return _spread(rows, plan.inputs)
+            return _spread(rows, plan.inputs, most)
     return seeded_samples(context.model.signature(plan.inputs))
 
 
-def _spread(rows: Rows, names: Sequence[str]) -> Arrays:
+def _spread(rows: Rows, names: Sequence[str], most: int) -> Arrays:
     width = sum(prod(rows.inputs[name].shape) for name in names) or 1
-    rows = rows.sample(min(MOST_SAMPLES, max(FEWEST_SAMPLES, MOST_VALUES // width)))
+    rows = rows.sample(min(MOST_SAMPLES, max(FEWEST_SAMPLES, min(most, MOST_VALUES // width))))
     return rows.take(np.arange(rows.count), names)
