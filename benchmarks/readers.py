@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gzip
+import json
 import sys
 import tempfile
 from collections.abc import Callable
@@ -235,6 +236,20 @@ REFUSALS = {
     "a workbook with a cell at XFD1048576": _far_cell,
     "a window of 10^12 rows": _huge_window,
 }
+
+
+@grows("JSON array, rows", 10_000)
+def json_array(rows: int) -> str:
+    Path("rows.json").write_text(json.dumps(_numbers(rows, 5).to_pylist()), "utf-8")
+    return reading("{path: rows.json, inputs: {x: c0}}")
+
+
+@grows("Parquet tensors in Hive partitions, rows", 10_000)
+def partitioned_tensors(rows: int) -> str:
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((rows, 8, 8), np.float32))
+    table = pa.table({"x": tensors, "part": np.arange(rows) % 10})
+    pyarrow.parquet.write_to_dataset(table, "rows", partition_cols=["part"])
+    return reading("{path: rows, where: part > 0}", "{shape: [8, 8]}")
 
 
 def _measure(write: Callable[[], str]) -> Measurement:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tfpipe.errors import Problems, run_error
+from tfpipe.errors import Problems, input_error, run_error
 from tfpipe.files import write_atomically
 from tfpipe.spec import Override
+from tfpipe.spec.paths import find_checkpoints
+from tfpipe.spec.remote import downloading, is_remote, local_path
 
 
 def path(text: str) -> Path:
@@ -15,6 +17,17 @@ def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def readable(text: str) -> Path:
+    """A path, or the local copy of one in a bucket."""
+    if not is_remote(text):
+        return path(text)
+    with downloading():
+        copy = local_path(text, None)
+    if not (copy.exists() or find_checkpoints(copy)):
+        raise input_error(None, f"{text} does not exist", "Check the bucket and the key.")
+    return copy
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:

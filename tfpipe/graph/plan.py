@@ -115,10 +115,10 @@ class Plan:
         return self.loaded.spec
 
 
-def load_plan(path: Path, overrides: Sequence[Override] = ()) -> Plan:
-    """Raises one `InputError` with every mistake in the spec."""
+def load_plan(path: Path, overrides: Sequence[Override] = (), *, download: bool = True) -> Plan:
+    """Raises one `InputError` with every mistake in the spec. Only `download` uses the network."""
     problems = Problems()
-    loaded = load(path, overrides, problems)
+    loaded = load(path, overrides, problems, download=download)
     with known(loaded.spec.plugins):
         return _plan(loaded, problems, {})
 

@@ -86,7 +86,7 @@ def _may_have_run(run: Path, record: dict[str, Any]) -> bool:
     """True also where that cannot be told, as the inputs have moved or changed."""
     inputs, threads = record.get("inputs"), record.get("seed", {}).get("threads")
     try:
-        plan, hashes = load_plan(run / SPEC), InputHashes()
+        plan, hashes = load_plan(run / SPEC, download=False), InputHashes()
     except InputError:
         return True
     if plan.spec.name != record["name"]:

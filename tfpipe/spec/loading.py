@@ -11,6 +11,7 @@ from tfpipe.files import relative_path
 from tfpipe.spec.hub import SCHEME
 from tfpipe.spec.parser import parse_spec
 from tfpipe.spec.plugins import known, read_plugins
+from tfpipe.spec.remote import downloading, is_remote
 from tfpipe.spec.templates.expansion import apply_templates
 from tfpipe.spec.templates.extends import read_extended
 from tfpipe.spec.templates.overrides import Override
@@ -53,8 +54,13 @@ class LoadedSpec:
         return write_yaml(tree)
 
 
-def load(path: Path, overrides: Sequence[Override], problems: Problems) -> LoadedSpec:
-    """Mistakes go to `problems`. If nothing can be read, raises those found so far."""
+def load(
+    path: Path, overrides: Sequence[Override], problems: Problems, *, download: bool = False
+) -> LoadedSpec:
+    """Mistakes go to `problems`. If nothing can be read, raises those found so far.
+
+    Without `download`, paths in buckets are not looked at, and the spec cannot be run.
+    """
     try:
         tree = read_extended(path, problems)
         for override in overrides:
@@ -65,14 +71,14 @@ def load(path: Path, overrides: Sequence[Override], problems: Problems) -> Loade
         problems.add(*error.diagnostics)
         raise InputError(*problems.diagnostics) from None
     plugins = read_plugins(tree, problems)
-    with known(plugins):
+    with known(plugins), downloading(download):
         spec = parse_spec(tree, path.stem, problems)
     return LoadedSpec(replace(spec, plugins=plugins), path, tree)
 
 
 def _rebase(tree: Tree, pattern: Sequence[str], folder: Path) -> Tree:
     match tree, pattern:
-        case Leaf(str(written)), [] if not written.startswith(SCHEME):
+        case Leaf(str(written)), [] if not (written.startswith(SCHEME) or is_remote(written)):
             return Leaf(relative_path(tree.at.source.folder / written, folder), tree.at)
         case Seq(items), ["*", *rest]:
             return Seq(tuple(_rebase(item, rest, folder) for item in items), tree.at)

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, metavar=metavar, help=f"{text}; repeatable", **settings)
 
     def path(flag: str, metavar: str, text: str) -> None:
-        parser.add_argument(flag, type=options.path, metavar=metavar, help=text)
+        kind = options.path if flag == "--out" else options.readable
+        parser.add_argument(flag, type=kind, metavar=metavar, help=text)
 
     path("model", "MODEL", "a GraphDef, a checkpoint, a SavedModel, or a .keras or .h5 file")
     repeating("--output", "NAME", "a tensor to return; leave it out to see the candidates")

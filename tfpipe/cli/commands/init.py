@@ -12,6 +12,7 @@ from tfpipe import starters
 from tfpipe.cli import options
 from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error
+from tfpipe.spec.remote import is_remote
 
 _READING = ("columns", "missing", "delimiter", "decimal", "encoding", "skip", "sheet")
 
@@ -29,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     start.add_argument(
         "--data",
-        type=options.path,
         metavar="PATH",
         help="write a spec that learns from this table, or folder of photos",
     )
@@ -65,7 +65,7 @@ def _starter(arguments: argparse.Namespace) -> starters.Starter:
         for key in ("target", "preset", "task", *_READING)
         if (value := getattr(arguments, key)) is not None
     }
-    if arguments.data:
+    if arguments.data is not None:
         return _from_data(arguments.data, arguments.file, given)
     if given:
         raise input_error(None, f"--{next(iter(given))} needs --data", "Name the table to read.")
@@ -75,9 +75,12 @@ def _starter(arguments: argparse.Namespace) -> starters.Starter:
     return starters.from_template(name, arguments.file)
 
 
-def _from_data(data: Path, file: Path, given: dict[str, Any]) -> starters.Starter:
+def _from_data(written: str, file: Path, given: dict[str, Any]) -> starters.Starter:
     from tfpipe.starters import tabular  # Arrow is slow to import
 
+    if not written:
+        raise input_error(None, "argument --data: the path is empty", "See `tfpipe init --help`.")
+    data, url = options.readable(written), written if is_remote(written) else None
     target, preset = given.pop("target", None), given.pop("preset", None)
     if tabular.holds_photos(data):
         if preset is None:
@@ -86,13 +89,13 @@ def _from_data(data: Path, file: Path, given: dict[str, Any]) -> starters.Starte
         if needless := ["target"] * (target not in (None, "label")) + list(given):
             hint = "Remove it. A photo's class is the name of its folder."
             raise input_error(None, f"--{needless[0]} is for a table, not for photos", hint)
-        return tabular.from_photos(data, file, preset)
+        return tabular.from_photos(data, file, preset, url)
     if target is None:
         hint = "Name the column to predict."
         if preset:
             hint += " Photos need none, in a folder with one subfolder a class."
         raise input_error(None, "--data needs --target", hint)
-    return tabular.from_table(data, target, file, given.pop("task", None), given, preset)
+    return tabular.from_table(data, target, file, given.pop("task", None), given, preset, url)
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:

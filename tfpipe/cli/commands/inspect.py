@@ -24,7 +24,7 @@ _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
-        type=options.path,
+        type=options.readable,
         metavar="TARGET",
         help="a spec, or any model that `export` reads",
     )

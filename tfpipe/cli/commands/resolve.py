@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
-    plan = load_plan(arguments.spec, options.overrides(arguments))
+    plan = load_plan(arguments.spec, options.overrides(arguments), download=False)
     report(terminal, list(plan.warnings))
     # The output is a spec, so its bytes must not depend on the locale or the platform.
     file = terminal.results.file

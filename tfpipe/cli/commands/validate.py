@@ -25,7 +25,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     failed = False
     for path in arguments.specs:
         try:
-            plan = load_plan(path, overrides)
+            plan = load_plan(path, overrides, download=False)
         except InputError as error:
             failed, diagnostics = True, error.diagnostics
         else:

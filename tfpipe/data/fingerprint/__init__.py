@@ -72,7 +72,9 @@ def fingerprint(
 def _entries(
     source: DataSource, inputs: Mapping[str, InputDecl], hashes: InputHashes
 ) -> Iterable[Entry]:
-    if may_name_files(source, inputs) or source.python or not _is_plain_files(source):
+    may_be_partitioned = any("=" in str(path.value.parent) for _, path in source.paths)
+    is_plain = _is_plain_files(source) and not (source.python or may_be_partitioned)
+    if may_name_files(source, inputs) or not is_plain:
         # The readers take longer to import than all the rest of a run that reuses every stage.
         from tfpipe.data.fingerprint.source_files import files_read
 

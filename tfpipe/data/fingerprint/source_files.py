@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfpipe.data.chunks import kept_rows
 from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
+from tfpipe.data.fingerprint.partitions import partitions_read
 from tfpipe.data.readers import Shard, list_shards, read_shard
 from tfpipe.data.readers.python import saved_rows
 from tfpipe.data.row_files import file_columns, paths_in
@@ -40,6 +41,7 @@ def _entries(
         return
     else:
         yield of_file(shard.path, shard.at, hashes)
+        yield from partitions_read(shard, source, inputs).items()
     if may_name_files(source, inputs):
         yield from (_content(path, hashes) for path in _named(shard, source, inputs))
 

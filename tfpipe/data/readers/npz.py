@@ -91,7 +91,7 @@ class _OpenArray:
             raise input_error(self.at, message, hint)
         if not self.shape:
             raise input_error(self.at, f"{self.what} is not an array of rows", "Leave it out.")
-        if self.dtype.kind not in "biufSU":
+        if self.dtype.kind not in "biufSUM":
             message = f"{self.what} holds {self.dtype}, not real numbers, flags or text"
             raise input_error(self.at, message, "Convert it with array.astype(...), and save it.")
 
@@ -104,6 +104,8 @@ class _OpenArray:
         return np.frombuffer(content, self.dtype).reshape(shape)
 
     def _decoded(self, array: Array) -> Array:
+        if array.dtype.kind == "M":  # ISO text, as in a table
+            return np.where(np.isnat(array), "", np.datetime_as_string(array)).astype(object)
         if array.dtype.kind not in "SU":
             return array.astype(array.dtype.newbyteorder("="))
         try:

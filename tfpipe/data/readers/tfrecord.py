@@ -11,12 +11,11 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
@@ -24,7 +23,14 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 from tfpipe.data.limits import ROW_BYTES
 from tfpipe.data.readers import typed
 from tfpipe.data.readers.typed import allow_only
-from tfpipe.data.table.columns import Array, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.columns import (
+    Array,
+    BytesColumn,
+    Column,
+    TypedColumn,
+    UnusableColumn,
+    decoded,
+)
 from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.errors import InputError, Position, input_error
@@ -158,22 +164,6 @@ def _infer_columns(path: Path, origin: str, at: Position) -> dict[str, _Feature]
     return features
 
 
-@dataclass(frozen=True, eq=False)
-class BytesColumn(TypedColumn):
-    """Bytes that are not text, such as encoded images."""
-
-    def missing(self) -> Array:
-        return self.cells == b""
-
-    def numbers(self) -> NoReturn:
-        hint = "An encoded image goes into an input of shape [height, width, channels]."
-        raise self.error(0, "is bytes, not a number", hint)
-
-    def texts(self) -> Array:
-        self.refuse(~np.vectorize(_is_text, otypes=[bool])(self.cells), "is not UTF-8 text")
-        return _decoded(self.cells)
-
-
 class _Feature:
     """Gathers one feature's values. Its first value fixes its type and length for the file."""
 
@@ -231,7 +221,7 @@ class _Feature:
             return UnusableColumn(*place, self.fault, hint)
         if cells.dtype == object:
             try:
-                cells = _decoded(cells)
+                cells = decoded(cells)
             except UnicodeDecodeError:
                 return BytesColumn(*place, cells)
         what = f"{self.origin}: {self.name!r}"
@@ -251,17 +241,6 @@ class _Feature:
                 self.fault = f"{self.origin}: {self.name!r} {cause}"
         cells[self.rows] = present
         return cells
-
-
-def _decoded(cells: Array) -> Array:
-    return np.array([cell.decode() for cell in cells.flat], object).reshape(cells.shape)
-
-
-def _is_text(cell: bytes) -> bool:
-    with suppress(UnicodeDecodeError):
-        cell.decode()
-        return True
-    return False
 
 
 def _parse(record: bytes, origin: str, number: int, at: Position) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -133,6 +134,22 @@ class TypedColumn(Column):
 
 
 @dataclass(frozen=True, eq=False)
+class BytesColumn(TypedColumn):
+    """Bytes that are not text, such as encoded images."""
+
+    def missing(self) -> Array:
+        return self.cells == b""
+
+    def numbers(self) -> NoReturn:
+        hint = "An encoded image goes into an input of shape [height, width, channels]."
+        raise self.error(0, "is bytes, not a number", hint)
+
+    def texts(self) -> Array:
+        self.refuse(~np.vectorize(_is_text, otypes=[bool])(self.cells), "is not UTF-8 text")
+        return decoded(self.cells)
+
+
+@dataclass(frozen=True, eq=False)
 class WrittenColumn(Column):
     """Cells of a text file. They stay as written until a use says what they should be."""
 
@@ -250,6 +267,17 @@ class UnusableColumn(Column):
 
 def _labels_hint(name: str) -> str:
     return f"If the column holds labels, bind it with {{column: {name!r}, classes: auto}}."
+
+
+def decoded(cells: Array) -> Array:
+    return np.array([cell.decode() for cell in cells.flat], object).reshape(cells.shape)
+
+
+def _is_text(cell: bytes) -> bool:
+    with suppress(UnicodeDecodeError):
+        cell.decode()
+        return True
+    return False
 
 
 def _to_numpy(cells: Any) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfpipe.data.table.columns import Array, Column, Kind, WrittenColumn
+from tfpipe.data.table.dates import parse_dates
 from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error, suggest
 from tfpipe.spec.expressions import (
@@ -140,7 +141,25 @@ def _compare(symbol: str, left: Value, right: Value, expression: Expression) -> 
             second = second.astype(first.dtype)
         elif second.ndim > first.ndim:
             first = first.astype(second.dtype)
-    return np.asarray(_COMPARISONS[symbol](first, second), dtype=bool)
+    flags = np.asarray(_COMPARISONS[symbol](first, second), dtype=bool)
+    return _as_dates(symbol, (left, right), (first, second), flags) if kind == "text" else flags
+
+
+def _as_dates(
+    symbol: str, sides: tuple[Value, Value], texts: tuple[Array, Array], as_text: Array
+) -> Array:
+    """Two dates compare by value, and a date with a missing value as a number would with NaN."""
+    if any(each.ndim == 0 and not parse_dates(each) for each in texts):
+        return as_text
+    first, second = map(parse_dates, texts)
+    flags = as_text
+    if first and second:
+        by_value = _COMPARISONS[symbol](first.order(second), 0)
+        flags = np.where(first.valid & second.valid, by_value, flags)
+    for dates, other in zip((second, first), sides, strict=True):
+        if dates and isinstance(other, Column):
+            flags = np.where(dates.valid & other.missing(), symbol == "!=", flags)
+    return flags
 
 
 def _calculate(function: Callable[..., Any], *operands: Array) -> Array:

@@ -12,6 +12,7 @@ from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.presets import parse_preset
 from tfpipe.spec.parser.values import Fields, constant
 from tfpipe.spec.paths import find_checkpoints
+from tfpipe.spec.remote import is_unchecked
 from tfpipe.spec.types import Located
 from tfpipe.spec.types.imports import PRETRAINED, ImportDecl, applications
 from tfpipe.spec.yaml.tree import Map, Tree
@@ -106,6 +107,8 @@ def _model_path(written: Located[str], problems: Problems) -> Located[Path] | No
 
 
 def _checkpoint(written: Located[str], problems: Problems) -> Located[Path] | None:
+    if is_unchecked(written.value):
+        return Located(absolute(written), at=written.at)
     prefixes = []
     with suppress(OSError, ValueError):
         prefixes = find_checkpoints(absolute(written))
@@ -122,7 +125,7 @@ def _checkpoint(written: Located[str], problems: Problems) -> Located[Path] | No
 
 def _existing(written: Located[str], problems: Problems, hint: str = "") -> Path | None:
     with suppress(OSError, ValueError):
-        if (path := absolute(written)).exists():
+        if (path := absolute(written)).exists() or is_unchecked(written.value):
             return path
     report_absent(written, problems, hint)
     return None

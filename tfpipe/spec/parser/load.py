@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from tfpipe.spec.model_files import FileKind, kind_of
 from tfpipe.spec.parser.paths import absolute, report_absent
 from tfpipe.spec.parser.values import Fields, selectors, texts
 from tfpipe.spec.paths import find_checkpoints
+from tfpipe.spec.remote import downloading
 from tfpipe.spec.types import LoadStage, Located
 
 _SUFFIXES = (".npz", ".keras", ".h5", ".hdf5", ".index")
@@ -21,7 +22,8 @@ def parse_load(fields: Fields, common: dict[str, Any]) -> LoadStage:
     file = Located(Path(), at=fields.tree.at)
     if written := fields.located("from"):
         # A stage that is off may name a file that is yet to be made.
-        path = absolute(written) if common["skip"] else _find(written, fields.problems)
+        with downloading(False) if common["skip"] else nullcontext():
+            path = absolute(written) if common["skip"] else _find(written, fields.problems)
         file = Located(path, at=written.at)
     return LoadStage(
         **common,

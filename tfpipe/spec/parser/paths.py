@@ -7,11 +7,14 @@ from pathlib import Path
 
 from tfpipe.errors import Problems, nearest
 from tfpipe.spec.paths import is_glob
+from tfpipe.spec.remote import is_remote, is_unchecked, local_path
 from tfpipe.spec.types import Located
 
 
 def absolute(written: Located[str]) -> Path:
-    """A link keeps its own name, whose suffix tells the format."""
+    """A link keeps its own name, whose suffix tells the format. A bucket's files are fetched."""
+    if is_remote(written.value):
+        return local_path(written.value, written.at)
     path = written.at.source.folder / written.value
     with suppress(OSError, ValueError, RuntimeError):  # too long, with a null, or a loop of links
         return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
@@ -19,8 +22,13 @@ def absolute(written: Located[str]) -> Path:
 
 
 def report_absent(written: Located[str], problems: Problems, hint: str = "") -> None:
+    if is_unchecked(written.value):
+        return
     cause = "no file matches" if is_glob(written.value) else "there is no file"
-    hint = _did_you_mean(written) or hint or _where_it_leads(written)
+    if is_remote(written.value):
+        hint = "Check the bucket and the key."
+    else:
+        hint = _did_you_mean(written) or hint or _where_it_leads(written)
     problems.error(written.at, f"{cause} {written.value!r}", hint)
 
 

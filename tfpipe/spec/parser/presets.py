@@ -7,6 +7,7 @@ from typing import Literal
 from tfpipe.errors import Problems
 from tfpipe.spec.hub import HUB_NAME, SCHEME, Preset, check_complete
 from tfpipe.spec.parser.paths import absolute, report_absent
+from tfpipe.spec.remote import is_remote
 from tfpipe.spec.types import Located
 
 _FORMS = f"Write {SCHEME}OWNER/NAME, or the path of a folder."
@@ -20,7 +21,7 @@ def parse_preset(
     part: Literal["model", "tokenizer"] = "model",
 ) -> Preset:
     name = written.value
-    if "://" in name:
+    if "://" in name and not is_remote(name):
         if not HUB_NAME.fullmatch(name):
             problems.error(written.at, f"{name!r} is not a hub name", _hint(name))
         return Preset(name, revision.value if revision else None, part, written.at)

@@ -31,12 +31,15 @@ def from_table(
     task: str | None,
     reading: Mapping[str, Any],
     preset: str | None = None,
+    url: str | None = None,
 ) -> Starter:
-    """`reading` holds keys of a data source, such as `delimiter`."""
+    """`reading` holds keys of a data source, such as `delimiter`. `table` may copy a `url`."""
     name = name_line(path)
+    if "missing" in reading:
+        reading = {**reading, "missing": list(map(_number_or_text, reading["missing"]))}
     try:
         model = None if preset is None else _preset(preset, path.parent)
-        chunks = read_table(table, str(table), NOWHERE, _checked(reading))
+        chunks = read_table(table, url or str(table), NOWHERE, _checked(reading))
         first = next(chunks)
         columns = survey(chain([first], chunks), target, NOWHERE)
         chosen = design(columns, target, task, only_text=model is not None)
@@ -45,7 +48,7 @@ def from_table(
     writer = Writer(chosen) if model is None else TextWriter(chosen, model)
     guess = [f"{first.warning.message}. {first.warning.hint}"] if first.warning else []
     notes = (*guess, *chosen.notes, *writer.notes())
-    source = {"path": relative_path(table, path.parent), **reading}
+    source = {"path": url or relative_path(table, path.parent), **reading}
     return Starter(path, spec_text(name, source, writer, notes), notes=notes)
 
 
@@ -56,7 +59,7 @@ def holds_photos(folder: Path) -> bool:
         raise cannot_read(None, folder, error) from None
 
 
-def from_photos(folder: Path, path: Path, preset: str) -> Starter:
+def from_photos(folder: Path, path: Path, preset: str, url: str | None = None) -> Starter:
     """`folder` has one subfolder a class."""
     name = name_line(path)
     try:
@@ -67,7 +70,7 @@ def from_photos(folder: Path, path: Path, preset: str) -> Starter:
         chosen = design_of_photos(next(each for each in columns if each.name == "label"))
     except InputError as error:
         raise InputError(*map(_for_the_command_line, error.diagnostics)) from None
-    writer, source = PhotoWriter(chosen, model), {"path": relative_path(folder, path.parent)}
+    writer, source = PhotoWriter(chosen, model), {"path": url or relative_path(folder, path.parent)}
     notes = (*chosen.notes, *writer.notes())
     return Starter(path, spec_text(name, source, writer, notes), notes=notes)
 
@@ -80,6 +83,13 @@ def _preset(written: str, folder: Path) -> str:
     source = parse_preset(Located(written, at=NOWHERE), None, problems).source
     problems.raise_errors()
     return relative_path(source, folder) if isinstance(source, Path) else source
+
+
+def _number_or_text(written: str) -> str | float:
+    """A number matches by value, so -200 is also -200.0. `007` is a code, and stays text."""
+    if not re.fullmatch(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d\d?)?", written):
+        return written
+    return int(written) if written.lstrip("+-").isdecimal() else float(written)
 
 
 def _checked(reading: Mapping[str, Any]) -> ReadOptions:

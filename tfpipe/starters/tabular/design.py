@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 import math
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ from tfpipe.starters.tabular.roles import (
     words,
 )
 from tfpipe.starters.tabular.survey import Profile
+from tfpipe.wording import abridged
 
 _FEWEST_ROWS = 10
 _IF_MISSING = "Correct it or, if it means no value, give it with --missing."
@@ -92,7 +94,8 @@ def design(
     if not any(features.values()):
         message = f"the table has no column to learn {target.name!r} from"
         raise input_error(None, message, " ".join(omissions))
-    notes = (why, *_joined(spellings), *_uses(features), *omissions, *_rows_left_out(target))
+    about_target = (why, *_joined(spellings), *(_second_header(columns, target) if classes else ()))
+    notes = (*about_target, *_uses(features), *omissions, *_rows_left_out(target))
     return Design(target, classes, spellings, features, notes)
 
 
@@ -181,6 +184,17 @@ def _are_codes(target: Profile) -> bool:
 def _joined(spellings: Mapping[str, str]) -> Iterator[str]:
     if spellings:
         yield f"Read as one class: {listing(f'{a!r} as {b!r}' for a, b in spellings.items())}."
+
+
+def _second_header(columns: Sequence[Profile], target: Profile) -> Iterator[str]:
+    """Surveys are exported with a row of questions or units below the names."""
+    label, count = next(iter(target.counts.items()))
+    first = target.chunks[0]
+    if count == 1 and target.kind == "text" and first.cell(0) == label:
+        row, names = first.row_numbers[0], ",".join(column.name for column in columns)
+        flags = f"--skip {row} --columns {shlex.quote(abridged(names, 60))}"
+        remedy = f" If that is a second header, give {flags}." if row > 1 else ""
+        yield f"The class {label!r} has one row, the first.{remedy}"
 
 
 def _advice(column: Profile, reason: str) -> Iterator[str]:

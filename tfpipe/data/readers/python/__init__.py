@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfpipe.data.limits import PYTHON_BYTES, PYTHON_ROWS
-from tfpipe.data.readers.tables.file import TableFile
-from tfpipe.data.readers.tables.parquet import batch_columns
+from tfpipe.data.readers.arrow import arrow_columns
 from tfpipe.data.storage import Store
 from tfpipe.data.table.table import Table
 from tfpipe.spec.types import DataSource
@@ -49,8 +48,8 @@ def saved_rows(source: DataSource) -> SavedRows:
 
 def read_saved_rows(source: DataSource, origin: str) -> Iterator[Table]:
     saved = saved_rows(source)
-    done, file = 0, TableFile(saved.folder, origin, source.at, source.reading)
+    done, missing = 0, source.reading.missing.value if source.reading.missing else ()
     for index in range(saved.store.count):
         batch = pa.ipc.open_stream(saved.store.take(np.array([index]))[0]).read_next_batch()
         numbers = np.arange(done, done := done + batch.num_rows) + 1
-        yield Table(origin, batch_columns(file, batch, numbers))
+        yield Table(origin, arrow_columns(batch, origin, source.at, numbers, missing))

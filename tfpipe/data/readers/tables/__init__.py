@@ -12,11 +12,14 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from tfpipe.data.readers.tables import other_formats
 from tfpipe.data.readers.tables.delimited import read_delimited
 from tfpipe.data.readers.tables.file import TableFile
 from tfpipe.data.readers.tables.grid import ends_in_totals
+from tfpipe.data.readers.tables.json_array import read_json_array
 from tfpipe.data.readers.tables.jsonl import read_jsonl
 from tfpipe.data.readers.tables.parquet import read_parquet
+from tfpipe.data.readers.tables.partitions import with_partitions
 from tfpipe.data.readers.tables.workbook import read_workbook
 from tfpipe.data.table.table import Table
 from tfpipe.errors import Position
@@ -27,7 +30,7 @@ Parser = Callable[[TableFile], Iterator[Table]]
 
 @dataclass(frozen=True)
 class TableReader:
-    """Reads CSV, Parquet, a workbook or JSON Lines. A file's first bytes overrule `parser`."""
+    """Reads CSV, Parquet, a workbook or JSON. A file's first bytes overrule `parser`."""
 
     parser: Parser | None = None  # None for text, whose format is told from its content
     uses: Callable[[str], bool] = lambda name: True  # whether a column has to be read
@@ -39,8 +42,10 @@ class TableReader:
         file = TableFile(path, origin, at, reading, self.uses)
         try:
             read, last = _choose_parser(file, self.parser), None
-            warning = file.warning() if read in (read_delimited, read_jsonl) else None
-            for chunk in read(file):
+            warning = (
+                file.warning() if read in (read_delimited, read_jsonl, read_json_array) else None
+            )
+            for chunk in with_partitions(read(file), path, reading):
                 if chunk.count:
                     yield (last := replace(chunk, warning=warning))
             if last is None:
@@ -63,17 +68,23 @@ class TableReader:
 
 
 def _choose_parser(file: TableFile, by_suffix: Parser | None) -> Parser:
+    other_formats.refuse_saved_dataset(file)
     with file.open() as content:
-        head = content.read(256)
+        head = content.read(other_formats.HEAD_BYTES)
     if head.startswith(b"PAR1\x15"):
         return read_parquet
     if head.startswith(b"PK\x03\x04"):
         return read_workbook
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise file.error(" is an old or encrypted workbook", "Save it as plain .xlsx or as CSV.")
-    if by_suffix:
+    other_formats.refuse_by_start(file, head)
+    if by_suffix not in (None, read_jsonl):
         return by_suffix
-    if b"\0" in head and not file.encoding.startswith(("utf-16", "utf-32")):
+    if not by_suffix and b"\0" in head[:256] and not file.encoding.startswith(("utf-16", "utf-32")):
         raise file.not_text()
     with file.open_text() as text:
-        return read_jsonl if re.match(r'\s*\{\s*"', text.read(1024)) else read_delimited
+        start = text.read(1024)
+    # A header may start with a bracket too, as in `[m],[s]`.
+    if re.match(r"\s*\[" if file.suffix == ".json" else r'\s*\[\s*\{\s*"', start):
+        return read_json_array
+    return by_suffix or (read_jsonl if re.match(r'\s*\{\s*"', start) else read_delimited)

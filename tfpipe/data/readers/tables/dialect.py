@@ -91,12 +91,21 @@ def find_delimiter(lines: Sequence[str], suffix: str) -> str:
     words = [word for line in lines for word in line.split()]
     numeric = sum(map(looks_like_number, words)) * 2 > len(words)
     aligned = _agreement(lines, WHITESPACE) if numeric or not named else 0
+    if best == "\t" and not named and aligned >= agreement[best] > 0 and _aligns_numbers(lines):
+        return WHITESPACE
     if aligned > agreement[best] or (aligned == agreement[best] > 0 and numeric and best == ","):
         padded = any(word.endswith(best) for word in words)
         return best if padded and agreement[best] else WHITESPACE
     if agreement[best]:
         return best
     return next((mark for mark in _RARE if _agreement(lines, mark) == 1), named or ",")
+
+
+def _aligns_numbers(lines: Sequence[str]) -> bool:
+    """Whether tabs would leave several numbers, set apart by runs of spaces, in a row's cell."""
+    runs = ([re.split(" {2,}", cell.strip()) for cell in line.split("\t")] for line in lines)
+    crowded = [any(sum(map(looks_like_number, cell)) > 1 for cell in row) for row in runs]
+    return sum(crowded) * 2 > len(crowded)
 
 
 def is_padded(records: Sequence[str], delimiter: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,43 +20,61 @@ Shape: TypeAlias = tuple[int, ...]
 
 def read_jsonl(file: TableFile) -> Iterator[Table]:
     file.allow_only("JSON Lines", "encoding", "skip")
+    return tables_of(file, _chunks)
+
+
+def tables_of(
+    file: TableFile, chunks: Callable[[TableFile], Iterator[dict[int, Row]]]
+) -> Iterator[Table]:
+    """`chunks` gives the file's objects, by row number."""
     # A key may first appear on the last line, so a first pass finds the columns.
     shapes: dict[str, Shape | None] = {}
     faults: dict[str, str] = {}
     count, rows = 0, {}
-    for rows in _chunks(file):
+    for rows in chunks(file):
         count += 1
         _infer_columns(file, rows, shapes, faults)
     if not shapes:
         raise file.error(" is empty")
-    for chunk in [rows] if count == 1 else _chunks(file):
+    for chunk in [rows] if count == 1 else chunks(file):
         columns = [_column(file, chunk, k, shapes[k] or (), faults.get(k)) for k in shapes]
         yield Table(file.origin, columns)
 
 
-def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
-    # Numbers stay as written, so that none is rounded before its use is known.
-    decoder = json.JSONDecoder(
+def decoder() -> json.JSONDecoder:
+    """Numbers stay as written, so that none is rounded before its use is known."""
+    return json.JSONDecoder(
         parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_flattened
     )
+
+
+def check_text(row: Row, written: str) -> None:
+    """Raises a `ValueError` for half a character, which cannot be stored."""
+    if "\\ud" in written or "\\uD" in written:
+        json.dumps(row, ensure_ascii=False).encode()
+
+
+def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
+    objects = decoder()
     skip, number = file.reading.skip.value if file.reading.skip else 0, 0
     with file.open_lines() as text:
         while lines := text.readlines(CHUNK_BYTES):
             yield {
-                place: _row(file, decoder, line, place)
+                place: _row(file, objects, line, place)
                 for place, line in enumerate(lines, number + 1)
                 if place > skip and line.strip()
             }
             number += len(lines)
 
 
-def _row(file: TableFile, decoder: json.JSONDecoder, line: str, number: int) -> Row:
+def _row(file: TableFile, objects: json.JSONDecoder, line: str, number: int) -> Row:
     hint = 'Each line holds one whole object, such as {"x": 1.5, "label": "a"}.'
     try:
-        row = decoder.decode(line)
-        if "\\ud" in line or "\\uD" in line:
-            json.dumps(row, ensure_ascii=False).encode()  # half a character cannot be stored
+        check_text(row := objects.decode(line), line)
     except json.JSONDecodeError as error:
+        if line.strip() == "{":
+            hint = "Save the rows as an array of objects, or as one object a line."
+            raise file.error(f", row {number}: this object spans several lines", hint) from None
         cause = f"not JSON at character {error.pos + 1} ({error.msg})"
         raise file.error(f", row {number}: {cause}", hint) from None
     except (ValueError, RecursionError) as error:
