@@ -84,6 +84,8 @@ def _choose_parser(file: TableFile, by_suffix: Parser | None) -> Parser:
         raise file.not_text()
     with file.open_text() as text:
         start = text.read(1024)
+    if file.suffix == ".json" and re.match(r"\s*(//|/\*|```)", start):
+        raise file.error(" starts with a comment or a code fence", "JSON has neither. Remove it.")
     # A header may start with a bracket too, as in `[m],[s]`.
     if re.match(r"\s*\[" if file.suffix == ".json" else r'\s*\[\s*\{\s*"', start):
         return read_json_array
