@@ -16,13 +16,14 @@ from tfpipe.graph.graph import Graph
 from tfpipe.graph.ids import id_inputs
 from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.stages import StagePlan
-from tfpipe.spec.types import DataSource, Scalar, Stage
+from tfpipe.spec.types import DataSource, EvaluateStage, Scalar, Stage
 
 
 @dataclass(frozen=True)
 class PlanData:
     rows: dict[str, Rows] = field(default_factory=dict)  # by stage, for those that have data
     validation: dict[str, Rows] = field(default_factory=dict)  # by stage
+    groups: dict[str, dict[str, Rows]] = field(default_factory=dict)  # by stage and value of `by`
     classes: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
     source_classes: dict[str, Mapping[str, tuple[Scalar, ...]]] = field(default_factory=dict)
     conflicts: dict[str, Diagnostic] = field(default_factory=dict)  # inputs numbered in two ways
@@ -54,7 +55,9 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
         n: binding.classes for n, binding in source.inputs.items() if n in named and binding.classes
     }
     _add_classes(listed, source, data)
-    if not needed:
+    stages = [bound.stage for bound, _ in readers]
+    by = {stage.name: stage.by for stage in stages if isinstance(stage, EvaluateStage) and stage.by}
+    if not (needed or by):
         return
     inputs = {n: node.decl for n in sorted(needed) if isinstance(node := graph.nodes[n], InputNode)}
     strict = {name for bound, _ in readers for name in unguarded_inputs(bound, graph)}
@@ -64,12 +67,14 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
             source, inputs, plan.spec.seed.split, needed - strict, plan.loaded_classes, ids
         )
     except InputError as error:
-        stages = [bound for bound, _ in readers]
-        raise InputError(*(_explained(each, stages, graph) for each in error.diagnostics)) from None
+        plans = [bound for bound, _ in readers]
+        raise InputError(*(_explained(each, plans, graph) for each in error.diagnostics)) from None
     parts = {part: dataset.rows(part) for part in dict.fromkeys(ref.part for _, ref in readers)}
     for bound, ref in readers:
         by_stage = data.rows if ref is bound.stage.data else data.validation
         by_stage[bound.stage.name] = parts[ref.part]
+    for name, column in by.items():
+        data.groups[name] = dataset.groups(data.rows[name], column)
     data.source_classes[source.name] = dataset.classes
     data.notes.extend(dataset.notes)
     _add_classes(dataset.classes, source, data)

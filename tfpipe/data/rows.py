@@ -65,6 +65,9 @@ class Rows:
     def sample(self, most: int) -> Rows:
         """Evenly spaced examples, since a file is often sorted by class."""
         chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
+        return self.subset(chosen)
+
+    def subset(self, chosen: Array) -> Rows:
         if self.starts is None:
             return replace(self, sequence=self.sequence[chosen])
         return replace(self, starts=self.starts[chosen])

@@ -17,7 +17,9 @@ from tfpipe.data.split import SplitKey, fold_rows, split_rows
 from tfpipe.data.table.columns import Array
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error
-from tfpipe.spec.types import DataSource, InputDecl, Scalar
+from tfpipe.spec.types import DataSource, InputDecl, Located, Scalar
+
+MOST_GROUPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Dataset:
     _count: int
     _parts: Mapping[str, Array]
     _runs: Array | None  # with a window
+    _by: Mapping[str, tuple[list[str], Array]]  # by column: its values, and each row's among them
 
     def rows(self, part: str | None) -> Rows:
         """The examples of a part, or all that `where` keeps, in the file's order."""
@@ -36,6 +39,34 @@ class Dataset:
         if self._runs is None:
             return Rows(self._inputs, chosen)
         return Rows(self._inputs, *cut_windows(self._source, chosen, self._runs))
+
+    def groups(self, rows: Rows, column: Located[str]) -> dict[str, Rows]:
+        """The examples of each value of a column in `by`. A window has that of its last row."""
+        values, codes = self._by[column.value]
+        codes = codes[rows.sequence]
+        if window := self._source.window:
+            assert rows.starts is not None
+            codes = codes[rows.starts + window.length - 1]
+        present = {values[code]: code for code in np.unique(codes)}
+        if len(present) > MOST_GROUPS:
+            raise input_error(
+                column.at,
+                f"the column {column.value!r} has {len(present):,} values, "
+                f"and `by` takes at most {MOST_GROUPS}",
+                "Name a column of categories, or add one that puts these values into ranges.",
+            )
+        return {
+            value: rows.subset(np.flatnonzero(codes == present[value]))
+            for value in _in_order(present)
+        }
+
+
+def _in_order(values: Collection[str]) -> list[str]:
+    """As numbers if all are, and the empty one last."""
+    try:
+        return sorted(values, key=lambda value: (not value, float(value or 0)))
+    except ValueError:
+        return sorted(values, key=lambda value: (not value, value))
 
 
 def open_source(
@@ -74,7 +105,8 @@ def open_source(
         if filler.rounding and (filler.rounding.merges or filler.name in ids):
             notes = (*notes, filler.rounding.warning)
     runs = _runs(layout, parts) if source.window else None
-    return Dataset(classes, notes, source, stored, int(layout.kept.sum()), parts, runs)
+    by = {column: (key.values, key.codes()[layout.kept]) for column, key in layout.by.items()}
+    return Dataset(classes, notes, source, stored, int(layout.kept.sum()), parts, runs, by)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +117,7 @@ class _Layout:
     shards: Array
     strata: Array | None
     groups: Array | None
+    by: Mapping[str, SplitKey]
     notes: tuple[Diagnostic, ...]
 
 
@@ -99,13 +132,14 @@ def _read(
     keys = [
         SplitKey(column, source) if column else None for column in (source.stratify, source.group)
     ]
+    by = {column.value: SplitKey(column, source, may_miss=True) for column in source.by}
     flags, counts, warning = [], np.zeros(len(shards), int), None
     for index, table in read_chunks(shards, source, [filler.name for filler in fillers]):
         table, kept = files.open(table, shards[index])
         flags.append(kept)
         counts[index] += table.count
         warning = warning or table.warning
-        for key in filter(None, keys):
+        for key in filter(None, [*keys, *by.values()]):
             key.add(table, kept)
         valid = []
         for filler in fillers:
@@ -126,7 +160,7 @@ def _read(
         raise input_error(source.where.at, message, "Look at how the file spells the values.")
     strata, groups = (key.codes() if key else None for key in keys)
     owners = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
-    return _Layout(np.concatenate(flags), owners, strata, groups, notes)
+    return _Layout(np.concatenate(flags), owners, strata, groups, by, notes)
 
 
 def _spill_if_needed(source: DataSource, fillers: Sequence[Filler]) -> None:

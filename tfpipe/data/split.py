@@ -167,8 +167,8 @@ _WHOLE = re.compile(r"^(-?\d+)\.0*$")  # 1.0 is the same group as 1
 class SplitKey:
     """Numbers a column's values as they first appear, which no file format can change."""
 
-    def __init__(self, column: Located[str], source: DataSource) -> None:
-        self._column = column
+    def __init__(self, column: Located[str], source: DataSource, *, may_miss: bool = False) -> None:
+        self._column, self._may_miss = column, may_miss
         self._spellings: Mapping[str, Located[Scalar]] = {
             spelling: label
             for name, binding in sorted(source.inputs.items())
@@ -183,11 +183,17 @@ class SplitKey:
         if np.prod(column.row_shape) != 1:
             message = f"each row of {column.name!r} holds several values"
             raise input_error(column.at, message, "Name a column with one value a row.")
-        refuse_missing(column, column.missing().ravel() & kept)
+        if not self._may_miss:
+            refuse_missing(column, column.missing().ravel() & kept)
         known = self._numbers
         texts = (_WHOLE.sub(r"\1", text.strip()) for text in spelled_cells(column))
         codes = [known.setdefault(text, len(known)) for text in texts]
         self._chunks.append(np.array(codes, np.int32))
+
+    @property
+    def values(self) -> list[str]:
+        """In the order of their numbers."""
+        return list(self._numbers)
 
     def codes(self) -> Array:
         """For every row, whether `where` keeps it or not."""

@@ -1,4 +1,4 @@
-"""What the stages found: confusion matrices, fitted values, and the proofs of exports."""
+"""What the stages found: scores by class and group, fitted values, and the proofs of exports."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def evaluation(run: StoredRun) -> Html | None:
     stages = run.record["stages"]
     return section(
         "Evaluation",
-        (_confusion(stage["name"], stage["confusion"]) for stage in stages if "confusion" in stage),
+        (_scores(stage) for stage in stages),
         (_estimates(stage) for stage in stages if "standard_errors" in stage),
     )
 
@@ -32,7 +32,32 @@ def exports(run: StoredRun) -> Html | None:
     return section("Export", (_export(stage, run) for stage in stages if "export" in stage))
 
 
-def _confusion(stage: str, scores: Json) -> Html:
+def _scores(stage: Json) -> Iterator[Html]:
+    if "confusion" in stage:
+        yield card(tag("h3", stage["name"]), _confusion(stage["confusion"]))
+    if "by" in stage:
+        yield _groups(stage["name"], stage["by"], list(stage["metrics"]))
+
+
+def _groups(stage: str, by: Json, labels: list[str]) -> Html:
+    groups = [(value or "(empty)", group) for value, group in by["groups"].items()]
+    rows = (
+        [value, f"{group['rows']:,}", *(number(group["metrics"][label]) for label in labels)]
+        for value, group in groups
+    )
+    matrices = (
+        tag("details", tag("summary", f"{by['column']}: {value}"), _confusion(group["confusion"]))
+        for value, group in groups
+        if "confusion" in group
+    )
+    return card(
+        tag("h3", f"{stage}, by {by['column']}"),
+        table([by["column"], "rows", *labels], rows, "numbers"),
+        matrices,
+    )
+
+
+def _confusion(scores: Json) -> Html:
     classes = [str(name) for name in scores["classes"]]
     shown, many = list(range(len(classes))), len(classes) > MOST_CLASSES
     if many:
@@ -49,7 +74,7 @@ def _confusion(stage: str, scores: Json) -> Html:
     title = f"worst {len(shown)} of {len(classes):,} classes" if many else "class"
     by_class = table([title, *_SCORES.values(), "examples"], rows, "numbers tight")
     counts = (_mistakes if many else _matrix)(classes, scores["matrix"])
-    return card(tag("h3", stage), tag("div", counts, by_class, class_="pair"))
+    return tag("div", counts, by_class, class_="pair")
 
 
 def _matrix(classes: list[str], matrix: list[list[int]]) -> Html:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfpipe.cli.display.confusion import confusion_lines
 from tfpipe.cli.display.state import StageState
+from tfpipe.cli.display.tables import table, value_text
 from tfpipe.cli.terminal import Line, Span, Style, display_width
 from tfpipe.errors import listing
 from tfpipe.events import RunFinished, StageFinished, TrainingStarted, VariableGroup
@@ -33,6 +34,7 @@ _STATUS_SYMBOLS: dict[str, Span] = {
 }
 _OUTCOMES: dict[str, Style] = {"succeeded": "green", "failed": "red", "interrupted": "yellow"}
 _LABEL_WIDTH = 9
+_MOST_MATRICES = 8
 
 
 def stage_summary(
@@ -61,14 +63,37 @@ def stage_summary(
     if record["type"] == "load":
         for label, text in load_facts(record):
             yield from _labelled(label, [[Span(text)]])
-    yield from _labelled("metrics", _metrics(record.get("metrics", {})))
-    if "confusion" in record:
-        yield from _labelled("classes", confusion_lines(record["confusion"]))
+    yield from score_lines(record)
     yield from _labelled("checked", ([Span(proof)] for proof in finished.proofs))
     yield from _labelled("files", ([Span(_file(path, folder), "cyan")] for path in finished.files))
     if interrupted and state and folder:
         yield from _labelled("saved", _checkpoint(state, folder))
     yield []
+
+
+def score_lines(record: Mapping[str, Any]) -> Iterator[Line]:
+    """A stage's metrics, and the tables of an evaluate stage."""
+    yield from _labelled("metrics", _metrics(record.get("metrics", {})))
+    if "confusion" in record:
+        yield from _labelled("classes", confusion_lines(record["confusion"]))
+    if "by" in record:
+        yield from _labelled("by", _groups(record["by"], list(record["metrics"])))
+
+
+def _groups(by: Mapping[str, Any], labels: list[str]) -> Iterator[Line]:
+    groups = [(value_text(value or "(empty)"), group) for value, group in by["groups"].items()]
+    rows = (
+        [value, f"{group['rows']:,}", *(number(group["metrics"][label]) for label in labels)]
+        for value, group in groups
+    )
+    yield from table([by["column"], "rows", *labels], rows)
+    matrices = [(value, group["confusion"]) for value, group in groups if "confusion" in group]
+    if len(matrices) > _MOST_MATRICES:
+        yield [Span("each value's confusion matrix is in the JSON", "dim")]
+        return
+    for value, confusion in matrices:
+        yield [Span(f"{by['column']}: {value}", "bold")]
+        yield from confusion_lines(confusion)
 
 
 def variable_lines(training: TrainingStarted) -> Iterator[Line]:

@@ -53,7 +53,9 @@ TAGS: dict[type, Tag] = {
     types.Update: Tag("Update", "variable value"),
     types.Expectation: Tag("Expectation", "metric comparison bound"),
     types.Exclusions: Tag("Exclusions", "freeze only hold stop_gradient"),
-    types.EvaluateStage: Tag("EvaluateStage", f"{_STAGE} metrics expect confusion batch_size"),
+    types.EvaluateStage: Tag(
+        "EvaluateStage", f"{_STAGE} metrics expect confusion batch_size", added="by"
+    ),
     types.PredictStage: Tag("PredictStage", f"{_STAGE} outputs batch_size"),
     types.AssignStage: Tag("AssignStage", f"{_STAGE} updates", added="batch_size"),
     types.LoadStage: Tag("LoadStage", f"{_STAGE} file only exclude rename"),

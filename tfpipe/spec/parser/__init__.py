@@ -13,7 +13,7 @@ from tfpipe.spec.parser.graph import parse_graph
 from tfpipe.spec.parser.stages import parse_stages
 from tfpipe.spec.parser.tokenizers import with_revisions
 from tfpipe.spec.parser.values import Fields
-from tfpipe.spec.types import DataSource, GraphSpec, Runtime, SeedPolicy, Spec
+from tfpipe.spec.types import DataSource, EvaluateStage, GraphSpec, Runtime, SeedPolicy, Spec
 from tfpipe.spec.yaml.tree import Leaf, Map
 
 __all__ = ["parse_spec"]
@@ -42,6 +42,10 @@ def _spec(fields: Fields, default_name: str) -> Spec:
     if fields.is_broken("data") or (has_unknown_key and "data" not in fields):
         refs = (ref for stage in stages for ref in stage.reads)
         data = {ref.source: DataSource(name=ref.source, valid=False, at=ref.at) for ref in refs}
+    for stage in stages:
+        by = stage.by if isinstance(stage, EvaluateStage) else None
+        if by and stage.data and (source := data.get(stage.data.source)):
+            data[source.name] = replace(source, by=(*source.by, by))
     name = fields.get("name", default_name)
     return Spec(
         name=name,

@@ -60,12 +60,17 @@ def _evaluate(fields: Fields, common: dict[str, Any]) -> spec.Stage:
             named = expression(Leaf(metric, at), fields.problems) if readable else Invalid(at=at)
             metrics[metric] = named
         expectations += [_expectation(metric, bound) for bound in texts(bounds)]
+    if (by := fields.located("by")) and not common["data"]:
+        fields.problems.error(
+            by.at, "`by` names a column, but the stage has no data", "Add `data`."
+        )
     return spec.EvaluateStage(
         **common,
         **batch_size(fields),
         metrics=metrics,
         expect=tuple(expectations),
         confusion=_confusion(fields.section("confusion")),
+        by=by,
     )
 
 

@@ -103,6 +103,7 @@ class DataSource(Positioned):
     skip_broken: Located[bool] | None = None
     reading: ReadOptions = ReadOptions()
     valid: bool = True
+    by: tuple[Located[str], ...] = field(default=(), compare=False)  # of the stages that read it
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -114,8 +115,8 @@ class DataSource(Positioned):
         return [each.value for each in binding.columns] if binding else [input]
 
     def columns_used(self, inputs: Iterable[str]) -> list[str]:
-        """The names and globs that are read to fill these inputs, to filter and to split."""
-        keys = [key.value for key in (self.stratify, self.group) if key]
+        """The names and globs that are read to fill these inputs, to filter and to divide."""
+        keys = [key.value for key in (self.stratify, self.group, *self.by) if key]
         parts = self.where.walk() if self.where else ()
         tested = [part.text for part in parts if isinstance(part, Name)]
         return [*(column for name in inputs for column in self.columns_for(name)), *keys, *tested]

@@ -99,6 +99,7 @@ class EvaluateStage(Stage):
     metrics: Mapping[str, Expression]  # with those that only `expect` names
     expect: tuple[Expectation, ...] = ()
     confusion: tuple[Expression, Expression] | None = None  # the labels and the predictions
+    by: Located[str] | None = None  # a column of its data
     batch_size: int | None = 256
 
     @property
@@ -108,7 +109,8 @@ class EvaluateStage(Stage):
 
     @property
     def output_files(self) -> list[str]:
-        return ["confusion.csv", "classes.csv"] if self.confusion else []
+        by_class = ["confusion.csv", "classes.csv"] if self.confusion else []
+        return [*by_class, "by.csv"] if self.by else by_class
 
     @property
     def labels(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing
 from tfpipe.events import Noted
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.class_scores import ClassScores
+from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import EvaluateStage
 from tfpipe.stages.context import Context
 
@@ -48,19 +50,9 @@ class Confusion:
         self._count = predictions.classes or stated or None
 
     def measure(self) -> ClassScores:
-        stage, pairs = self._stage, Counter[tuple[int, int]]()
-        for chunk in self._compute.in_chunks(self._context.batches(stage, stage.batch_size)):
-            actual = self._labels.indices(chunk["labels"], self._count)
-            predicted = self._predictions.indices(chunk["predictions"], self._count)
-            if len(actual) != len(predicted) or not len(actual):
-                message = f"there are {len(actual):,} labels for {len(predicted):,} predictions"
-                raise input_error(self._labels.at, message, "Give one of each for every example.")
-            pairs.update(zip(actual, predicted, strict=True))
-        count = self._count or max(2, 1 + max(map(max, pairs)))
-        matrix = np.zeros((count, count), np.int64)
-        for cell, examples in pairs.items():
-            matrix[cell] = examples
-        scores = ClassScores((*self._names, *range(len(self._names), count)), matrix)
+        """Over all the stage's rows."""
+        stage = self._stage
+        scores = self.count(self._context.batches(stage, stage.batch_size))
         if missed := scores.never_predicted():
             message = f"{stage.name!r} never predicts the class {listing(map(repr, missed))}"
             hint = "Such a class has no precision, so `macro_precision` leaves it out."
@@ -68,6 +60,21 @@ class Confusion:
                 Noted(Diagnostic(self._predictions.at, message, hint, "warning"))
             )
         return scores
+
+    def count(self, batches: Iterable[Arrays], fewest_classes: int = 2) -> ClassScores:
+        pairs = Counter[tuple[int, int]]()
+        for chunk in self._compute.in_chunks(batches):
+            actual = self._labels.indices(chunk["labels"], self._count)
+            predicted = self._predictions.indices(chunk["predictions"], self._count)
+            if len(actual) != len(predicted) or not len(actual):
+                message = f"there are {len(actual):,} labels for {len(predicted):,} predictions"
+                raise input_error(self._labels.at, message, "Give one of each for every example.")
+            pairs.update(zip(actual, predicted, strict=True))
+        count = self._count or max(fewest_classes, 1 + max(map(max, pairs)))
+        matrix = np.zeros((count, count), np.int64)
+        for cell, examples in pairs.items():
+            matrix[cell] = examples
+        return ClassScores((*self._names, *range(len(self._names), count)), matrix)
 
 
 @dataclass(frozen=True)

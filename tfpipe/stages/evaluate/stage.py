@@ -7,13 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfpipe.backend.lowering.inference import Inference
 from tfpipe.errors import Diagnostic, RunError
-from tfpipe.events import Noted
 from tfpipe.graph.stages import StagePlan
 from tfpipe.spec.types import EvaluateStage, Expectation
 from tfpipe.stages.context import Context, Outcome, Prepared, StageIO
-from tfpipe.stages.evaluate.confusion import Confusion
+from tfpipe.stages.evaluate.evaluation import Evaluation
 
 _COMPARISONS = {
     "<": operator.lt,
@@ -26,31 +24,17 @@ _COMPARISONS = {
 
 
 def prepare(plan: StagePlan[EvaluateStage], context: Context) -> Prepared:
-    stage = plan.stage
-    measure = Inference(context.model, plan.mode, stage.name, plan.outputs, averaged=True)
-    confusion = Confusion(plan, context) if stage.confusion else None
+    stage, evaluation = plan.stage, Evaluation(plan, context)
 
     def run(stage_io: StageIO) -> Outcome:
-        means = measure(context.batches(stage, stage.batch_size)) if plan.outputs else {}
-        metrics = {label: float(mean) for label, mean in means.items()}
-        for label, value in metrics.items():
-            if not np.isfinite(value):
-                hint = "Look for a log, a root or a division that fails with these weights or rows."
-                message = f"the metric {label!r} is {value}"
-                context.listener(
-                    Noted(Diagnostic(stage.metrics[label].at, message, hint, "warning"))
-                )
-        details = {}
-        if confusion:
-            scores = confusion.measure()
-            scores.write(stage_io.folder)
-            metrics |= scores.macro_averages()
-            details["confusion"] = scores.to_json()
+        scores = evaluation.measure()
+        scores.write(stage_io.folder)
+        metrics, details = scores.metrics, scores.details()
         missed = [_miss(e, metrics) for e in stage.expect if not _holds(e, metrics)]
         met = tuple(f"{_text(e)}, as expected" for e in stage.expect if _holds(e, metrics))
         failure = RunError(*missed) if missed else None
-        # The matrix is wanted most when an expectation is missed.
-        return Outcome(metrics, details, met, failure, keep=confusion is not None)
+        # The tables are wanted most when an expectation is missed.
+        return Outcome(metrics, details, met, failure, keep=bool(details))
 
     return Prepared(run)
 
