@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,19 +15,22 @@ from tfpipe.errors import TfpipeError, system_error
 
 if TYPE_CHECKING:
     from tfpipe.engine import Run
-    from tfpipe.events import Event
+    from tfpipe.events import Event, Listener
 
 __all__ = ["TfpipeError", "run"]
 
 
 def run(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     fresh: bool = False,
+    progress: bool = False,
 ) -> Run:
     """Runs a spec, as `tfpipe run` does, and returns a run with `.path` and `.record`.
 
+    `path` is a spec's file, or the spec as a mapping, whose paths start from the working folder.
+    `progress` prints each stage's progress and results, in a terminal or a notebook.
     `overrides` maps dotted paths to values: `{"params.width": 32}`. Raises `TfpipeError` where the
     command would exit with a status other than 0. The spec's warnings become Python warnings.
     """
@@ -33,16 +38,38 @@ def run(
     from tfpipe.engine import execute
     from tfpipe.graph import load_plan
     from tfpipe.spec import Override
+    from tfpipe.spec.loading import source_of
 
     changes = [Override.of(key, value) for key, value in (overrides or {}).items()]
     folder = None if out is None else Path(out)
     state = random.getstate()  # here, since even importing TensorFlow draws from it
     try:
-        return execute(load_plan(Path(path), changes), out=folder, fresh=fresh, listener=_warn)
+        plan = load_plan(source_of(path) if isinstance(path, Mapping) else Path(path), changes)
+        with _showing() if progress else nullcontext(_warn) as listener:
+            return execute(plan, out=folder, fresh=fresh, listener=listener)
     except OSError as error:
         raise system_error(error) from error
     finally:
         random.setstate(state)
+
+
+@contextmanager
+def _showing() -> Iterator[Listener]:
+    """The command's display. Warnings stay Python's, so that filters apply to them."""
+    from tfpipe.cli.display import RunDisplay
+    from tfpipe.cli.terminal import Terminal
+    from tfpipe.events import Noted
+
+    terminal = Terminal()
+    # The live bar writes to a file descriptor, which does not lead to a notebook's cell.
+    terminal.messages.is_terminal &= sys.stderr is sys.__stderr__
+    with closing(RunDisplay(terminal)) as display:
+
+        def listener(event: Event) -> None:
+            is_warning = isinstance(event, Noted) and event.diagnostic.severity == "warning"
+            (_warn if is_warning else display)(event)
+
+        yield listener
 
 
 def _warn(event: Event) -> None:

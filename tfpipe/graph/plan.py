@@ -115,10 +115,12 @@ class Plan:
         return self.loaded.spec
 
 
-def load_plan(path: Path, overrides: Sequence[Override] = (), *, download: bool = True) -> Plan:
+def load_plan(
+    file: Path | Source, overrides: Sequence[Override] = (), *, download: bool = True
+) -> Plan:
     """Raises one `InputError` with every mistake in the spec. Only `download` uses the network."""
     problems = Problems()
-    loaded = load(path, overrides, problems, download=download)
+    loaded = load(file, overrides, problems, download=download)
     with known(loaded.spec.plugins):
         return _plan(loaded, problems, {})
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from tfpipe.errors import InputError, Problems
+from tfpipe.errors import InputError, Position, Problems, Source
 from tfpipe.files import relative_path
 from tfpipe.spec.hub import SCHEME
 from tfpipe.spec.parser import parse_spec
@@ -18,6 +19,7 @@ from tfpipe.spec.templates.overrides import Override
 from tfpipe.spec.templates.stage_order import place_stages
 from tfpipe.spec.types import Plugin, Spec
 from tfpipe.spec.types.imports import IMPORT, PRETRAINED
+from tfpipe.spec.yaml.scalars import from_python
 from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree
 from tfpipe.spec.yaml.writer import write_yaml
 
@@ -31,6 +33,8 @@ PATH_KEYS = (
     "data.*.depends_on.*",
     "stages.*.from",
 )
+_MAPPING = "<spec>"  # in place of a file's name
+_UNNAMED = "pipeline"
 
 
 @dataclass(frozen=True)
@@ -54,15 +58,26 @@ class LoadedSpec:
         return write_yaml(tree)
 
 
+def source_of(spec: Mapping[str, Any]) -> Source:
+    """A spec from Python as YAML, so that a mistake in it has a line to show."""
+    tree = from_python(spec, Position(Source(_MAPPING, ""), 0, 0))
+    assert isinstance(tree, Map)
+    return Source(_MAPPING, write_yaml(tree), Path.cwd())
+
+
 def load(
-    path: Path, overrides: Sequence[Override], problems: Problems, *, download: bool = False
+    file: Path | Source,
+    overrides: Sequence[Override],
+    problems: Problems,
+    *,
+    download: bool = False,
 ) -> LoadedSpec:
     """Mistakes go to `problems`. If nothing can be read, raises those found so far.
 
     Without `download`, paths in buckets are not looked at, and the spec cannot be run.
     """
     try:
-        tree = read_extended(path, problems)
+        tree = read_extended(file, problems)
         for override in overrides:
             with problems.catching():
                 tree = override.apply(tree)
@@ -70,9 +85,10 @@ def load(
     except InputError as error:
         problems.add(*error.diagnostics)
         raise InputError(*problems.diagnostics) from None
+    path, name = (Path(file.name), _UNNAMED) if isinstance(file, Source) else (file, file.stem)
     plugins = read_plugins(tree, problems)
     with known(plugins), downloading(download):
-        spec = parse_spec(tree, path.stem, problems)
+        spec = parse_spec(tree, name, problems)
     return LoadedSpec(replace(spec, plugins=plugins), path, tree)
 
 

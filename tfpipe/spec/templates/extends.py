@@ -12,7 +12,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tfpipe.errors import Diagnostic, InputError, Position, Problems, input_error, nearest, suggest
+from tfpipe.errors import (
+    Diagnostic,
+    InputError,
+    Position,
+    Problems,
+    Source,
+    input_error,
+    nearest,
+    suggest,
+)
 from tfpipe.spec import schema
 from tfpipe.spec.templates.merge import merge
 from tfpipe.spec.templates.stage_order import place_known_stages
@@ -28,10 +37,10 @@ from tfpipe.spec.yaml.reader import read_file
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, is_null, parts, without
 
 
-def read_extended(path: Path, problems: Problems) -> Map:
+def read_extended(file: Path | Source, problems: Problems) -> Map:
     """One tree, with no `extends` left. Raises `InputError` if a file cannot be read."""
     lineage = _Lineage(problems)
-    lineage.visit(path, ())
+    lineage.visit(file, ())
     tree: Map | None = None
     for layer in lineage.layers:
         merged = merge(tree, layer, ())
@@ -65,9 +74,10 @@ class _Lineage:
         self._budget = Budget()
         self._characters = 0
 
-    def visit(self, path: Path, descendants: tuple[Path, ...]) -> None:
+    def visit(self, file: Path | Source, descendants: tuple[Path, ...]) -> None:
+        path = Path(file.name) if isinstance(file, Source) else file
         self._seen.add(_identity(path))
-        tree, line = read_file(path, self._problems), (*descendants, path)
+        tree, line = read_file(file, self._problems), (*descendants, path)
         if descendants or "extends" in tree.entries:
             self._count_size(tree)
         if descendants and (version := tree.entries.get("version")):  # a child would hide it

@@ -29,8 +29,8 @@ _TAGGED_TYPES = {"int": int, "float": float, "bool": bool, "null": type(None)}
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
-def read_file(path: Path, problems: Problems) -> Map:
-    source = read_source(path)
+def read_file(file: Path | Source, problems: Problems) -> Map:
+    source = file if isinstance(file, Source) else read_source(file)
     tree = read_tree(source, problems)
     if isinstance(tree, Map):
         return tree
