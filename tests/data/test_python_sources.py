@@ -177,6 +177,24 @@ def test_a_plugin_lists_the_files_that_it_reads(lab):
     assert stored.record["id"] == result.record["id"]
 
 
+def test_the_names_under_a_plugins_glob_count(lab):
+    (lab.folder / "mine.py").write_text(
+        "import glob\ndef scaled(x): return x * float(glob.glob('*.scale')[0][0])"
+    )
+    spec = """
+        plugins: [{path: mine.py, depends_on: ["*.scale"]}]
+        data: {d: {values: {x: [1.0]}}}
+        graph: {inputs: {x: {shape: []}}}
+        stages: [{type: predict, data: d, outputs: {y: scaled(x)}}]
+    """
+    (lab.folder / "2.scale").touch()
+    first = lab.run(spec, out=lab.folder / "out")
+    (lab.folder / "2.scale").rename(lab.folder / "3.scale")
+    second = lab.run(spec, out=lab.folder / "out")
+    assert second.predictions()["y"].tolist() == [3]
+    assert second.record["id"] != first.record["id"]
+
+
 def test_a_plan_can_go_to_another_process(lab, spec):
     call_sources(plan := lab.plan(spec("return zip(X, Y)")))
     assert pickle.loads(pickle.dumps(plan)).spec.data["d"].python.result.rows is None

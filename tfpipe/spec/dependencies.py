@@ -23,3 +23,9 @@ def dependencies(listed: Tree | None, problems: Problems) -> tuple[Path, ...]:
             hint = "A path starts from the folder of the file that names it."
             problems.error(item.at, f"no file matches {item.value!r}", hint)
     return tuple(paths)
+
+
+def names_matched(path: Path) -> list[str]:
+    """From the folder where the glob starts, so that they stay when the project moves."""
+    folder = next((each for each in path.parents if each.is_dir()), path)
+    return [file.relative_to(folder).as_posix() for file in matches(path)]

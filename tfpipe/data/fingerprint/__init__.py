@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import InputNode
-from tfpipe.runs.cache.digest import digest
+from tfpipe.runs.cache.digest import digest, plugin_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
-from tfpipe.spec.paths import matches
+from tfpipe.spec.dependencies import names_matched
 from tfpipe.spec.types import DataSource, InputDecl, Spec
 
 
@@ -45,11 +45,9 @@ def sources_read(plan: Plan) -> dict[str, dict[str, InputDecl]]:
 def _of_dependencies(source: DataSource, spec: Spec, hashes: InputHashes) -> str:
     """Of all that decides a function's rows. The names of files count, as labels often do."""
     assert source.python
-    names = []
-    for path in source.python.depends_on or ():
-        folder = next((each for each in path.parents if each.is_dir()), path)
-        names.append([file.relative_to(folder).as_posix() for file in matches(path)])
-    return digest([source.python, names, spec.plugin_of(source.python.function).files], hashes)
+    names = [*map(names_matched, source.python.depends_on or ())]
+    plugin = plugin_identity(spec.plugin_of(source.python.function))
+    return digest([source.python, names, plugin], hashes)
 
 
 def _may_number(input: str, source: DataSource) -> bool:

@@ -12,8 +12,9 @@ from typing import Any
 from tfpipe.graph import Plan
 from tfpipe.runs.cache.hash_tags import tagged
 from tfpipe.runs.cache.input_hashes import InputHashes
+from tfpipe.spec.dependencies import names_matched
 from tfpipe.spec.hub import Preset
-from tfpipe.spec.types import DataSource, Split
+from tfpipe.spec.types import DataSource, Plugin, Split
 
 ID_LENGTH = 10
 
@@ -30,7 +31,7 @@ def run_id(
     seed = (spec.seed.value, spec.seed.deterministic, spec.seed.split, threads)
     data = {name: source_identity(spec.data[name], (fingerprints or {}).get(name)) for name in used}
     return digest(
-        [seed, spec.runtime, data, plan.graph, spec.stages, [p.files for p in spec.plugins]],
+        [seed, spec.runtime, data, plan.graph, spec.stages, [*map(plugin_identity, spec.plugins)]],
         hashes,
     )[:ID_LENGTH]
 
@@ -40,6 +41,11 @@ def source_identity(source: DataSource, fingerprint: str | None) -> object:
     if not fingerprint:
         return source
     return [replace(source, path=None, files=None, paired=None, python=None), fingerprint]
+
+
+def plugin_identity(plugin: Plugin) -> object:
+    """The names of the files that it reads count, as they are often labels or give an order."""
+    return [*plugin.files, *map(names_matched, plugin.depends_on)]
 
 
 def digest(value: Any, hashes: InputHashes | None = None) -> str:

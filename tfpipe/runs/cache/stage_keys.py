@@ -15,7 +15,7 @@ from tfpipe.graph.adapt import needs_adapt
 from tfpipe.graph.graph import depth_first, prerequisites
 from tfpipe.graph.nodes import Classes, ImportNode, InputNode, LayerNode, Node, lineage
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.cache.digest import digest, source_identity
+from tfpipe.runs.cache.digest import digest, plugin_identity, source_identity
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.runs.record import RESULTS_REVISION
 from tfpipe.spec.expressions import Call
@@ -109,7 +109,7 @@ class StageKeys:
             "seed": [spec.seed.value, spec.seed.deterministic, self.threads],
             "runtime": [spec.runtime, os.environ.get("TF_ENABLE_ONEDNN_OPTS")],
             "data": [data, spec.seed.split if is_split else None, *([classes] if classes else [])],
-            "plugins": [plugin.files for plugin in plugins],
+            "plugins": [*map(plugin_identity, plugins)],
             "graph": [
                 self.plan.graph.dtype,
                 {node.name: self._with_inherited(node) for node in nodes},
