@@ -18,6 +18,7 @@ from tfpipe.errors import Position
 Shape: TypeAlias = tuple[int, ...]
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+_NUMBERS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bBhHiIqQfd"}
 
 
 class _UnevenError(Exception):
@@ -44,7 +45,7 @@ def arrow_columns(
 def flattened(batch: Any) -> Iterator[tuple[str, Any]]:
     """The field `b` of a struct `a` is the column `a.b`."""
     for name, cells in zip(batch.schema.names, batch.columns, strict=True):
-        yield from _fields(name, cells)
+        yield from [(name, cells)] if cells.type.id in _NUMBERS else _fields(name, cells)
 
 
 def _fields(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
@@ -107,6 +108,8 @@ class _Converter:
 
     def column(self, name: str, cells: Any, numbers: Array, shape: Shape) -> Column:
         place, whole = (name, self.origin, numbers, self.at), (len(numbers), *shape)
+        if cells.type.id in _NUMBERS and not (cells.null_count or self.also_missing):
+            return TypedColumn(*place, _to_numpy(cells))  # a wide table has thousands of these
         try:
             flat = _plain(_items(cells, shape))
         except _UnevenError as uneven:

@@ -29,7 +29,8 @@ def _tables(file: TableFile, content: IO[bytes]) -> Iterator[Table]:
     fields = [(field.name, _column_names(field)) for field in reader.schema_arrow]
     used = [field for field, names in fields if any(map(file.uses, names))]
     batches = Batches(file, content, reader, used)
-    shapes, is_used, done = list_shapes(batches), set(used), 0
+    shapes = {} if batches.are_numbers else list_shapes(batches)
+    is_used, done = set(used), 0
     for batch in batches:
         numbers = np.arange(done, done + batch.num_rows) + 1
         done += batch.num_rows

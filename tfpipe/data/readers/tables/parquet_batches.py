@@ -30,13 +30,17 @@ class Batches:
     def __init__(self, file: TableFile, content: IO[bytes], whole: Any, used: Sequence[str]):
         self._file, self._used, names = file, list(dict.fromkeys(used)), set(used)
         self._schema = pa.schema([field for field in whole.schema_arrow if field.name in names])
-        self._coded = self._dictionary_columns(whole.metadata)
-        self._reader = open_parquet(content, metadata=whole.metadata, read_dictionary=self._coded)
         self._bytes = chunk_bytes(CHUNK_BYTES, len(used))
-        self._are_numbers = all(map(pa.types.is_primitive, self._schema.types))
+        self.are_numbers = all(map(pa.types.is_primitive, self._schema.types))
+        self._coded = [] if self.are_numbers else self._dictionary_columns(whole.metadata)
+        self._reader = whole
+        if self._coded:
+            self._reader = open_parquet(
+                content, metadata=whole.metadata, read_dictionary=self._coded
+            )
 
     def __iter__(self) -> Iterator[Any]:
-        if self._are_numbers and self._reader.metadata.num_rows:
+        if self.are_numbers and self._reader.metadata.num_rows:
             yield from self._read(min(self._bytes // (8 * len(self._used) + 1) + 1, _MOST_ROWS))
             return
         if (probe := next(self._read(_PROBE_ROWS), None)) is None:
