@@ -78,3 +78,14 @@ def test_bad_conditions(refusal, where, expected):
 
 def test_a_condition_gives_one_flag_a_row(refusal):
     assert "Pick one value a row: x[:, 0]" in refusal({"x": [[1, 2]]}, where="x > 0")
+
+
+def test_dates_without_leading_zeros_compare_by_value(read):
+    table = "x,t\n1,2024-3-2 9:30\n2,2024-3-2 10:30\n3,2024-10-1\n"
+    assert read(table, where="t > '2024-03-02 10:00'", x="int32") == [2, 3]
+
+
+@pytest.mark.parametrize("date", ["3/2/2024", "02.03.2024 10:00", "2024/03/02", "2-Mar-24"])
+def test_other_dates_are_not_ordered_as_text(refusal, date):
+    message = refusal(f"x,t\n1,{date}\n", where="t < '2024-06-01'", x="int32")
+    assert f"{date!r} has no order as a date" in message

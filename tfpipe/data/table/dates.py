@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from tfpipe.data.table.columns import Array
 
 _ISO = (
-    r"^\s*(?P<day>\d{4}-\d\d-\d\d)"
-    r"(?:[T ](?P<hour>\d\d):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
+    r"^\s*(?P<day>\d{4}-\d\d?-\d\d?)"
+    r"(?:[T ](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
     r" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?\s*$"
 )
+_NOT_ISO = r"^\s*(\d\d?[/.-](\d\d?|[A-Za-z]{3})[/.-](\d\d|\d{4})|\d{4}[/.]\d\d?[/.]\d\d?)($|[T ])"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ def parse_dates(texts: Array) -> Dates | None:
     def array(cells: Any) -> Array:
         return cells.to_numpy(zero_copy_only=False)
 
-    def number(name: str, digits: int = 2) -> Array:
-        return array(pc.utf8_rpad(part(name), digits, "0").cast(pa.int64()))
+    def number(name: str) -> Array:
+        return array(pc.utf8_lpad(part(name), 1, "0").cast(pa.int64()))
 
     days = pc.strptime(part("day"), "%Y-%m-%d", "s", error_is_null=True).cast(pa.int64())
     clock = number("hour") * 3600 + number("minute") * 60 + number("second")
@@ -56,7 +57,13 @@ def parse_dates(texts: Array) -> Dates | None:
     return Dates(
         valid=array(days.is_valid()),
         seconds=array(days.fill_null(0)) + clock,
-        nanoseconds=number("fraction", 9),
+        nanoseconds=array(pc.utf8_rpad(part("fraction"), 9, "0").cast(pa.int64())),
         has_zone=array(pc.not_equal(part("zone"), "")),
         offset=np.where(array(pc.equal(part("sign"), "-")), -offset, offset),
     )
+
+
+def are_other_dates(texts: Array) -> Array:
+    """Marks those such as `3/2/2024`, whose order as text is not that of time."""
+    found = pc.match_substring_regex(pa.array(texts.ravel(), pa.string()), _NOT_ISO)
+    return found.to_numpy(zero_copy_only=False)

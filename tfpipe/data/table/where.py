@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfpipe.data.table.columns import Array, Column, Kind, WrittenColumn
-from tfpipe.data.table.dates import parse_dates
+from tfpipe.data.table.dates import are_other_dates, parse_dates
 from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error, suggest
 from tfpipe.spec.expressions import (
@@ -158,6 +158,9 @@ def _as_dates(
         flags = np.where(first.valid & second.valid, by_value, flags)
     for dates, other in zip((second, first), sides, strict=True):
         if dates and isinstance(other, Column):
+            if symbol not in ("==", "!="):
+                hint = "Save the dates as ISO 8601, such as 2024-03-02."
+                other.refuse(are_other_dates(other.texts()), "has no order as a date", hint)
             flags = np.where(dates.valid & other.missing(), symbol == "!=", flags)
     return flags
 
