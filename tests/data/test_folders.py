@@ -139,6 +139,14 @@ def test_sound_is_mono_from_minus_one_to_one(folder):
     assert "one channel of floats" in folder.refusal("path: t", audio={"shape": [2], **LABEL})
 
 
+def test_integers_saved_as_floats_are_not_clipped_to_a_square_wave(folder, lab):
+    (lab.folder / "s").mkdir()
+    soundfile.write("s/a.wav", np.array([0.5, 1.25]), 8000, "FLOAT")
+    assert folder.read("path: s", audio=CLIP) == {"audio": [[0.5, 1]]}
+    soundfile.write("s/a.wav", np.array([300.0, -12000.0]), 8000, "FLOAT")
+    assert "its samples reach 12,000" in folder.refusal("path: s", audio=CLIP)
+
+
 def test_mixed_rates_need_sample_rate(folder):
     def tone(rate, hertz=200):
         return 0.4 * np.sin(2 * np.pi * hertz * np.arange(rate // 10) / rate)
@@ -196,6 +204,20 @@ def test_the_stored_spec_of_a_run_finds_its_paired_files(folder, lab):
     assert run.predictions()["sum"].tolist() == [[1.5]]
     [stored] = run.path.glob("*.yaml")
     assert load_plan(stored).spec.data["d"].paired["clip"].value == lab.folder / "s/*.wav"
+
+
+@pytest.mark.parametrize("mask", ["as stored", "upright", "tagged"])
+def test_a_mask_that_does_not_turn_with_its_photo_is_warned_of(folder, mask):
+    ids, exif = np.array([[1, 0, 0, 0], [0, 0, 0, 0]], np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(ids * 255).save("a.jpg", exif=exif, quality=100)
+    drawn = Image.fromarray(np.rot90(ids, -1) if mask == "upright" else ids)
+    drawn.save("a.png", **({"exif": exif} if mask == "tagged" else {}))
+    source = "path: {image: '*.jpg', mask: '*.png'}, inputs: {mask: {column: mask, pixels: labels}}"
+    read = folder.read(source, image={"shape": [4, 2]}, mask={"shape": [4, 2], "dtype": "int32"})
+    lines_up = np.array_equal(np.greater(read["image"], 128), read["mask"])
+    assert lines_up == (mask != "as stored")
+    assert ("'a.jpg' is turned by its EXIF tag" in folder.notes) != lines_up
 
 
 def test_files_are_paired_by_stem(folder):

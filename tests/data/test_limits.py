@@ -111,6 +111,19 @@ def test_a_large_image_is_refused_from_its_header(lab, monkeypatch):
     assert (read(lab, "t.csv", {"shape": [4, 4, 1]}) == 7).all()
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.tiff"])
+def test_pillow_has_its_own_limit_back_after_a_read(lab, monkeypatch, name):
+    Image.new("L", (10, 10), 7).save(name)
+    (lab.folder / "t.csv").write_text("x\n" + f"{name}\n" * 20)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 9)
+    assert (read(lab, "t.csv", {"shape": [4, 4, 1], "dtype": "int32"}) == 7).all()
+    assert Image.MAX_IMAGE_PIXELS == 9
+    monkeypatch.setenv("TFPIPE_MAX_IMAGE_PIXELS", "99")
+    with pytest.raises(InputError):
+        read(lab, "t.csv", {"shape": [4, 4, 1]})
+    assert Image.MAX_IMAGE_PIXELS == 9
+
+
 @pytest.mark.parametrize(("length", "ahead"), [(10**12, None), (2, 2**63 - 1)])
 def test_a_huge_window_is_refused(lab, length, ahead):
     (lab.folder / "t.csv").write_text("x\n1\n2\n3\n")

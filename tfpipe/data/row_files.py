@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -80,11 +81,13 @@ class RowFiles:
         self._broken: dict[str, Diagnostic] = {}  # by message, as two inputs may read one column
         self._columns: dict[str, str] = {}  # what each holds, by name
         self._any_whole = False
+        self._masks = [n for n in inputs if n in source.inputs and source.inputs[n].pixels]
+        self._turned: Diagnostic | None = None
 
     def open(self, table: Table, shard: Shard) -> tuple[Table, Array]:
         """The table with texts in place of their paths, and a mask of the rows to keep."""
         source = self._source
-        if not (shard.files or self._checks or source.read_as or source.sample_rate):
+        if not (shard.files or self._checks or source.read_as or source.sample_rate or self._masks):
             return table, kept_rows(table, source)
         columns = self._file_columns(table, shard)
         kept = np.ones(table.count, bool) if shard.files else kept_rows(table, source)
@@ -99,6 +102,8 @@ class RowFiles:
         if self._checks:
             kept = self._without(self._undecodable(columns, kept, shard), kept)
         self._any_whole |= bool(kept.any())
+        if self._masks and not self._turned:
+            self._turned = self._turn_warning(table.take(np.flatnonzero(kept)), shard)
         return table, kept
 
     @contextmanager
@@ -118,7 +123,7 @@ class RowFiles:
         broken = list(self._broken.values())
         if broken and not (self._skips and self._any_whole):
             raise InputError(self._refusal(broken))
-        notes = [*self._idle_keys()]
+        notes = [*self._idle_keys(), *filter(None, [self._turned])]
         if broken:
             message = f"skipped {counted(len(broken), 'broken file')}:{_lines(broken, 3)}"
             notes.append(Diagnostic(broken[0].at, message, severity="note"))
@@ -129,6 +134,17 @@ class RowFiles:
         for kind, column in file_columns(table, shard, self._source, self._inputs):
             self._columns.setdefault(column.name, kind)
         return [(kind, table.column(name, shard.at)) for name, kind in self._columns.items()]
+
+    def _turn_warning(self, table: Table, shard: Shard) -> Diagnostic | None:
+        photos: list[Column] = []
+        masks: list[Column] = []
+        for name, decl in self._inputs.items():
+            with suppress(InputError):  # the input's filler reports it
+                row = one_row_of(name, decl, self._source)
+                if column := image_column(name, row, self._source, table):
+                    (masks if name in self._masks else photos).append(column)
+        found = (pixels.turn_warning(*pair, shard.folder) for pair in product(photos, masks))
+        return next(filter(None, found), None)
 
     def _without(self, found: list[tuple[int, Diagnostic]], kept: Array) -> Array:
         kept = kept.copy()

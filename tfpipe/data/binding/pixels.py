@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from threading import Lock
@@ -28,8 +30,36 @@ if TYPE_CHECKING:
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _MASKS_SAMPLED = 4
+_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values
 _LARGE_PIXELS, _ONE_AT_A_TIME = 1 << 24, Lock()
 _THREADS = min(8, os.cpu_count() or 1)
+
+
+class _PillowLimitLifted:
+    """Pillow's limit is a global that knows no setting. It is back once no thread is reading."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers = Lock(), 0
+        self._limit: int | None = None
+
+    def __enter__(self) -> None:
+        from PIL import Image
+
+        with self._lock:
+            if not self._readers:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        from PIL import Image
+
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_PILLOW_LIMIT_LIFTED = _PillowLimitLifted()
 
 
 def holds_images(column: Column, decl: InputDecl) -> bool:
@@ -86,15 +116,12 @@ def mask_warning(
     name: str, decl: InputDecl, column: Column, folder: Path, decoded: Array
 ) -> Diagnostic | None:
     """For an integer input whose first images look like masks, and were changed in decoding."""
-    from PIL import Image
-
     if "int" not in decl.dtype or decl.shape[2:] not in ((), (1,)):
         return None
     column = column.take(np.arange(min(len(decoded), _MASKS_SAMPLED)))
     for row, source in enumerate(_sources(column, folder)):
         assert source
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as image:
+        with _opened(column, row, source) as image:
             found = masks.invented_values(image, decoded[row])
         if found:
             ids, invented = (listing(map(str, values), 4) for values in found)
@@ -107,6 +134,34 @@ def mask_warning(
     return None
 
 
+def turn_warning(photos: Column, drawn: Column, folder: Path) -> Diagnostic | None:
+    """For the first photo that EXIF turns, and whose mask has the shape of the unturned one."""
+    for row, pair in enumerate(zip(_sources(photos, folder), _sources(drawn, folder), strict=True)):
+        photo, mask = pair
+        with suppress(Exception):  # a broken file is reported where it is decoded
+            if not (photo and mask):
+                continue
+            with _opened(photos, row, photo) as image:
+                if not _is_turned(image) or image.width == image.height:
+                    continue
+                is_wide = image.width > image.height
+            with _opened(drawn, row, mask) as ids:
+                if _is_turned(ids) or ids.width == ids.height:
+                    continue
+                if (ids.width > ids.height) != is_wide:
+                    continue
+            cause = "is turned by its EXIF tag, but its mask is not, so the two do not line up"
+            hint = "Remove the tag from such photos, or turn their masks the same way."
+            [found] = _error(photos, row, photo, cause, hint).diagnostics
+            return replace(found, severity="warning")
+    return None
+
+
+def _is_turned(image: Image) -> bool:
+    """Asked for a tag that is not in its header, Pillow would decode all of a PNG."""
+    return "exif" in image.info and image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+
+
 def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
     cells = (None if gap else column.cell(row) for row, gap in enumerate(column.missing()))
     return [
@@ -115,19 +170,18 @@ def _sources(column: Column, folder: Path) -> list[Path | bytes | None]:
     ]
 
 
-def _opened(column: Column, row: int, source: Path | bytes) -> Image:
+@contextmanager
+def _opened(column: Column, row: int, source: Path | bytes) -> Iterator[Image]:
     """Only its header has been read."""
     from PIL import Image
 
-    Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit, which no setting raises
-    most = IMAGE_PIXELS.most(column.at)
-    image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", _FORMATS)
-    if prod(image.size) > most:
-        what = repr(shown_path(source)) if isinstance(source, Path) else "the image"
-        subject = f"{column.place(row)}: {what}, of {image.width:,} by {image.height:,},"
-        image.close()
-        raise IMAGE_PIXELS.error(column.at, subject, "Save it smaller.")
-    return image
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with _PILLOW_LIMIT_LIFTED, Image.open(file, formats=_FORMATS) as image:
+        if prod(image.size) > IMAGE_PIXELS.most(column.at):
+            what = repr(shown_path(source)) if isinstance(source, Path) else "the image"
+            subject = f"{column.place(row)}: {what}, of {image.width:,} by {image.height:,},"
+            raise IMAGE_PIXELS.error(column.at, subject, "Save it smaller.")
+        yield image
 
 
 def _pixels(

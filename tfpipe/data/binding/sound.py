@@ -22,6 +22,7 @@ from tfpipe.wording import shown_path
 
 _MOST_RATE = 768_000  # the resampling filter grows with the rate
 _SAMPLES_AT_ONCE = 2**22
+_LOUDEST = 8  # past any overshoot: integers that were saved as floats, unscaled
 _SIGNATURES = (b"fLaC", b"OggS", b"ID3", b"FORM")
 # libsndfile reads what there is of a WAV file, and tells of the rest only in its log.
 _CUT_SHORT = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be \d+\)", re.MULTILINE)
@@ -132,6 +133,8 @@ def _samples(
         raise ValueError("it has no samples")
     if not np.isfinite(clip).all():
         raise ValueError("it holds NaN or infinity")
+    if (peak := np.abs(clip).max()) > _LOUDEST:
+        raise ValueError(f"its samples reach {peak:,.0f}, and floats have to lie from -1 to 1")
     if wanted != rate:
         from scipy.signal import resample_poly
 
