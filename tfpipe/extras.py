@@ -14,6 +14,7 @@ _MODULES = {
     "excel": ("openpyxl",),
     "images": ("PIL",),
     "audio": ("soundfile",),
+    "search": ("optuna",),
 }
 
 

@@ -25,7 +25,7 @@ COMMANDS = {
     "inspect": "List the ops and tensors of a spec or a saved model.",
     "export": "Bake constants into a model made elsewhere, and prove the result.",
     "crossval": "Run a spec once for each fold of its data, and give mean and spread.",
-    "sweep": "Run a spec over a grid of values, and rank the results.",
+    "sweep": "Run a spec over a grid or a search, and rank the results.",
     "verify": "Run a finished run again, and say whether the result is identical.",
     "runs": "List the runs under the working folder, or prune them.",
     "compare": "Show what differs between runs, beside their metrics.",

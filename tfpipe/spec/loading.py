@@ -50,10 +50,7 @@ class LoadedSpec:
         if self.spec.plugins:
             plugins = (_plugin_entry(plugin, folder) for plugin in self.spec.plugins)
             entries["plugins"] = Seq(tuple(plugins), self.tree.at)
-        tree: Tree = replace(self.tree, entries=entries)
-        for pattern in PATH_KEYS:
-            tree = _rebase(tree, pattern.split("."), folder)
-        tree = _rebase_imports(tree, folder)
+        tree = rebased(replace(self.tree, entries=entries), folder)
         assert isinstance(tree, Map)
         return write_yaml(tree)
 
@@ -90,6 +87,13 @@ def load(
     with known(plugins), downloading(download):
         spec = parse_spec(tree, name, problems)
     return LoadedSpec(replace(spec, plugins=plugins), path, tree)
+
+
+def rebased(tree: Tree, folder: Path) -> Tree:
+    """The spec with its paths of data and models as a file in `folder` would write them."""
+    for pattern in PATH_KEYS:
+        tree = _rebase(tree, pattern.split("."), folder)
+    return _rebase_imports(tree, folder)
 
 
 def _rebase(tree: Tree, pattern: Sequence[str], folder: Path) -> Tree:

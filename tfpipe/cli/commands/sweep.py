@@ -1,8 +1,10 @@
-"""`tfpipe sweep`: runs a spec over a grid of values, and ranks the results."""
+"""`tfpipe sweep`: runs a spec over a grid or a search, and ranks the results."""
 
 from __future__ import annotations
 
 import argparse
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +15,17 @@ from tfpipe.cli import options
 from tfpipe.cli.diagnostics import render
 from tfpipe.cli.display.tables import metric_text, table, value_text
 from tfpipe.cli.terminal import Line, Span, Terminal
-from tfpipe.engine.sweep.grid import Trial, read_axis, trials_of
-from tfpipe.engine.sweep.ranking import SEED, goal_of, summary
+from tfpipe.engine.sweep.best import best_spec, check_target
+from tfpipe.engine.sweep.cutoffs import Cutoffs
+from tfpipe.engine.sweep.grid import Trial, read_axis
+from tfpipe.engine.sweep.ranking import SEED, goal_of, summary, winner
 from tfpipe.engine.sweep.schedule import Schedule
-from tfpipe.engine.sweep.worker import Ended
-from tfpipe.errors import Diagnostic, RunError, input_error
+from tfpipe.engine.sweep.search import Limits, Search, Space
+from tfpipe.engine.sweep.space import read_dimension
+from tfpipe.engine.sweep.worker import Ended, Stop
+from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, run_error, system_error
+from tfpipe.extras import require_extra
+from tfpipe.spec import Override
 from tfpipe.wording import counted, duration, named_numbers, shown_path
 
 
@@ -26,9 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--over",
         action="append",
-        required=True,
+        default=[],
         metavar="PATH=A,B",
         help="the values to try, as in seed.value=0,1,2; repeatable",
+    )
+    parser.add_argument(
+        "--search",
+        action="append",
+        default=[],
+        metavar="PATH=RANGE",
+        help="where to search: log(A,B), uniform(A,B), int(A,B) or choice(A,B,...); repeatable",
+    )
+    parser.add_argument("--trials", type=int, metavar="N", help="how many settings to search")
+    parser.add_argument("--minutes", type=float, metavar="M", help="draw no setting after this")
+    parser.add_argument(
+        "--stop-hopeless", action="store_true", help="end trials whose validation is far behind"
+    )
+    parser.add_argument(
+        "--best", type=options.path, metavar="FILE", help="write the winner as a spec"
     )
     options.add_set(parser)
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="trials at once")
@@ -46,50 +69,124 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
-    if arguments.jobs < 1:
-        raise input_error(None, f"--jobs is {arguments.jobs}", "Give 1 or more.")
-    axes = [read_axis(text) for text in arguments.over]
-    trials = trials_of(arguments.spec, options.overrides(arguments), axes, arguments.until)
-    goal = goal_of(trials, arguments.metric, arguments.mode)
-    progress = _Progress(trials, terminal)
-    outcomes = Schedule(trials, arguments.jobs, arguments.fresh, progress).run()
+    _check_flags(arguments)
+    fixed, axes = options.overrides(arguments), [read_axis(text) for text in arguments.over]
+    dimensions = [read_dimension(text) for text in arguments.search]
+    space = Space(arguments.spec, fixed, dimensions, axes, arguments.until)
+    known = space.probes() if dimensions else space.trials([])
+    goal = goal_of(known, arguments.metric, arguments.mode)
+    if not goal and (dimensions or arguments.stop_hopeless or arguments.best):
+        message = "no stage measures anything, so no trial is better than another"
+        raise input_error(None, message, "Add a train or evaluate stage, or a later `--until`.")
+    if arguments.best:
+        check_target(arguments.best, arguments.spec)
+    cutoffs = Cutoffs(known, goal) if goal and arguments.stop_hopeless else None
+    progress = _Progress(known, _heading(arguments, known, axes), terminal)
+    trials = [] if dimensions else known  # a search adds its own
+    schedule = Schedule(trials, arguments.jobs, arguments.fresh, progress, cutoffs)
+    if goal and dimensions:
+        limits = Limits(arguments.trials, arguments.minutes)
+        outcomes = Search(space, known, goal, limits, schedule, progress.note).run()
+    else:
+        outcomes = schedule.run()
     document = summary(trials, outcomes, goal)
     terminal.messages.print([[]])
     terminal.results.print(_ranking(document))
-    terminal.answer(document)
     errors = [
         replace(error, message=f"with {_label(trial)}: {error.message}")
         for trial, outcome in zip(trials, outcomes, strict=True)
         for error in outcome.errors
     ]
+    document["best"] = None
+    if arguments.best:
+        try:
+            _save_best(arguments.best, space, trials, document)
+            document["best"] = str(arguments.best.resolve())
+            terminal.messages.print([[Span(f"wrote {arguments.best}")]])
+        except TfpipeError as error:
+            errors += error.diagnostics
+    terminal.answer(document)
     if errors:
         raise RunError(*errors)
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    for flag in ("jobs", "trials"):
+        if (count := getattr(arguments, flag)) is not None and count < 1:
+            raise input_error(None, f"--{flag} is {count}", "Give 1 or more.")
+    if arguments.minutes is not None and not 0 < arguments.minutes < math.inf:
+        raise input_error(None, f"--minutes is {arguments.minutes:g}", "Give a number above 0.")
+    if not (arguments.over or arguments.search):
+        hint = "Add `--over PATH=A,B` or `--search 'PATH=log(A,B)'`."
+        raise input_error(None, "there is nothing to sweep", hint)
+    has_limit = arguments.trials or arguments.minutes
+    if arguments.search and not has_limit:
+        raise input_error(None, "--search has no end", "Add `--trials N`, `--minutes M` or both.")
+    if has_limit and not arguments.search:
+        hint = "A grid tries every combination. Leave them out, or add `--search`."
+        raise input_error(None, "--trials and --minutes limit only a search", hint)
+    if arguments.search:
+        require_extra("search", "--search", None)
+
+
+def _heading(
+    arguments: argparse.Namespace, known: Sequence[Trial], axes: Sequence[Sequence[Override]]
+) -> str:
+    if not arguments.search:
+        return counted(len(known), "trial")
+    limits = [counted(arguments.trials, "setting")] if arguments.trials else []
+    limits += [duration(arguments.minutes * 60)] if arguments.minutes else []
+    each = f", {counted(math.prod(map(len, axes)), 'trial')} a setting" if axes else ""
+    return f"searching for {' or '.join(limits)}{each}"
+
+
+def _save_best(
+    file: Path, space: Space, trials: Sequence[Trial], document: Mapping[str, Any]
+) -> None:
+    if not (row := winner(document)):
+        raise run_error(None, f"no setting succeeded with a score, so {file} is not written")
+    trial, count = trials[row["trials"][0]], len(row["trials"])
+    # The winner over several seeds is a setting, and none of its seeds.
+    overrides = [each for each in trial.overrides if count == 1 or each.path != SEED]
+    mean = f" over {count} seeds" if count > 1 else ""
+    among = counted(len(document["ranking"]), "setting")
+    comment = f"{document['metric']} was {metric_text(row['mean'])}{mean}, the best of {among}."
+    check_target(file, space.spec)  # it may have been made meanwhile
+    try:
+        text = best_spec(space.spec, overrides, file.parent, comment)
+    except OSError as error:
+        raise system_error(error) from error
+    options.save(file, text, "--best")
 
 
 class _Progress:
     """A line for each stage that ends, and each warning once."""
 
-    def __init__(self, trials: Sequence[Trial], terminal: Terminal) -> None:
+    def __init__(self, trials: Sequence[Trial], heading: str, terminal: Terminal) -> None:
         self._print = terminal.messages.print
         self._noted: set[str] = set()
         for trial in trials:
             for warning in trial.plan.warnings:
-                self._note(warning)
-        self._print([[Span(counted(len(trials), "trial"), "bold")]])
+                self.note(warning)
+        self._print([[Span(heading, "bold")]])
 
     def __call__(self, trial: Trial, event: events.Event | Ended) -> None:
         label = Span(f"{_label(trial)}  ", "dim")
         match event:
             case events.Noted(diagnostic):
-                self._note(diagnostic)
+                self.note(diagnostic)
             case events.StageFinished(record):
                 how = duration(record["seconds"]) if record["status"] == "ran" else record["status"]
                 rest = f"  {how}  {named_numbers(record['metrics'])}".rstrip()
                 self._print([[label, Span(record["name"], "bold"), Span(rest)]])
             case Ended((first, *_)):
                 self._print([[label, Span(first.message.partition("\n")[0], "red")]])
+            case Ended(stop=Stop() as stop):
+                where = f"step {stop.step:,} of {stop.steps:,}"
+                how = f"  stopped at {where}: {stop.metric} is far behind"
+                self._print([[label, Span(stop.stage, "bold"), Span(how, "yellow")]])
 
-    def _note(self, diagnostic: Diagnostic) -> None:
+    def note(self, diagnostic: Diagnostic) -> None:
         if str(diagnostic) not in self._noted:
             self._noted.add(str(diagnostic))
             self._print(render(diagnostic))
@@ -109,14 +206,15 @@ def _ranking(document: Mapping[str, Any]) -> Iterator[Line]:
     rows: list[list[str | Span]] = []
     for place, row in enumerate(ranking, 1):
         own = [trials[index] for index in row["trials"]]
-        failed = sum(trial["status"] == "failed" for trial in own)
+        counts = Counter(trial["status"] for trial in own if trial["status"] != "succeeded")
+        ends = ", ".join(f"{n} {status}" if has_seeds else status for status, n in counts.items())
         rows.append(
             [
                 "-" if row["mean"] is None else str(place),
                 *map(value_text, row["setting"].values()),
                 metric_text(row["mean"]),
                 metric_text(row["std"]) if has_seeds else shown_path(Path(own[0]["path"])),
-                Span("" if not failed else f"{failed} failed" if has_seeds else "failed", "red"),
+                Span(ends, "red" if counts["failed"] else "yellow"),
             ]
         )
     last = ["mean", "std"] if has_seeds else ["value", "run"]

@@ -1,1 +1,1 @@
-"""A spec run over a grid of values: the trials, the processes that run them, and the ranking."""
+"""A spec run over a grid or a search: the trials, the processes that run them, and the ranking."""

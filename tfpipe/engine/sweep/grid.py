@@ -11,6 +11,7 @@ from typing import Any
 from tfpipe.engine import up_to
 from tfpipe.engine.inputs import HashedInputs
 from tfpipe.engine.prepare import with_local_replicas
+from tfpipe.engine.sweep.space import check_distinct
 from tfpipe.errors import Position, Problems, Source, input_error
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.cache.digest import digest
@@ -45,9 +46,7 @@ def read_axis(text: str) -> list[Override]:
     problems.raise_errors()
     if not isinstance(values, Seq) or not values.items:
         raise input_error(Position(source, 0, len(path)), "this gives no values", _EXAMPLE)
-    for index, value in enumerate(values.items):
-        if value in values.items[:index]:
-            raise input_error(value.at, "this value is given twice", "Remove one.")
+    check_distinct(values.items)
     keys = Override.parse(source.text, "--over").keys
     return [Override(keys, value) for value in values.items]
 
@@ -55,16 +54,25 @@ def read_axis(text: str) -> list[Override]:
 def trials_of(
     path: Path, fixed: Sequence[Override], axes: Sequence[Sequence[Override]], until: str | None
 ) -> list[Trial]:
-    """Raises one error with the mistakes of every trial."""
+    return every_trial(path, fixed, [axes], until)
+
+
+def every_trial(
+    path: Path,
+    fixed: Sequence[Override],
+    grids: Sequence[Sequence[Sequence[Override]]],
+    until: str | None,
+) -> list[Trial]:
+    """Of grids over the same paths. Raises one error with the mistakes of every trial."""
     taken = {override.path for override in fixed}
-    for first, *_ in axes:
+    for first, *_ in grids[0]:
         if first.path in taken:
-            hint = "Give all its values in one `--over`, and no `--set`."
+            hint = "Give all its values in one `--over` or `--search`, and no `--set`."
             raise input_error(first.keys[0].at, f"{first.path} is given twice", hint)
         taken.add(first.path)
     problems = _DistinctProblems()
     trials = []
-    for chosen in itertools.product(*axes):
+    for chosen in (chosen for axes in grids for chosen in itertools.product(*axes)):
         with problems.catching():
             trials.append(_trial(path, fixed, chosen, until))
     problems.raise_errors()

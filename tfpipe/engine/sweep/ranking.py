@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tfpipe.engine.sweep.grid import Trial
@@ -85,11 +85,21 @@ def summary(
     }
 
 
+def winner(document: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The first row of a summary's ranking that has a score, and no trial that failed."""
+    for row in document["ranking"]:
+        statuses = {document["trials"][index]["status"] for index in row["trials"]}
+        if row["mean"] is not None and statuses == {"succeeded"}:
+            return row
+    return None
+
+
 def _entry(trial: Trial, outcome: Outcome, goal: Goal | None) -> dict[str, Any]:
     return {
         "values": trial.values,
         "path": str(trial.folder.resolve()),
-        "status": "failed" if outcome.errors else "succeeded",
+        "status": outcome.status,
+        "stopped": asdict(outcome.stop) if outcome.stop else None,
         "errors": [error.message for error in outcome.errors],
         "score": goal and goal.score(outcome),
         "stages": {

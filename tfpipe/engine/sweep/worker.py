@@ -7,13 +7,14 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tfpipe import events
 from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import interrupting_on_sigterm
+from tfpipe.engine.sweep.hopeless import Cutoff
 from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.lookup import Finished, StageCache
@@ -29,11 +30,23 @@ class Job:
     overrides: Sequence[Override]
     stage_count: int
     only_from: Mapping[str, Sequence[Path]] | None  # by stage, the runs to reuse; None for any
+    cutoffs: Mapping[str, Cutoff] = field(default_factory=dict)  # by stage
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where a hopeless trial ended."""
+
+    stage: str
+    metric: str
+    step: int
+    steps: int
 
 
 @dataclass(frozen=True)
 class Ended:
     errors: tuple[Diagnostic, ...] = ()
+    stop: Stop | None = None
 
 
 class Worker:
@@ -86,19 +99,26 @@ def _serve(pipe: Connection) -> None:
     os.dup2(2, 1)  # what a library or a plugin prints is not a result
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
-            job = pipe.recv()
-            try:
-                _run(job, pipe)
-            except TfpipeError as error:
-                pipe.send(Ended(error.diagnostics))
-            else:
-                pipe.send(Ended())
+            pipe.send(_ended(pipe.recv(), pipe))
+
+
+def _ended(job: Job, pipe: Connection) -> Ended:
+    try:
+        _run(job, pipe)
+    except _Hopeless as hopeless:
+        return Ended(stop=hopeless.args[0])
+    except TfpipeError as error:
+        return Ended(error.diagnostics)
+    return Ended()
 
 
 def _run(job: Job, pipe: Connection) -> None:
+    watch = _Watch(job.cutoffs)
+
     def report(event: events.Event) -> None:
-        if isinstance(event, _REPORTED):
+        if isinstance(event, _REPORTED) and not watch.has_stopped:  # or it would read as a failure
             pipe.send(event)
+        watch(event)
 
     plan = load_plan(job.spec, job.overrides)
     with interrupting_on_sigterm():
@@ -106,6 +126,30 @@ def _run(job: Job, pipe: Connection) -> None:
         if job.only_from is not None:
             execution.stage_cache = _FreshStageCache(job.only_from)
         execution.run(plan.stages[: job.stage_count])
+
+
+class _Hopeless(KeyboardInterrupt):
+    """Ends a run as Ctrl-C does, with a checkpoint from which `tfpipe run` can go on."""
+
+
+class _Watch:
+    def __init__(self, cutoffs: Mapping[str, Cutoff]) -> None:
+        self.has_stopped = False
+        self._cutoffs = cutoffs
+        self._stage, self._steps = "", 0
+        self._history: list[Mapping[str, float]] = []
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.StageStarted(name):
+                self._stage, self._history = name, []
+            case events.TrainingStarted(steps):
+                self._steps = steps
+            case events.Measured(row) if cutoff := self._cutoffs.get(self._stage):
+                self._history.append(row)
+                if row["step"] < self._steps and cutoff.is_hopeless(self._history):
+                    self.has_stopped = True
+                    raise _Hopeless(Stop(self._stage, cutoff.metric, int(row["step"]), self._steps))
 
 
 class _FreshStageCache(StageCache):

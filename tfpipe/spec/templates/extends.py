@@ -52,6 +52,13 @@ def read_extended(file: Path | Source, problems: Problems) -> Map:
     return replace(tree, at=lineage.layers[-1].at)
 
 
+def files_of(path: Path) -> set[Path]:
+    """The spec and all its bases."""
+    lineage = _Lineage(Problems())
+    lineage.visit(path, ())
+    return lineage.seen
+
+
 def _warn_of_unread_params(tree: Map, layers: list[Map], problems: Problems) -> None:
     """A child that misspells a param would silently repeat its base's experiment."""
     *bases, own = (layer.entries.get("params") for layer in layers)
@@ -70,13 +77,13 @@ class _Lineage:
     def __init__(self, problems: Problems) -> None:
         self.layers: list[Map] = []
         self._problems = problems
-        self._seen: set[Path] = set()
+        self.seen: set[Path] = set()
         self._budget = Budget()
         self._characters = 0
 
     def visit(self, file: Path | Source, descendants: tuple[Path, ...]) -> None:
         path = Path(file.name) if isinstance(file, Source) else file
-        self._seen.add(_identity(path))
+        self.seen.add(_identity(path))
         tree, line = read_file(file, self._problems), (*descendants, path)
         if descendants or "extends" in tree.entries:
             self._count_size(tree)
@@ -86,7 +93,7 @@ class _Lineage:
         for written, at in _bases(tree):
             base = _locate(written, at, path)
             _refuse_cycle(base, line, at)
-            if _identity(base) not in self._seen:
+            if _identity(base) not in self.seen:
                 self._check_room(len(line), at)
                 self.visit(base, line)
         self.layers.append(without(tree, "extends"))
@@ -103,7 +110,7 @@ class _Lineage:
         if depth > MAX_EXTENDS_DEPTH:
             message = f"`extends` goes more than {MAX_EXTENDS_DEPTH} files deep"
             raise LimitError(Diagnostic(at, message, hint))
-        if len(self._seen) >= MAX_FILES:
+        if len(self.seen) >= MAX_FILES:
             message = f"the spec is made of more than {MAX_FILES} files"
             raise LimitError(Diagnostic(at, message, hint))
 
