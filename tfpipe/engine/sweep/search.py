@@ -150,7 +150,7 @@ class Search:
     def _restore_if_stopped(self, trial: Trial) -> None:
         stored = self._stopped.get(trial.folder.name)
         if stored and (trial.folder / RECORD).is_file():
-            stages = {
+            stages: dict[str, Mapping[str, Any]] = {
                 name: {"status": "reused", "metrics": metrics}
                 for name, metrics in stored["metrics"].items()
             }
