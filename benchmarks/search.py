@@ -20,8 +20,8 @@ CHANGES = [
     "data.digits.split={train: 0.6, val: 0.2, test: 0.2}",
     "stages.pretrain.validation={data: digits.val}",
     "stages.test.expect=null",
-    "stages.tune=null",
-    "stages.serve=null",
+    "stages.tune.skip=true",
+    "stages.serve.skip=true",
 ]
 SEARCH = ["--search", f"{RATE}=log(1e-5,1e-1)", "--search", f"{WIDTH}=int(8,128)", "--trials", "12"]
 METHODS = {
