@@ -19,7 +19,7 @@ from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import Position, input_error, run_error, suggest
 from tfpipe.export import audit, custom_ops, divergence, randomness
 from tfpipe.export.divergence import Locate
-from tfpipe.export.formats import CONVERTED, FORMATS, tflite, wire
+from tfpipe.export.formats import CONVERTED, FORMATS, keras_file, tflite, wire
 from tfpipe.export.formats.converting import UnsupportedGraph, with_known_ranks
 from tfpipe.export.proof import QUANTIZED_TOLERANCES, Mismatch, Proof, ProofFailure
 from tfpipe.export.report import ExportReport, Size, Written
@@ -28,6 +28,8 @@ from tfpipe.export.state import ExplicitState
 from tfpipe.extras import require_extra
 from tfpipe.files import drafting
 from tfpipe.wording import byte_size
+
+_OF_ANY_SIZE = {"saved_model", "keras"}
 
 
 def export_function(function: Any, *, reference: Any = None, **options: Any) -> ExportReport:
@@ -53,6 +55,7 @@ def export_model(
     locate: Locate | None = None,
     any_batch: bool = False,  # whether a graph that takes only one batch size is a mistake
     state: ExplicitState | None = None,
+    functional: Any = None,  # the original as a Keras model, for the format keras
 ) -> ExportReport:
     """With `quantize`, `tolerance` is that of the quantized file, and the others keep their own."""
     for name in formats:
@@ -84,6 +87,9 @@ def export_model(
             allowed, hint = usual, "No model was written."
 
         def export(graph: Model, file: Path) -> Runner:
+            if name == "keras":
+                keras_file.write(functional, file)
+                return keras_file.load(file, graph)
             graph = with_known_ranks(graph, samples)[0] if name in CONVERTED else graph
             if lossy:
                 tflite.write(graph, file, lossy)
@@ -95,6 +101,8 @@ def export_model(
             try:
                 match = proof.check(export(model, path), model, allowed, lossy=bool(lossy))
             except Mismatch as miss:
+                if name == "keras":  # it cannot be written from a part of the graph
+                    raise
                 found = divergence.explain(original, miss, allowed, export, locate)
                 advice = hint if lossy else divergence.quantization_hint(original, miss, at) or hint
                 raise run_error(at, f"{path.name} {miss}{found}", advice) from None
@@ -103,7 +111,7 @@ def export_model(
         return Written(path.name, _bytes_in(path), match.difference, allowed, kind, changed)
 
     with _all_or_none(folder, at) as scratch:
-        written = {n: write(n, scratch / FORMATS[n].FILE_NAME) for n in dict.fromkeys(formats)}
+        written = {n: write(n, scratch / _file_name(n)) for n in dict.fromkeys(formats)}
     return ExportReport(
         before=Size.of(original),
         after=Size.of(model),
@@ -119,8 +127,12 @@ def export_model(
     )
 
 
+def _file_name(format: str) -> str:
+    return keras_file.FILE_NAME if format == "keras" else FORMATS[format].FILE_NAME
+
+
 def check_format(name: str, at: Position | None) -> None:
-    if name not in FORMATS:
+    if name not in (*FORMATS, "keras"):
         raise input_error(at, f"unknown format {name!r}", suggest(name, FORMATS, "formats"))
     if name in CONVERTED:
         require_extra(name, f"the format {name}", at)
@@ -133,7 +145,7 @@ def check_exportable(
     original = function_source.read(function)
     audit.check_names(original, at)
     converted = [name for name in formats if name in CONVERTED]
-    if not converted and (wire.fits(original) or set(formats) == {"saved_model"}):
+    if not converted and (wire.fits(original) or set(formats) <= _OF_ANY_SIZE):
         return
     model = _optimized(original, at)
     _check_size(model, formats, at)
@@ -144,7 +156,7 @@ def check_exportable(
 
 
 def _check_size(model: Model, formats: Sequence[str], at: Position | None) -> None:
-    if not wire.fits(model) and (single := [name for name in formats if name != "saved_model"]):
+    if not wire.fits(model) and (single := [name for name in formats if name not in _OF_ANY_SIZE]):
         raise input_error(
             at,
             f"{single[0]} cannot hold this model of {byte_size(model.bytes)}: "

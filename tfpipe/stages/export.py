@@ -20,6 +20,7 @@ from tfpipe.events import Noted
 from tfpipe.export import export_function
 from tfpipe.export.divergence import Locate
 from tfpipe.export.exporter import check_exportable, check_format
+from tfpipe.export.functional.builder import check_reloads, functional_model
 from tfpipe.export.samples import seeded_samples
 from tfpipe.export.state import dropped_state
 from tfpipe.files import write_atomically
@@ -79,6 +80,8 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     formats = [format.value for format in stage.formats]
     locate = _locator(needed)
     check_exportable(merged(), formats, stage.at, locate)
+    if "keras" in formats:
+        check_reloads(plan, model)
     dropped = dropped_state(function, stage.at)
     for warning in dropped:
         context.listener(Noted(warning))
@@ -97,6 +100,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
             tolerance=stage.tolerance,
             calibration={**_samples(plan, context, MOST_SAMPLES), **defaults},
             locate=locate,
+            functional=functional_model(plan, model) if "keras" in formats else None,
         )
         for name, content in tokenizers.items():
             write_atomically(stage_io.folder / name, content)

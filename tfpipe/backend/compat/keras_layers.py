@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -92,6 +92,22 @@ def keras_origin(tensor: Any) -> tuple[str, int, list[Any]]:
     """The name of the layer that made a Keras tensor, which of its results it is, and from what."""
     layer, call, index = tensor._keras_history
     return layer.name, index, layer._inbound_nodes[call].input_tensors
+
+
+def operation_of(tensor: Any) -> Any:
+    return tensor._keras_history.operation
+
+
+def operations_behind(tensors: list[Any], known: Container[Any] = ()) -> list[Any]:
+    """The layers and operations that Keras tensors come from, leaving out those that are known."""
+    found, seen, waiting = {}, set(), list(tensors)
+    while waiting:
+        operation, index, _ = waiting.pop()._keras_history
+        if (operation, index) not in seen:
+            seen.add((operation, index))
+            found[operation] = None
+            waiting += operation._inbound_nodes[index].input_tensors
+    return [operation for operation in found if operation not in known]
 
 
 @contextmanager

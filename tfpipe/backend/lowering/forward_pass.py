@@ -199,7 +199,7 @@ class ForwardPass:
         with errors_at(node.at, message, _NEEDS_AN_AXIS * flat):
             arguments = [a if tensors_in(a) else as_tensor(a, self.floatx) for a in arguments]
             layer = self.layer(node, arguments, keywords)
-            if _computes_in_floats(layer):
+            if computes_in_floats(layer):
                 arguments = masks.map_tensors(partial(to_float, floatx=self.floatx), arguments)
             training = node.name in self.mode.training
             # A layer forced into training mode would otherwise move its statistics in any stage.
@@ -264,7 +264,7 @@ def _reread_statistics(layer: Any) -> None:
             inner.finalize_state()
 
 
-def _computes_in_floats(layer: Any) -> bool:
+def computes_in_floats(layer: Any) -> bool:
     """Keras casts between floats by itself, but hands integers to a convolution as they are."""
     looks_up = any(
         isinstance(inner, keras.layers.Embedding) for inner in keras_layers.all_layers(layer)

@@ -22,6 +22,8 @@ class Adapter(keras.layers.Layer):
         super().__init__()
         self.run = run
         self.inner = inner  # Keras finds its variables and random state through this
+        self.recorded_call: Any = None  # the one that `run` repeats
+        self.input_names: tuple[str, ...] = ()  # of the model whose inputs `run` prepares
         self.built = True
 
     def __call__(self, /, *given: Any, training: bool = False, **named: Any) -> Any:
@@ -48,7 +50,9 @@ def call_adapter(call: Any) -> Adapter:
         args, kwargs = arguments.fill_in(dict(zip(places, tf.nest.flatten(given), strict=True)))
         return operation(*args, **({**kwargs, "training": training} if is_layer else kwargs))
 
-    return Adapter(run, operation if is_layer else None)
+    adapter = Adapter(run, operation if is_layer else None)
+    adapter.recorded_call = call
+    return adapter
 
 
 def input_adapter(specs: Mapping[str, tf.TensorSpec]) -> Adapter:
@@ -67,7 +71,9 @@ def input_adapter(specs: Mapping[str, tf.TensorSpec]) -> Adapter:
             _cast_to_spec(value, *spec) for value, spec in zip(values, specs.items(), strict=True)
         ]
 
-    return Adapter(run)
+    adapter = Adapter(run)
+    adapter.input_names = tuple(specs)
+    return adapter
 
 
 def _cast_to_spec(value: Any, name: str, spec: tf.TensorSpec) -> tf.Tensor:

@@ -1,0 +1,184 @@
+"""Lowers one node's expressions to Keras operations.
+
+Each step is first traced as a run would do it. That says what type and mask its result must have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+
+from tfpipe.backend.compat.keras_layers import get_keras_mask, set_keras_mask
+from tfpipe.backend.core.values import Value, tensors_in
+from tfpipe.backend.lowering import functions, masks, operators
+from tfpipe.backend.lowering.expressions import Lowering
+from tfpipe.backend.runtime.plugins import offered
+from tfpipe.export.functional import operations
+from tfpipe.export.functional.operations import cast, is_symbolic, symbolic_in
+from tfpipe.graph.nodes import Weight
+from tfpipe.spec import expressions as ex
+
+
+@dataclass
+class KerasLowering:
+    plain: Lowering  # on the same values; it computes whatever depends on no input
+    read_weight: Callable[[Weight], Value]
+
+    def lower(self, part: ex.Expression) -> Value:
+        value = self.lower_without_widening(part)
+        return widened(value) if self.plain.model.runtime.precision else value
+
+    def lower_without_widening(self, part: ex.Expression) -> Value:
+        match part:
+            case Weight():
+                return self.read_weight(part)
+            case ex.Items():
+                return [self.lower(item) for item in part.operands]
+            case ex.Dictionary():
+                return dict(zip(part.keys, map(self.lower, part.operands), strict=True))
+            case ex.Slice():
+                return slice(*map(self.lower, part.operands))
+            case ex.Operation():
+                return self._operation(part)
+            case ex.Conditional():
+                return self._conditional(part)
+            case ex.Index():
+                return self._index(part)
+            case ex.Call():
+                return self._call(part)
+        return self.plain.lower_without_widening(part)
+
+    def _as_in_a_run(self, part: ex.Operation | ex.Index) -> Callable[[list[Value]], Value]:
+        return lambda operands: self.plain.lower(replace(part, operands=_literals(operands, part)))
+
+    def _operation(self, part: ex.Operation) -> Value:
+        operands = [self.lower(operand) for operand in part.operands]
+
+        def in_keras(expected: Value) -> Value:
+            if len(operands) == 1:
+                return operations.unary(part.operator, operands[0], expected.dtype.name)
+            left, right = operands
+            return operations.binary(
+                part.operator, left, right, expected.dtype.name, self.plain.floatx
+            )
+
+        return mirrored(operands, self._as_in_a_run(part), in_keras)
+
+    def _conditional(self, part: ex.Conditional) -> Value:
+        condition, if_true, if_false = part.operands
+        decided = self.plain.mode.static_value(condition, self.plain.node)
+        test = self.lower(condition) if decided is None else decided
+        if isinstance(test, int | float):
+            return self.lower(if_true if test else if_false)
+        yes, no = self.lower(if_true), self.lower(if_false)
+
+        def in_a_run(given: list[Value]) -> Value:
+            result = operators.select(given[0], given[1], given[2], self.plain.floatx, part.at)
+            masks.inherit(given, result)
+            return result
+
+        return mirrored(
+            [test, yes, no],
+            in_a_run,
+            lambda like: operations.select(test, yes, no, like.dtype.name),
+        )
+
+    def _index(self, part: ex.Index) -> Value:
+        value, *items = operands = [self.lower(operand) for operand in part.operands]
+        is_list = isinstance(value, list | tuple) and isinstance(items[0], int | slice)
+        if isinstance(value, Mapping) or (is_list and len(items) == 1):
+            return value[items[0]]
+        return mirrored(
+            operands,
+            self._as_in_a_run(part),
+            lambda _: operations.index(value, items, self.plain.floatx),
+        )
+
+    def _call(self, part: ex.Call) -> Value:
+        name, count = part.function.text, len(part.arguments)
+        if name == "grad" or name in functions.RANDOM_FUNCTIONS:
+            raise TypeError(f"Keras has no operation for {name}")
+        operands = [self.lower(each) for each in (*part.arguments, *part.keywords.values())]
+        arguments, keywords = (
+            operands[:count],
+            dict(zip(part.keywords, operands[count:], strict=True)),
+        )
+        if name == "shape" and name not in offered() and is_symbolic(operands[0]):
+            return operations.shape(operands[0])
+
+        def in_a_run(given: list[Value]) -> Value:
+            literals = _literals(given, part)
+            named = dict(zip(part.keywords, literals[count:], strict=True))
+            return self.plain.lower(replace(part, arguments=literals[:count], keywords=named))
+
+        def in_keras(expected: Value) -> Value:
+            if name in offered():
+                return offered()[name](*arguments, **keywords)
+            return operations.call(name, arguments, keywords, expected, self.plain.floatx)
+
+        return mirrored(operands, in_a_run, in_keras)
+
+
+def _literals(values: list[Value], part: ex.Expression) -> tuple[ex.Expression, ...]:
+    return tuple(ex.Literal(value, at=part.at) for value in values)
+
+
+def mirrored(
+    operands: list[Value],
+    in_a_run: Callable[[list[Value]], Value],
+    in_keras: Callable[[Value], Value],
+) -> Value:
+    """What `in_keras` makes, given the result of `in_a_run`, with that result's types and masks."""
+    if not symbolic_in(operands):
+        return in_a_run(operands)
+    traced: list[Value] = []
+    keras_masks: dict[int, Any] = {}  # by the `id` of their stand-ins
+
+    def stand_in(leaf: Value) -> Value:
+        if isinstance(leaf, slice):
+            return slice(*map(stand_in, (leaf.start, leaf.stop, leaf.step)))
+        if not is_symbolic(leaf):
+            return leaf
+        tensor = tf.compat.v1.placeholder(leaf.dtype, leaf.shape)
+        if (mask := get_keras_mask(leaf)) is not None:
+            set_keras_mask(tensor, its_mask := stand_in(mask))
+            keras_masks[id(its_mask)] = mask
+        return tensor
+
+    @tf.function(autograph=False)
+    def trace() -> None:
+        traced.append(in_a_run(tf.nest.map_structure(stand_in, operands)))
+
+    trace.get_concrete_function()
+    [expected] = traced
+    if not tensors_in(expected):
+        return expected
+
+    def conformed(tensor: Value, like: Value) -> Value:
+        tensor = cast(tensor, like.dtype.name)
+        if (mask := keras_masks.get(id(get_keras_mask(like)))) is not None:
+            set_keras_mask(tensor, mask)
+        return tensor
+
+    result = in_keras(expected)
+    pairs = zip(tf.nest.flatten(result), tf.nest.flatten(expected), strict=True)
+    return tf.nest.pack_sequence_as(expected, [conformed(*pair) for pair in pairs])
+
+
+def converted(value: Value, dtype: str, wanted: Callable[[tf.DType], bool]) -> Value:
+    """Casts the tensors whose type is `wanted`. They keep their masks."""
+
+    def convert(leaf: Value) -> Value:
+        if not (is_symbolic(leaf) and wanted(tf.as_dtype(leaf.dtype))):
+            return leaf
+        set_keras_mask(result := cast(leaf, dtype), get_keras_mask(leaf))
+        return result
+
+    return tf.nest.map_structure(convert, value)
+
+
+def widened(value: Value) -> Value:
+    return converted(value, "float32", lambda dtype: dtype in (tf.float16, tf.bfloat16))
