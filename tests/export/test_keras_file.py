@@ -90,6 +90,7 @@ def test_expressions_keep_their_values_and_types(lab):
         "image + 10": small + 10,
         "square(image)": small**2,
         "sqrt(image)": np.sqrt(image.astype("float32")),
+        "sqrt(cumsum(image))": np.sqrt(small.cumsum().astype("float32")),
         "-(n > 0) + (not n)": (n == 0).astype("int32") - (n > 0),
         "0 < n < 2.5 or n in [-7, 0]": np.isin(n, [-7, 0, 1, 2]),
         "x ** 2 if x > 0 else -1": np.where(X > 0, X**2, np.float32(-1)),
@@ -148,6 +149,7 @@ def test_adapted_layers_keep_their_state_in_the_same_bytes_each_run(lab):
     assert len({(run.path / "serve/model.keras").read_bytes() for run in (first, second)}) == 1
 
 
+@pytest.mark.filterwarnings("ignore:Layer 'rnn'")
 def test_masks_reuse_and_tied_embeddings(lab):
     lab.arrays(ids=np.array([[1, 2, 0, 0], [3, 1, 2, 0]], "int32"))
     nodes = {

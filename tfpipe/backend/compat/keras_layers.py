@@ -100,7 +100,8 @@ def operation_of(tensor: Any) -> Any:
 
 def operations_behind(tensors: list[Any], known: Container[Any] = ()) -> list[Any]:
     """The layers and operations that Keras tensors come from, leaving out those that are known."""
-    found, seen, waiting = {}, set(), list(tensors)
+    found: dict[Any, None] = {}
+    seen, waiting = set(), list(tensors)
     while waiting:
         operation, index, _ = waiting.pop()._keras_history
         if (operation, index) not in seen:

@@ -44,7 +44,7 @@ def widen(name: str, given: dict[str, Value], floatx: tf.DType) -> None:
     if name in _TOTALS:
         # A count of booleans fits int32, and nothing is wider than uint64.
         if dtype != tf.bool and (x := _as_integer_tensor(given["x"], dtype)).dtype.size < 8:
-            given["x"] = tf.cast(x, tf.int64, name=_ACCUMULATOR)
+            given["x"] = as_total(x)
         return
     if name in _COMPARING and _fit_one_type(leaves):
         return
@@ -56,6 +56,10 @@ def widen(name: str, given: dict[str, Value], floatx: tf.DType) -> None:
                 given[key] = [as_dtype(item, dtype) for item in given[key]]
             elif tensors_in(given[key]) or key in ("x", "x1", "x2", "a"):
                 given[key] = as_dtype(given[key], dtype)
+
+
+def as_total(narrow: tf.Tensor) -> tf.Tensor:
+    return tf.cast(narrow, tf.int64, name=_ACCUMULATOR)
 
 
 def is_widened_total(tensor: tf.Tensor) -> bool:

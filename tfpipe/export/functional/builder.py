@@ -145,7 +145,9 @@ class _Builder:
     def _identity(self, name: str, tensor: Value) -> Value:
         """`get_layer` finds only layers, so a named expression ends in one."""
         dtype = tensor.dtype if tf.as_dtype(tensor.dtype).is_floating else None
-        return self._own(keras.layers.Identity(dtype=dtype), name)(tensor)
+        result = self._own(keras.layers.Identity(dtype=dtype), name)(tensor)
+        result.is_widened_total = getattr(tensor, "is_widened_total", False)
+        return result
 
     def _own(self, operation: Any, name: str) -> Any:
         """Gives it this node's name, or a numbered one if that is in use."""

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat.keras_layers import get_keras_mask, set_keras_mask
 from tfpipe.backend.core.values import Value, tensors_in
-from tfpipe.backend.lowering import functions, masks, operators
+from tfpipe.backend.lowering import functions, integers, masks, operators
 from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.export.functional import operations
@@ -143,6 +143,8 @@ def mirrored(
         if not is_symbolic(leaf):
             return leaf
         tensor = tf.compat.v1.placeholder(leaf.dtype, leaf.shape)
+        if getattr(leaf, "is_widened_total", False):
+            tensor = integers.as_total(tf.cast(tensor, tf.int32))
         if (mask := get_keras_mask(leaf)) is not None:
             set_keras_mask(tensor, its_mask := stand_in(mask))
             keras_masks[id(its_mask)] = mask
@@ -159,6 +161,8 @@ def mirrored(
 
     def conformed(tensor: Value, like: Value) -> Value:
         tensor = cast(tensor, like.dtype.name)
+        if is_symbolic(tensor):
+            tensor.is_widened_total = like.dtype == tf.int64 and integers.is_widened_total(like)
         if (mask := keras_masks.get(id(get_keras_mask(like)))) is not None:
             set_keras_mask(tensor, mask)
         return tensor

@@ -59,7 +59,7 @@ def _lookups(layer: Any) -> list[Any]:
 def _foreign_code(config: Any) -> Iterator[str]:
     """The classes and functions in a config that only another package could supply."""
     if isinstance(config, dict):
-        kind, module = config.get("class_name"), config.get("module") or ""
+        kind, module = config.get("class_name", ""), config.get("module") or ""
         if kind == "__lambda__":
             yield "a Python lambda"
         elif "registered_name" in config and module.partition(".")[0] != "keras":
