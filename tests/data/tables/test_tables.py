@@ -277,13 +277,13 @@ def test_parquet_types(saved, monkeypatch, size):
 
 def test_a_damaged_parquet_file_gives_its_own_rows_or_an_error(tmp_path):
     path = tmp_path / "t.parquet"
-    table = pa.table({"x": [1.0, 2.0, 3.0]})
+    table = pa.table({"x": [1.0, 2.0, 3.0], "s": ["a", "b", "a"]})
     pyarrow.parquet.write_table(table, path, store_schema=False, write_page_checksum=True)
     whole, said = path.read_bytes(), set()
     for place in range(5, len(whole)):
         path.write_bytes(whole[:place] + b"\0" + whole[place + 1 :])
         try:
-            assert list(contents(path).values()) == [[1, 2, 3]], place
+            assert list(contents(path).values()) == [[1, 2, 3], ["a", "b", "a"]], place
         except InputError as error:
             said.add(error.diagnostics[0].message)
     assert all(message.startswith("t.parquet is damaged") for message in said)

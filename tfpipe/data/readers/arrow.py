@@ -50,7 +50,7 @@ def flattened(batch: Any) -> Iterator[tuple[str, Any]]:
 
 def _fields(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(cells.type, pa.FixedShapeTensorType):
-        cells = _nested_lists(cells)
+        cells = cells if _is_ambiguous(cells.type) else _nested_lists(cells)
     elif isinstance(cells.type, pa.BaseExtensionType):
         cells = cells.storage
     if not pa.types.is_struct(cells.type):
@@ -63,6 +63,12 @@ def _fields(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
         yield name, parts["path" if is_beside else "bytes"]
     for field, inner in fields:
         yield from _fields(f"{name}.{field}", inner)
+
+
+def _is_ambiguous(kind: Any) -> bool:
+    """pyarrow writes and reads a permutation as the format says only if it is its own inverse."""
+    axes = list(kind.permutation or ()) if isinstance(kind, pa.FixedShapeTensorType) else []
+    return axes != np.argsort(axes).tolist()
 
 
 def _nested_lists(tensors: Any) -> Any:
@@ -110,6 +116,12 @@ class _Converter:
         place, whole = (name, self.origin, numbers, self.at), (len(numbers), *shape)
         if cells.type.id in _NUMBERS and not (cells.null_count or self.also_missing):
             return TypedColumn(*place, _to_numpy(cells))  # a wide table has thousands of these
+        if _is_ambiguous(cells.type):
+            cause = (
+                f"{self.origin}, column {name!r}: the tensors are stored with the permutation "
+                f"{cells.type.permutation}, which Arrow's libraries read in different ways"
+            )
+            return UnusableColumn(*place, cause, "Save numpy.ascontiguousarray of the array.")
         try:
             flat = _plain(_items(cells, shape))
         except _UnevenError as uneven:

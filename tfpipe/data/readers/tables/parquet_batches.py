@@ -32,7 +32,7 @@ class Batches:
         self._schema = pa.schema([field for field in whole.schema_arrow if field.name in names])
         self._bytes = chunk_bytes(CHUNK_BYTES, len(used))
         self.are_numbers = all(map(pa.types.is_primitive, self._schema.types))
-        self._coded = [] if self.are_numbers else self._dictionary_columns(whole.metadata)
+        self._coded = [] if self.are_numbers else self._dictionary_columns(whole)
         self._reader = whole
         if self._coded:
             self._reader = open_parquet(
@@ -68,8 +68,9 @@ class Batches:
                     batch = batch.set_column(index, name, cells.dictionary_decode())
         return batch
 
-    def _dictionary_columns(self, metadata: Any) -> list[str]:
+    def _dictionary_columns(self, whole: Any) -> list[str]:
         """Refuses, unread, a column whose average cell is too long."""
+        metadata = whole.metadata
         coded = {field.name for field in self._schema if _is_text(field.type)}
         leaves = [
             (index, path)
@@ -77,7 +78,9 @@ class Batches:
             if (column := metadata.schema.column(index)).physical_type == "BYTE_ARRAY"
             and ((path := column.path) in coded or path.partition(".")[0] in self._used)
         ]
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for number in range(metadata.num_row_groups if leaves else 0):
+            _check_metadata(whole, number, [index for index, _ in leaves])
+            group = metadata.row_group(number)
             for index, path in leaves:
                 chunk = group.column(index)
                 size = chunk.total_uncompressed_size // max(group.num_rows, 1)
@@ -85,6 +88,11 @@ class Batches:
                 if not _is_cheap_as_dictionary(chunk):
                     coded.discard(path)
         return sorted(coded)
+
+
+def _check_metadata(whole: Any, group: int, columns: list[int]) -> None:
+    """On damage, `RowGroupMetaData.column` aborts the process, while a read of no rows raises."""
+    next(whole.reader.iter_batches(0, [group], column_indices=columns, use_threads=False), None)
 
 
 def _is_cheap_as_dictionary(chunk: Any) -> bool:
