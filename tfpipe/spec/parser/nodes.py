@@ -218,7 +218,8 @@ def _argument(tree: Tree, problems: Problems) -> Expression:
 def _vectors(fields: Fields) -> spec.Located[Path] | None:
     if (tree := fields.raw("vectors")) is None or (isinstance(tree, Leaf) and tree.value is None):
         return None
-    checked = schema.check(tree, schema.rule("vectors"), "`vectors`", tree.at, fields.problems)
+    rule = schema.rule("embedding").properties["vectors"]
+    checked = schema.check(tree, rule, "`vectors`", tree.at, fields.problems)
     if not isinstance(checked, Leaf):
         return None
     written = spec.Located(str(checked.value), at=tree.at)
