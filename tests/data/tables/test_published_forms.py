@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 from datetime import UTC, date, datetime
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,19 @@ def test_parquet_tensors(read, axes):
     assert read(path, x=("float32", tensors.shape[1:])) == tensors.tolist()
 
 
+@pytest.mark.parametrize("axes", [*permutations(range(3))])
+def test_permuted_tensors_are_read_as_pyarrow_does_or_refused(read, refusal, axes):
+    kind = pa.fixed_shape_tensor(pa.float32(), [2, 3, 4], permutation=axes)
+    flat = pa.FixedSizeListArray.from_arrays(np.arange(48, dtype=np.float32), 24)
+    tensors = pa.ExtensionArray.from_storage(kind, flat)
+    path, right = saved("t.parquet", {"x": tensors, "y": [5, 6]}), tensors.to_numpy_ndarray()
+    if axes in ((1, 2, 0), (2, 0, 1)):
+        assert f"permutation {list(axes)}" in refusal(path, x=("float32", right.shape[1:]))
+    else:
+        assert read(path, x=("float32", right.shape[1:])) == right.tolist()
+    assert read(path, inputs={"x": "y"}, x="int32") == [5, 6]
+
+
 @pytest.mark.parametrize(
     ("where", "kept"),
     [
@@ -171,6 +185,10 @@ def test_formats_that_are_not_read_are_named(refusal):
         Path("set"): "a saved tf.data dataset",
     }.items():
         assert f"{name}, a format that is not read" in refusal(path, x="float32")
+
+
+def test_python_code_is_no_table(refusal):
+    assert "load.py is Python code" in refusal(saved("load.py", "x\n1\n"), x="float32")
 
 
 def test_aligned_numbers_before_a_tab(read):

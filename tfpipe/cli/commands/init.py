@@ -77,11 +77,13 @@ def _starter(arguments: argparse.Namespace) -> starters.Starter:
 
 def _from_data(written: str, file: Path, given: dict[str, Any]) -> starters.Starter:
     from tfpipe.starters import tabular  # Arrow is slow to import
+    from tfpipe.starters.tabular.other_data import refuse_other_data
 
     if not written:
         raise input_error(None, "argument --data: the path is empty", "See `tfpipe init --help`.")
     data, url = options.readable(written), written if is_remote(written) else None
     target, preset = given.pop("target", None), given.pop("preset", None)
+    refuse_other_data(data, written)
     if tabular.holds_photos(data):
         if preset is None:
             hint = "Name a pretrained model, such as hf://timm/resnet18.a1_in1k."

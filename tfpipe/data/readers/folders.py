@@ -110,8 +110,11 @@ def pair(
             message = f"skipped {what}: {listing(alone, most=3)}"
             lacks.append(Diagnostic(found[name].at, message, severity="note"))
         else:
-            hint = "Partners have one name but for the suffix."
-            hint += " To leave these out, set skip_broken: true." if shared else ""
+            hint = "Partners have one name but for the suffix, as 7.jpg and 7.png do. " + (
+                "To leave these out, set skip_broken: true."
+                if shared
+                else "To pair other names, list their paths in two columns of a table."
+            )
             lacks.append(Diagnostic(found[name].at, f"{what}: {listing(alone, most=50)}", hint))
     columns = {
         name: Files(found[name].value.holds, [files[stem] for stem in shared])

@@ -31,6 +31,9 @@ def parse_python(source: Fields) -> PythonCall | None:
         arguments = keys.repair(arguments, function.at, problems)
     elif name not in offered and catalog.is_complete():
         hint = suggest(name, offered, "functions") or "List the file that defines it in `plugins`."
+        file, colon, bare = name.rpartition(":")
+        if colon and file.endswith(".py"):
+            hint = f"List {file!r} in `plugins`, and write python: {bare}."
         problems.error(function.at, f"no plugin has a function {name!r}", hint)
     return PythonCall(
         function=name,

@@ -69,6 +69,7 @@ class TableReader:
 
 def _choose_parser(file: TableFile, by_suffix: Parser | None) -> Parser:
     other_formats.refuse_saved_dataset(file)
+    other_formats.refuse_code(file)
     with file.open() as content:
         head = content.read(other_formats.HEAD_BYTES)
     if head.startswith(b"PAR1\x15"):

@@ -35,6 +35,14 @@ def refuse_by_start(file: TableFile, head: bytes) -> None:
             raise file.error(f" is {name}, a format that is not read", hint)
 
 
+def refuse_code(file: TableFile) -> None:
+    if file.path.suffix == ".py":
+        raise file.error(
+            " is Python code, not a table",
+            "In a spec, list it in `plugins`, and name its function in a `python` source.",
+        )
+
+
 def refuse_saved_dataset(file: TableFile) -> None:
     """`Dataset.save` writes FOLDER/RUN/N.shard/N.snapshot, beside a description in FOLDER."""
     is_part = file.path.name in ("dataset_spec.pb", "snapshot.metadata")
