@@ -11,6 +11,7 @@ from tfpipe.errors import Position, input_error
 _MODULES = {
     "onnx": ("tf2onnx", "onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert",),
+    "mlflow": ("mlflow", "pandas", "sqlalchemy", "alembic"),
     "excel": ("openpyxl",),
     "images": ("PIL",),
     "audio": ("soundfile",),

@@ -40,6 +40,12 @@ def add_set(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_track(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--track", choices=("mlflow",), help="log params, metrics and exports to this tracker"
+    )
+
+
 def add_json(parser: argparse.ArgumentParser, document: str) -> None:
     parser.add_argument("--json", action="store_true", help=f"print {document} as JSON")
 

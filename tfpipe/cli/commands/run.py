@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stdout
 
 from tfpipe import events
 from tfpipe.cli import options
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fresh", action="store_true", help="reuse nothing from earlier runs")
     parser.add_argument("--until", metavar="STAGE", help="stop after this stage")
     parser.add_argument("--profile", action="store_true", help="show where the time went")
+    options.add_track(parser)
     options.add_json(parser, "the run's record")
 
 
@@ -31,16 +32,20 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     plan = load_plan(arguments.spec, options.overrides(arguments))
     # Only now, so that a mistake in the spec is reported without the wait for NumPy and pyarrow.
     from tfpipe import engine
+    from tfpipe.tracking import Tracker
 
     display = RunDisplay(terminal)
+    tracker = Tracker(lambda warning: display(events.Noted(warning))) if arguments.track else None
 
     def listener(event: events.Event) -> None:
         profile(event)
         display(event)
+        if tracker:
+            tracker.log(plan, event, values=dict(text.split("=", 1) for text in arguments.set))
 
     try:
         # What a library or a plugin prints is not a result.
-        with redirect_stdout(sys.stderr), closing(display):
+        with redirect_stdout(sys.stderr), closing(display), tracker or nullcontext():
             engine.execute(
                 plan,
                 out=arguments.out,

@@ -1,0 +1,5 @@
+"""Logs runs to MLflow."""
+
+from tfpipe.tracking.tracker import Tracker
+
+__all__ = ["Tracker"]
