@@ -117,6 +117,27 @@ def test_a_tracked_run_is_read_back_and_served(lab, capsys):
     assert served(f"runs:/{run.info.run_id}/serve", {"x": [2, 4]}) == {"out": [1.5, 3.0]}
 
 
+def test_a_sweep_nests_its_trials_with_their_curves_and_ends(lab, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "rates")
+    spec = SPEC.replace("metrics: [loss]", "metrics: [loss], expect: {loss: '<= 0.5'}")
+    lab.write(spec.replace("saved_model", "graph_def"))
+    assert main(["run", "spec.yaml", "--until", "fit"]) == 0  # which the first trial reuses
+    assert main(["sweep", "spec.yaml", "--over", "params.rate=0.25,1.5", "--track", "mlflow"]) == 1
+
+    runs = {run.info.run_name: run for run in runs_of("rates")}
+    parent, good, bad = (runs.pop(n) for n in ("sweep", "params.rate=0.25", "params.rate=1.5"))
+    assert not runs
+    assert {run.data.tags["mlflow.parentRunId"] for run in (good, bad)} == {parent.info.run_id}
+    assert [run.info.status for run in (parent, good, bad)] == ["FINISHED", "FINISHED", "FAILED"]
+    assert curve(good, "fit/loss") == [(1, 1.0), (2, 0.25)]
+    assert curve(bad, "fit/loss") == [(1, 1.0), (2, 4.0)]
+    assert bad.data.params["params.rate"] == "1.5"
+    # MLflow cannot run a GraphDef, so it is kept as a file.
+    assert [f.path for f in client().list_artifacts(good.info.run_id, "serve")] == [
+        "serve/model.pb"
+    ]
+
+
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
 def test_a_tracker_that_is_down_costs_one_warning(listens, monkeypatch, capsys):
     with socket.socket() as port:

@@ -61,6 +61,11 @@ def overrides(arguments: argparse.Namespace) -> list[Override]:
     return parsed
 
 
+def set_texts(arguments: argparse.Namespace) -> dict[str, str]:
+    """Every `--set` as it was typed, by its path."""
+    return dict(text.partition("=")[::2] for text in arguments.set)
+
+
 def save(file: Path, text: str, flag: str) -> None:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 from tfpipe import events
@@ -32,6 +33,7 @@ _LONGEST_WARNING = 300
 class Begun:
     event: events.RunStarted
     params: Mapping[str, str]
+    name: str
 
 
 @dataclass(frozen=True)
@@ -60,21 +62,26 @@ class Tracker:
         self._context = multiprocessing.get_context("spawn")  # TensorFlow does not survive a fork
 
     def log(
-        self, plan: Plan, event: object, trial: str = "", values: Mapping[str, str] | None = None
+        self,
+        plan: Plan,
+        event: object,
+        values: Mapping[str, str],
+        trial: Path | None = None,
+        name: str = "",
     ) -> None:
-        """`trial` tells apart the runs that go on at once, and `values` are further params."""
+        """`values` are further params. `trial` tells apart the runs that go on at once."""
         if isinstance(event, events.RunStarted):
             params = {path: str(value) for path, value in settings_of(plan).items()}
             self._start()
-            event = Begun(event, {**(values or {}), **params})
+            event = Begun(event, {**values, **params}, name or event.path.name)
         if isinstance(event, (Begun, *_LOGGED)):
             self._send(trial, event)
 
-    def end(self, trial: str, failed: bool) -> None:
+    def end(self, trial: Path, failed: bool) -> None:
         """Ends a trial that crashed or was stopped. One that has finished stays as it is."""
         self._send(trial, Abandoned("FAILED" if failed else "KILLED"))
 
-    def _send(self, trial: str, message: object) -> None:
+    def _send(self, trial: Path | None, message: object) -> None:
         if self._process and self._process.is_alive():
             self._messages.put((trial, time.time(), message))
             self._pass_on_warnings()
@@ -86,7 +93,7 @@ class Tracker:
         if not (process := self._process):
             return
         status = "KILLED" if kind is KeyboardInterrupt else "FAILED" if kind else "FINISHED"
-        self._send("", Closed(status))
+        self._send(None, Closed(status))
         try:
             while process.is_alive() and time.monotonic() < self._deadline.value:
                 process.join(0.1)
@@ -151,7 +158,7 @@ def _serve(
                     writer.add(*messages.get())
             except queue.Empty:
                 if parent and not parent.is_alive():
-                    writer.add("", time.time(), Closed("KILLED"))
+                    writer.add(None, time.time(), Closed("KILLED"))
             writer.flush()
     except Exception as error:
         warnings.send(f"logging to MLflow failed: {error!r}")

@@ -66,18 +66,18 @@ class Writer:
         self.is_closed = False
         self._warn, self._allow = warn, allow
         self._parent = _Run() if sweep else None
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[Path | None, _Run] = {}
         self._calls: deque[Callable[[], object]] = deque()
         self._failed_at: float | None = None
 
-    def add(self, trial: str, seconds: float, event: object) -> None:
+    def add(self, trial: Path | None, seconds: float, event: object) -> None:
         now = int(seconds * 1000)
         match event:
-            case Begun(started, params):
+            case Begun(started, params, name):
                 if self._parent and not self._runs:
                     self._later(self._create, self._parent, started.name, "sweep", now)
                 run = self._runs[trial] = _Run(started.path)
-                self._later(self._create, run, started.name, trial or started.path.name, now)
+                self._later(self._create, run, started.name, name, now)
                 self._later(self._log_params, run, params)
             case events.StageStarted():
                 self._runs[trial].stage, self._runs[trial].has_rows = event.name, False

@@ -41,7 +41,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         profile(event)
         display(event)
         if tracker:
-            tracker.log(plan, event, values=dict(text.split("=", 1) for text in arguments.set))
+            tracker.log(plan, event, options.set_texts(arguments))
 
     try:
         # What a library or a plugin prints is not a result.

@@ -6,6 +6,7 @@ import argparse
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from tfpipe.engine.sweep.worker import Ended, Stop
 from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, run_error, system_error
 from tfpipe.extras import require_extra
 from tfpipe.spec import Override
+from tfpipe.tracking import Tracker
 from tfpipe.wording import counted, duration, named_numbers, shown_path
 
 
@@ -65,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mode", choices=("min", "max"), help="which is better (default: told by the metric)"
     )
+    options.add_track(parser)
     options.add_json(parser, "the trials and their ranking")
 
 
@@ -83,12 +86,24 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     cutoffs = Cutoffs(known, goal) if goal and arguments.stop_hopeless else None
     progress = _Progress(known, _heading(arguments, known, axes), terminal)
     trials = [] if dimensions else known  # a search adds its own
-    schedule = Schedule(trials, arguments.jobs, arguments.fresh, progress, cutoffs)
-    if goal and dimensions:
-        limits = Limits(arguments.trials, arguments.minutes)
-        outcomes = Search(space, known, goal, limits, schedule, progress.note).run()
-    else:
-        outcomes = schedule.run()
+    tracker = Tracker(progress.note, sweep=True) if arguments.track else None
+
+    def listener(trial: Trial, event: events.Event | Ended) -> None:
+        progress(trial, event)
+        if tracker and isinstance(event, Ended):
+            tracker.end(trial.folder, failed=bool(event.errors))
+        elif tracker:
+            values = {path: value_text(value) for path, value in trial.values.items()}
+            values = options.set_texts(arguments) | values
+            tracker.log(trial.plan, event, values, trial.folder, _label(trial))
+
+    schedule = Schedule(trials, arguments.jobs, arguments.fresh, listener, cutoffs)
+    with tracker or nullcontext():
+        if goal and dimensions:
+            limits = Limits(arguments.trials, arguments.minutes)
+            outcomes = Search(space, known, goal, limits, schedule, progress.note).run()
+        else:
+            outcomes = schedule.run()
     document = summary(trials, outcomes, goal)
     terminal.messages.print([[]])
     terminal.results.print(_ranking(document))

@@ -21,7 +21,14 @@ from tfpipe.runs.cache.lookup import Finished, StageCache
 from tfpipe.runs.cache.stage_keys import Key
 from tfpipe.spec import Override
 
-_REPORTED = (events.Noted, events.StageFinished, events.RunFinished)
+_REPORTED = (
+    events.Noted,
+    events.RunStarted,
+    events.StageStarted,
+    events.Measured,
+    events.StageFinished,
+    events.RunFinished,
+)
 
 
 @dataclass(frozen=True)
