@@ -16,7 +16,7 @@ import tfpipe
 
 
 def test_the_public_names_and_arguments_stay():
-    assert tfpipe.__all__ == ["TfpipeError", "run"]
+    assert tfpipe.__all__ == ["TfpipeError", "load", "run"]
     parameters = list(inspect.signature(tfpipe.run).parameters)
     assert parameters == ["path", "overrides", "out", "fresh", "progress"]
 

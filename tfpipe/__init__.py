@@ -15,9 +15,10 @@ from tfpipe.errors import TfpipeError, system_error
 
 if TYPE_CHECKING:
     from tfpipe.engine import Run
+    from tfpipe.engine.finished.loaded import LoadedRun
     from tfpipe.events import Event, Listener
 
-__all__ = ["TfpipeError", "run"]
+__all__ = ["TfpipeError", "load", "run"]
 
 
 def run(
@@ -51,6 +52,18 @@ def run(
         raise system_error(error) from error
     finally:
         random.setstate(state)
+
+
+def load(run: str | os.PathLike[str]) -> LoadedRun:
+    """Opens a run's folder, or a spec's finished run, for its `predict` and its `weights`."""
+    from tfpipe.engine.finished import FinishedRun, find_run
+    from tfpipe.engine.finished.loaded import LoadedRun
+
+    try:
+        # Resolved, as the program may change its working folder.
+        return LoadedRun(FinishedRun.open(find_run(Path(run)).path.resolve(), _warn))
+    except OSError as error:
+        raise system_error(error) from error
 
 
 @contextmanager

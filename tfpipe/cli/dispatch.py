@@ -22,6 +22,7 @@ COMMANDS = {
     "plan": "Build the graph, and show its shapes and what each stage trains.",
     "check": "Compare a spec's fast paths with the plain one, on a sample of its rows.",
     "init": "Start an experiment.",
+    "predict": "Score new rows with a finished run.",
     "inspect": "List the ops and tensors of a spec or a saved model.",
     "export": "Bake constants into a model made elsewhere, and prove the result.",
     "crossval": "Run a spec once for each fold of its data, and give mean and spread.",

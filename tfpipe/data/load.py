@@ -26,6 +26,7 @@ class PlanData:
     groups: dict[str, dict[str, Rows]] = field(default_factory=dict)  # by stage and value of `by`
     classes: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
     source_classes: dict[str, Mapping[str, tuple[Scalar, ...]]] = field(default_factory=dict)
+    columns: dict[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # by source
     conflicts: dict[str, Diagnostic] = field(default_factory=dict)  # inputs numbered in two ways
     notes: list[Diagnostic] = field(default_factory=list)
 
@@ -76,6 +77,7 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     for name, column in by.items():
         data.groups[name] = dataset.groups(data.rows[name], column)
     data.source_classes[source.name] = dataset.classes
+    data.columns[source.name] = dataset.columns
     data.notes.extend(dataset.notes)
     _add_classes(dataset.classes, source, data)
 

@@ -118,6 +118,11 @@ class RowFiles:
             kept[:] = self._without(found, kept)
             self._checks = True
 
+    @property
+    def will_fail(self) -> bool:
+        """Whether a broken file was met that may not be skipped."""
+        return bool(self._broken) and not self._skips
+
     def finish(self) -> tuple[Diagnostic, ...]:
         """Raises for the broken files, unless they are skipped. Returns notes."""
         broken = list(self._broken.values())

@@ -15,6 +15,7 @@ from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows, Stored
 from tfpipe.data.split import SplitKey, fold_rows, split_rows
 from tfpipe.data.table.columns import Array
+from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error
 from tfpipe.spec.types import DataSource, InputDecl, Located, Scalar
@@ -25,6 +26,7 @@ MOST_GROUPS = 100
 @dataclass(frozen=True, eq=False)
 class Dataset:
     classes: Mapping[str, tuple[Scalar, ...]]  # by input name, in the order of their indices
+    columns: Mapping[str, Sequence[str]]  # by input name, with each glob expanded
     notes: tuple[Diagnostic, ...]
     _source: DataSource
     _inputs: Mapping[str, Stored]
@@ -106,7 +108,8 @@ def open_source(
             notes = (*notes, filler.rounding.warning)
     runs = _runs(layout, parts) if source.window else None
     by = {column: (key.values, key.codes()[layout.kept]) for column, key in layout.by.items()}
-    return Dataset(classes, notes, source, stored, int(layout.kept.sum()), parts, runs, by)
+    count = int(layout.kept.sum())
+    return Dataset(classes, layout.columns, notes, source, stored, count, parts, runs, by)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +121,7 @@ class _Layout:
     strata: Array | None
     groups: Array | None
     by: Mapping[str, SplitKey]
+    columns: Mapping[str, Sequence[str]]
     notes: tuple[Diagnostic, ...]
 
 
@@ -134,6 +138,7 @@ def _read(
     ]
     by = {column.value: SplitKey(column, source, may_miss=True) for column in source.by}
     flags, counts, warning = [], np.zeros(len(shards), int), None
+    columns: dict[str, Sequence[str]] = {}
     for index, table in read_chunks(shards, source, [filler.name for filler in fillers]):
         table, kept = files.open(table, shards[index])
         flags.append(kept)
@@ -146,6 +151,8 @@ def _read(
             with problems.catching(), files.watching(table, kept, shards[index]):
                 for _ in filler.add(table, kept, shards[index]):
                     _spill_if_needed(source, fillers)
+                if filler.name not in columns and kept.any():
+                    columns[filler.name] = _expanded(filler.name, source, table)
                 valid.append(filler)
         fillers[:] = valid
     try:
@@ -160,7 +167,16 @@ def _read(
         raise input_error(source.where.at, message, "Look at how the file spells the values.")
     strata, groups = (key.codes() if key else None for key in keys)
     owners = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
-    return _Layout(np.concatenate(flags), owners, strata, groups, by, notes)
+    return _Layout(np.concatenate(flags), owners, strata, groups, by, columns, notes)
+
+
+def _expanded(input: str, source: DataSource, table: Table) -> list[str]:
+    names = []
+    for pattern in source.columns_for(input):
+        found = [column.name for column in table.matching(pattern, source.at)]
+        # Columns that share a name can be found only by the glob.
+        names += found if len(set(found)) == len(found) else [pattern]
+    return names
 
 
 def _spill_if_needed(source: DataSource, fillers: Sequence[Filler]) -> None:

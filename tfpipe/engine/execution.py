@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpipe import events
+from tfpipe.engine.data_facts import build_facts, stage_facts
 from tfpipe.engine.inputs import HashedInputs, changed_while_read
 from tfpipe.engine.prepare import built, with_local_replicas
 from tfpipe.engine.workers import start_stage
@@ -215,7 +216,8 @@ class Execution:
             with self.folder.draft(BUILD) as draft:
                 self.pipeline.save_graph(draft)
                 record = {"weights_sha256": self._save_weights(draft)}
-                self.folder.publish(draft, {"key": key, "record": record})
+                facts = build_facts(self.pipeline.context.plan, self.pipeline.context.data)
+                self.folder.publish(draft, {"key": key, "record": record, "data": facts})
             self._set_current_weights(BUILD, self._loaded)
 
     def _save_weights(self, draft: Path) -> str:
@@ -306,10 +308,13 @@ class Execution:
         weights = self._save_weights(draft) if stage.changes_weights else self._weights
         status: StageStatus = "failed" if outcome.failure else "ran"
         record = replace(record, weights_sha256=weights, status=status)
+        context = self.pipeline.context
+        bound = next(each for each in context.plan.stages if each.stage.name == stage.name)
         manifest = {
             "record": record.to_json(),
             "proofs": outcome.proofs,
             "description": self.pipeline.stages[stage.name].description,
+            "data": stage_facts(bound, context.plan, context.data),
             "key": None if outcome.failure else key,  # without one, it is never reused
         }
         files = self.folder.publish(draft, manifest)

@@ -125,6 +125,11 @@ def load_plan(
         return _plan(loaded, problems, {})
 
 
+def plan_of(loaded: LoadedSpec) -> Plan:
+    with known(loaded.spec.plugins):
+        return _plan(loaded, Problems(), {})
+
+
 def with_imports(plan: Plan, opened: Mapping[str, ImportedNodes]) -> Plan:
     """Plans again, now that each import can be a scope of its own layers."""
     with known(plan.spec.plugins):

@@ -96,6 +96,10 @@ class Inference:
         deferred = self._over_all.structured_outputs if self._deferred else {}
         return {**self._per_batch.structured_outputs[0], **deferred}
 
+    @property
+    def needs_all_rows(self) -> bool:
+        return bool(self._deferred)
+
     def in_chunks(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """All the outputs, a batch at a time unless one of them needs every row."""
         return iter([self(batches)]) if self._deferred else map(_arrays, self._chunks(batches))

@@ -51,6 +51,7 @@ class Filler:
         self._sound = SoundDecoder(name, self._decl, source)
         self._is_mask = bool(binding and binding.pixels)
         self._mask_warning: Diagnostic | None = None
+        self._drained = 0  # rows
         self._cut = 0  # rows that were longer than the input
         self._loaded = loaded  # the classes of loaded weights
         self.store: storage.Store | None = None
@@ -119,10 +120,16 @@ class Filler:
         offsets = offsets_of(self.name, self._source)
         return Stored(self.store, numpy_dtype(self._decl.dtype), offsets)
 
+    def drain(self) -> Stored:
+        """Gives the rows so far, and forgets them."""
+        stored, self.store = self.finish(), None
+        self._drained += stored.store.count
+        return stored
+
     def notes(self) -> Iterator[Diagnostic]:
         yield from self.encoder.notes() if self.encoder else ()
-        if self.padder and self.store and self._cut:
-            yield self.padder.cut_note(self._cut, self.store.count)
+        if self.padder and self._cut:
+            yield self.padder.cut_note(self._cut, self.store.count if self.store else self._drained)
         if self._mask_warning:
             yield self._mask_warning
 

@@ -32,6 +32,12 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    def __contains__(self, name: str) -> bool:
+        """Whether `matching` finds anything."""
+        if _folded(name) in self._by_folded_name or any(c.name == name for c in self.partitions):
+            return True
+        return is_glob(name) and any(map(found_by([name]), self.names))
+
     def take(self, rows: Array) -> Table:
         """These rows, given in ascending order. No cell is copied until its column is asked for."""
         if len(rows) == self.count:

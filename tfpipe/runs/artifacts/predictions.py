@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from math import prod
 from pathlib import Path
@@ -34,10 +34,12 @@ def write_predictions_csv(path: Path, chunks: Iterable[Arrays]) -> None:
     """Takes one chunk of rows at a time, of any size. There is at least one, and all are alike."""
     chunks = iter(chunks)
     first = next(chunks)
-    header = [name for label, array in first.items() for name in _names(label, array)]
-    step = max(_CELLS_AT_ONCE // max(len(header), 1), 1)
-    lines = (line for chunk in chain([first], chunks) for line in _lines(chunk, step))
-    write_table(path, map(as_text, header), lines)
+    lines = (line for chunk in chain([first], chunks) for line in csv_lines(chunk))
+    write_table(path, csv_header(first), lines)
+
+
+def csv_header(chunk: Arrays) -> list[str]:
+    return [as_text(name) for label, array in chunk.items() for name in _names(label, array)]
 
 
 def _names(label: str, array: npt.NDArray[Any]) -> list[str]:
@@ -45,15 +47,16 @@ def _names(label: str, array: npt.NDArray[Any]) -> list[str]:
     return [label] if width == 1 else [f"{label}[{index}]" for index in range(width)]
 
 
-def _lines(chunk: Arrays, step: int) -> Iterator[list[str]]:
+def csv_lines(chunk: Arrays, escape: Callable[[str], str] = as_text) -> Iterator[list[str]]:
+    step = max(_CELLS_AT_ONCE // max(sum(array[:1].size for array in chunk.values()), 1), 1)
     for start in range(0, max(map(len, chunk.values()), default=0), step):
-        blocks = [_cells(array[start : start + step]) for array in chunk.values()]
+        blocks = [_cells(array[start : start + step], escape) for array in chunk.values()]
         yield from np.hstack(blocks).tolist()
 
 
-def _cells(array: npt.NDArray[Any]) -> npt.NDArray[np.object_]:
+def _cells(array: npt.NDArray[Any], escape: Callable[[str], str]) -> npt.NDArray[np.object_]:
     if array.dtype.kind in "OU":
-        cells = np.array(list(map(as_text, texts_of(array))), object)
+        cells = np.array(list(map(escape, texts_of(array))), object)
     else:
         cells = storable(array).astype(str).astype(object)
     return cells.reshape(len(array), -1)
