@@ -17,6 +17,7 @@ from tfpipe.data.binding.filler import Filler
 from tfpipe.data.binding.inputs import MissingNumber
 from tfpipe.data.chunks import read_chunks
 from tfpipe.data.readers import Shard, folders, list_shards
+from tfpipe.data.readers.contents import kind_of_rows
 from tfpipe.data.readers.python import save_rows
 from tfpipe.data.readers.python.batches import to_batches
 from tfpipe.data.row_files import RowFiles
@@ -27,6 +28,7 @@ from tfpipe.data.table.columns import Array, Column, TypedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Position, Source, input_error, listing, nearest
+from tfpipe.spec.paths import matches
 from tfpipe.spec.types import DataSource, InputDecl, Located, PythonCall, ReadOptions
 from tfpipe.wording import shown_path
 
@@ -101,7 +103,7 @@ class NewRows:
         """New data need not be saved as the training data was, and lacks its labels."""
         source = replace(self.source, path=None, files=None, paired=None, values=None, python=None)
         if not isinstance(data, str | os.PathLike):
-            yield _in_memory(data, replace(source, reading=ReadOptions()))
+            yield _in_memory(data, replace(source, reading=ReadOptions()), self.inputs)
             return
         path, own = Path(data).absolute(), source.reading
         if paired := self._paired(path):
@@ -113,9 +115,12 @@ class NewRows:
             readings.append(replace(own, columns=replace(own.columns, value=left)))
         for reading in dict.fromkeys([*readings, ReadOptions(missing=own.missing), ReadOptions()]):
             yield replace(source, reading=reading)
-        # One photo or one text is no source of rows in a spec, but is worth a prediction.
-        kind = folders.commonest_kind(folders.walk(path) if path.is_dir() else [path])
-        if kind == "image" or (kind and self._columns == [kind]):
+        # A lone photo, or texts for a run that was trained on a table, which a spec would not take.
+        files = [*folders.walk(path)] if path.is_dir() else matches(path)
+        kind = folders.commonest_kind(files)
+        if kind == "text" and self._columns != [kind]:
+            kind = kind_of_rows(files, files, replace(source, inputs={}, reading=ReadOptions()))
+        if kind:
             yield replace(source, read_as=Located(kind, at=_DATA), reading=ReadOptions())
 
     def _paired(self, path: Path) -> dict[str, Located[Path]]:
@@ -251,7 +256,7 @@ class _InMemory(PythonCall):
         return "the data"
 
 
-def _in_memory(data: Any, source: DataSource) -> DataSource:
+def _in_memory(data: Any, source: DataSource, inputs: Mapping[str, InputDecl]) -> DataSource:
     call = _InMemory(function="data", at=_DATA)
     source = replace(source, python=call)
     if isinstance(data, Mapping):
@@ -259,7 +264,7 @@ def _in_memory(data: Any, source: DataSource) -> DataSource:
     elif not (hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")):
         hint = "Give a path, a mapping from column names to their values, or a data frame."
         raise input_error(None, f"the data is a {type(data).__name__}, with no column names", hint)
-    call.result.rows = save_rows(to_batches(data, source, {}), source, Path.cwd())
+    call.result.rows = save_rows(to_batches(data, source, inputs), source, Path.cwd())
     return source
 
 
