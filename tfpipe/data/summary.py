@@ -38,7 +38,7 @@ class Summary:
             finite = np.where(np.isfinite(cells), cells, np.nan).astype(np.float64)
             low, high = np.fmin.reduce(finite), np.fmax.reduce(finite)
         found = [_capped(frozenset(c.tolist())) if are_categories else None for c in cells.T]
-        return cls(_gaps(cells).any(axis=0), low, high, found)
+        return cls(_gaps(cells).sum(axis=0) > 0, low, high, found)
 
     def __or__(self, other: Summary) -> Summary:
         pairs = zip(self.categories, other.categories, strict=True)
@@ -111,18 +111,18 @@ class Drift:
         self._distance = np.maximum(distance[worst], self._distance)
 
     def unseen(self) -> Iterator[tuple[str, str]]:
-        for index in np.flatnonzero(self._unseen):
+        for index in np.flatnonzero(self._unseen).tolist():
             examples = (repr(value) for value, _ in self._examples[index].most_common())
             what = f"{counted(int(self._unseen[index]), 'value')} that training never saw"
             yield self._columns[index], f"{what}: {listing(examples, _MOST_EXAMPLES)}"
 
     def missing(self) -> Iterator[tuple[str, str]]:
-        for index in np.flatnonzero(self._missing):
+        for index in np.flatnonzero(self._missing).tolist():
             what = counted(int(self._missing[index]), "missing value")
             yield self._columns[index], f"{what}, and had none in training"
 
     def far(self) -> Iterator[tuple[str, str]]:
-        for index in np.flatnonzero(self._far):
+        for index in np.flatnonzero(self._far).tolist():
             span = f"{self._summary.low[index]:g} to {self._summary.high[index]:g}"
             what = f"{counted(int(self._far[index]), 'value')} far out of the training range"
             yield self._columns[index], f"{what} of {span}, such as {self._farthest[index]:g}"

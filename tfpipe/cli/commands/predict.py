@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from tfpipe import events
 from tfpipe.cli import options
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=options.path, metavar="RUN", help="a run's folder, or a spec that has been run")
     add("data", type=options.path, metavar="DATA", help="a table, a folder or a glob")
-    several = {"nargs": "+", "action": "extend", "default": []}
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--output", **several, metavar="NAME", help="outputs or nodes (default: the export's)")
     add("--keep", **several, metavar="COLUMN", help="columns of DATA to copy, such as an ID")
     add("--stage", metavar="NAME", help="take the weights as this stage left them")

@@ -16,7 +16,7 @@ from tfpipe.errors import input_error
 from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.stages import check_constant
 from tfpipe.runs.artifacts.npz import Arrays, texts_of
-from tfpipe.spec.types import Constant, Located, shape_of
+from tfpipe.spec.types import Constant, Located
 
 if TYPE_CHECKING:
     from tfpipe.backend.lowering.inference import Inference
@@ -32,7 +32,8 @@ class Predictor:
             if isinstance(node := model.plan.graph.nodes[name], InputNode):
                 check_constant(given, node)
                 value = np.array(given.value, numpy_dtype(node.decl.dtype))
-                self._baked[name] = np.broadcast_to(value, shape_of(given.value) or node.decl.shape)
+                shape = value.shape or [size or 1 for size in node.decl.shape]
+                self._baked[name] = np.broadcast_to(value, shape)
 
     def chunks(self, data: Any, keep: Sequence[str] = (), by_row: bool = False) -> Iterator[Arrays]:
         """The kept columns and then the outputs. With `by_row`, each must have a value a row."""
