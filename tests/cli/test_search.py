@@ -2,6 +2,7 @@ import json
 import math
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -135,6 +136,21 @@ def test_jobs_seeds_and_a_space_that_runs_out(sweep, in_process):
     journal.write_text(journal.read_text().replace("1", "7"))
     _, document, err = sweep(*words, "--minutes", "1e-9")
     assert (len(document["trials"]), "is damaged" in err) == (2, True)
+
+
+def test_values_that_do_not_go_together_are_left_out(sweep, in_process):
+    words = ["--search", "params.lr=choice(3,2)", "--search", "params.units=choice(1,2)"]
+    words += ["--set", "stages.pre.steps='${lr - units}'", "--until", "pre", "--trials", "4"]
+    status, document, err = sweep(*words)
+    assert (status, len(document["trials"]), err.count("is left out")) == (0, 3, 1)
+
+
+def test_a_worker_whose_sweep_was_killed_lets_go_of_its_run(sweep, in_process, monkeypatch):
+    dead = SimpleNamespace(is_alive=lambda: False)
+    monkeypatch.setattr(worker.multiprocessing, "parent_process", lambda: dead)
+    sweep("--over", "params.lr=0.1")
+    [record] = Path().glob("runs/*/*/run.json")
+    assert json.loads(record.read_text())["status"] == "interrupted"
 
 
 def test_a_trial_that_fails_is_never_the_best(sweep, in_process):

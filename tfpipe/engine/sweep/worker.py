@@ -120,12 +120,14 @@ def _ended(job: Job, pipe: Connection) -> Ended:
 
 
 def _run(job: Job, pipe: Connection) -> None:
-    watch = _Watch(job.cutoffs)
+    watch, sweep = _Watch(job.cutoffs), multiprocessing.parent_process()
 
     def report(event: events.Event) -> None:
         if isinstance(event, _REPORTED) and not watch.has_stopped:  # or it would read as a failure
             pipe.send(event)
         watch(event)
+        if isinstance(event, events.Progress) and sweep and not sweep.is_alive():
+            raise KeyboardInterrupt  # or it would keep the run locked when the sweep resumes
 
     plan = load_plan(job.spec, job.overrides)
     with interrupting_on_sigterm():
