@@ -82,7 +82,7 @@ def test_matrices_too_large_for_the_record_are_left_out(lab, spec, monkeypatch):
     ("column", "message"), [("id", "55 values, and `by` takes at most 54"), ("sight", "no column")]
 )
 def test_a_wrong_column_is_refused_before_the_run(lab, spec, monkeypatch, column, message):
-    monkeypatch.setattr("tfpipe.data.source.MOST_GROUPS", 54)
+    monkeypatch.setattr("tfpipe.data.groups.MOST_GROUPS", 54)
     spec["stages"][0]["by"] = column
     error = lab.error(spec)
     assert message in error.message

@@ -25,6 +25,8 @@ COMMANDS = {
     "predict": "Score new rows with a finished run.",
     "inspect": "List the ops and tensors of a spec or a saved model.",
     "export": "Bake constants into a model made elsewhere, and prove the result.",
+    "evaluate": "Measure a finished run on new labelled rows.",
+    "publish": "Put a run's SavedModel where TensorFlow Serving finds it.",
     "crossval": "Run a spec once for each fold of its data, and give mean and spread.",
     "sweep": "Run a spec over a grid or a search, and rank the results.",
     "verify": "Run a finished run again, and say whether the result is identical.",

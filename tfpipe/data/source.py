@@ -10,6 +10,7 @@ import numpy as np
 from tfpipe.data import storage
 from tfpipe.data.binding.filler import Filler
 from tfpipe.data.chunks import read_chunks
+from tfpipe.data.groups import group_rows
 from tfpipe.data.readers import Shard, list_shards
 from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows, Stored
@@ -19,8 +20,6 @@ from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Problems, input_error
 from tfpipe.spec.types import DataSource, InputDecl, Located, Scalar
-
-MOST_GROUPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,26 +48,7 @@ class Dataset:
         if window := self._source.window:
             assert rows.starts is not None
             codes = codes[rows.starts + window.length - 1]
-        present = {values[code]: code for code in np.unique(codes)}
-        if len(present) > MOST_GROUPS:
-            raise input_error(
-                column.at,
-                f"the column {column.value!r} has {len(present):,} values, "
-                f"and `by` takes at most {MOST_GROUPS}",
-                "Name a column of categories, or add one that puts these values into ranges.",
-            )
-        return {
-            value: rows.subset(np.flatnonzero(codes == present[value]))
-            for value in _in_order(present)
-        }
-
-
-def _in_order(values: Collection[str]) -> list[str]:
-    """As numbers if all are, and the empty one last."""
-    try:
-        return sorted(values, key=lambda value: (not value, float(value or 0)))
-    except ValueError:
-        return sorted(values, key=lambda value: (not value, value))
+        return group_rows(rows, values, codes, column)
 
 
 def open_source(
