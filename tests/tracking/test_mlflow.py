@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -11,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tfpipe import engine, events
 from tfpipe.cli import main
-from tfpipe.tracking import tfpipe_export
+from tfpipe.tracking import Tracker, tfpipe_export
 
 # Two steps of SGD on (w·1 - 1)² from 0, at a rate of 1/4, give w = 1/2 and then 3/4.
 SPEC = """
@@ -136,6 +138,24 @@ def test_a_sweep_nests_its_trials_with_their_curves_and_ends(lab, monkeypatch):
     assert [f.path for f in client().list_artifacts(good.info.run_id, "serve")] == [
         "serve/model.pb"
     ]
+
+
+def test_ctrl_c_as_logging_starts_is_logged_as_killed(lab, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "interrupted")
+    plan, warnings, others = lab.plan(SPEC), [], set(multiprocessing.active_children())
+
+    def listener(event):
+        tracker.log(plan, event, {})
+        if isinstance(event, events.RunStarted):
+            [writer] = set(multiprocessing.active_children()) - others
+            os.kill(writer.pid, signal.SIGINT)  # a terminal sends it to every process
+        elif isinstance(event, events.StageStarted):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Tracker(warnings.append) as tracker:
+        engine.execute(plan, listener=listener)
+    assert [run.info.status for run in runs_of("interrupted")] == ["KILLED"]
+    assert not warnings
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])

@@ -25,6 +25,7 @@ from tfpipe.graph import Plan
 from tfpipe.runs.tensorboard import settings_of
 
 _LOGGED = (events.StageStarted, events.Measured, events.StageFinished, events.RunFinished)
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM}  # the writer outlives them, to log how the run ended
 _SECONDS_TO_START = 60
 _LONGEST_WARNING = 300
 
@@ -115,7 +116,11 @@ class Tracker:
             self._warnings, theirs = self._context.Pipe(duplex=False)
             arguments = self._messages, theirs, self._deadline, self._sweep
             process = self._context.Process(target=_serve, args=arguments, daemon=True)
-            process.start()
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)  # which it inherits
+            try:
+                process.start()
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError as error:
             self._warning(f"logging to MLflow cannot start: {error}")
         else:
@@ -136,8 +141,6 @@ class Tracker:
 def _serve(
     messages: multiprocessing.Queue[Any], warnings: Connection, deadline: Any, sweep: bool
 ) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # an interrupted run is logged as such
-        signal.signal(number, signal.SIG_IGN)
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
     os.dup2(silence, 2)
