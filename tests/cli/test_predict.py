@@ -278,3 +278,54 @@ def test_the_tokenizer_is_the_one_that_the_run_exported(lab, predict):
     for name, text in {"one": "b a b", "two": "a"}.items():
         Path(f"texts/{name}.txt").write_text(text)
     assert [list(row.values()) for row in predict(run.path, "texts")] == [["2", "1"], ["1", "0"]]
+
+
+def test_word_vectors_and_loaded_weights_may_be_gone(lab, predict):
+    Path("v.txt").write_text("a 1 2\nb 3 4\n")
+    nodes = """
+          nodes:
+            vector:
+              in: w
+              layers: [StringLookup, {type: Embedding, output_dim: 2, vectors: v.txt}]
+            b: {type: Variable, value: 0}
+            total: sum(vector, axis=-1) + b
+    """
+    lab.arrays("b.npz", b=np.float32(10))
+    run = lab.run(f"""
+        data: {{t: {{values: {{w: [a, b, NA]}}}}}}
+        graph:
+          inputs: {{w: {{dtype: string}}}}{nodes}
+        stages:
+          - {{type: load, from: b.npz, only: [b]}}
+          - {{type: train, data: t, loss: 0 * total, optimizer: SGD, steps: 1}}
+    """)
+    Path("v.txt").unlink()
+    Path("b.npz").unlink()
+    save("new.csv", w=["b", "a", ""], id=[1, 2, 3])
+    predict(run.path, "new.csv", status=2)
+    assert "no export or predict stage" in predict.said
+    rows = predict(run.path, "new.csv", "--output", "total")
+    assert [row["total"] for row in rows[:2]] == ["17.0", "13.0"]
+    assert "never saw: ''" in predict.said  # training spelled a gap otherwise
+    assert "missing" not in predict.said
+
+
+def test_sounds_are_padded_and_a_mean_needs_an_npz_file(lab, predict):
+    soundfile = pytest.importorskip("soundfile")
+    for name, length in {"old/x/a": 4, "old/y/b": 4, "new/a": 2, "new/b": 9}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(f"{name}.wav", np.full(length, 0.5), 8000)
+    source = {"path": "old", "inputs": {"x": {"column": "audio", "pad": 0}}}
+    graph = {"inputs": {"x": {"shape": [4]}}, "nodes": {"total": "sum(x, axis=1)", "m": "mean(x)"}}
+    stage = {"type": "predict", "data": "t", "outputs": ["total"]}
+    run = lab.run({"data": {"t": source}, "graph": graph, "stages": [stage]})
+    shutil.rmtree("old")
+    rows = predict(run.path, "new", "--keep", "audio")
+    assert [list(row.values()) for row in rows] == [["new/a.wav", "1.0"], ["new/b.wav", "2.0"]]
+    assert "cut 1 of 2 rows" in predict.said
+    predict(run.path, "new", "--output", "m", status=2)
+    predict(run.path, "new", "--output", "m", "--keep", "name", "--out", "m.npz")
+    assert {k: v.tolist() for k, v in np.load("m.npz").items()} == {"name": ["a", "b"], "m": 0.375}
+    Path("new/a.wav").write_text("no sound")
+    assert predict(run.path, "new", status=2) == []
+    assert "a.wav" in predict.said

@@ -208,7 +208,7 @@ class _Chunk:
         if window := self._source.window:
             sequence, starts = cut_windows(self._source, rows.sequence, self._runs())
             rows, last = Rows(stored, sequence, starts), sequence[starts + window.length - 1]
-        columns = [_joined(parts) for parts in zip(*self._cells, strict=True)]
+        columns = [concatenated(parts) for parts in zip(*self._cells, strict=True)]
         self._cells, self._flags, self._shards = [], [], []
         size = int(np.clip(_BATCH_BYTES // max(1, rows.example_bytes), 1, _BATCH_ROWS))
         for number, inputs in enumerate(rows.batches(size)):
@@ -247,7 +247,8 @@ def _cells(column: Column) -> Array:
     return np.ma.masked_array(column.cells, column.absent)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
+def concatenated(parts: Sequence[Array]) -> Array:
+    """Keeps the mask of a column with gaps."""
     return (np.ma if any(map(np.ma.is_masked, parts)) else np).concatenate(parts)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfpipe.data.rows import Rows
-from tfpipe.data.table.columns import Array
+from tfpipe.data.table.columns import MISSING, Array
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.wording import counted
 
@@ -87,8 +87,8 @@ class Drift:
 
     def add(self, values: Array) -> None:
         known, cells = self._summary, values.reshape(-1, len(self._columns))
-        gaps = _gaps(cells)
-        self._missing += gaps.sum(axis=0) * ~known.missing
+        gaps = _gaps(cells) & ~known.missing
+        self._missing += gaps.sum(axis=0)
         if cells.dtype != object and cells.size:
             self._add_numbers(cells.astype(np.float64))
         for index, categories in enumerate(known.categories):
@@ -144,7 +144,7 @@ def drift_warnings(drifts: Sequence[Drift]) -> Iterator[Diagnostic]:
 
 
 def _gaps(cells: Array) -> Array:
-    return cells == "" if cells.dtype == object else np.isnan(cells)
+    return np.isin(cells, MISSING) if cells.dtype == object else np.isnan(cells)
 
 
 def _capped(categories: frozenset[Any]) -> frozenset[Any] | None:

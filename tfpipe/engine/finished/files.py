@@ -25,7 +25,7 @@ _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def csv_texts(chunks: Iterator[Arrays]) -> Iterator[str]:
-    for number, chunk in enumerate(alike(chunks)):
+    for number, chunk in enumerate(alike(chunks, typed=False)):
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
         if not number:
             if len(header := csv_header(chunk)) > MOST_COLUMNS + len(chunk):
@@ -63,7 +63,7 @@ def write_npz(file: BinaryIO, chunks: Iterator[Arrays]) -> None:
     for chunk in alike(chunks):
         for name, array in chunk.items():
             if np.ma.is_masked(array) and array.dtype.kind not in "fO":
-                message = f"the column {name!r} has gaps, which an array of {array.dtype} cannot"
+                message = f"the column {name!r} has gaps, which {array.dtype} cannot hold"
                 raise input_error(None, message, "Write CSV or Parquet.")
             if not array.ndim:
                 scalars.add(name)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfpipe.data.binding.convert import numpy_dtype
-from tfpipe.data.new_rows import Batch
+from tfpipe.data.new_rows import Batch, concatenated
 from tfpipe.engine.finished.model import RestoredModel
 from tfpipe.errors import input_error
 from tfpipe.graph.nodes import InputNode
@@ -79,17 +79,17 @@ class Predictor:
 def joined(chunks: Sequence[Arrays]) -> Arrays:
     if len(chunks) == 1:
         return chunks[0]
-    chunks = list(alike(iter(chunks)))
-    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    chunks = list(alike(iter(chunks), typed=False))
+    return {name: concatenated([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def alike(chunks: Iterator[Arrays]) -> Iterator[Arrays]:
+def alike(chunks: Iterator[Arrays], typed: bool = True) -> Iterator[Arrays]:
     """The same chunks, as long as they can be joined."""
     yield (first := next(chunks))
     for chunk in chunks:
         for name, array in chunk.items():
             shapes = [f"{each.dtype} {list(each.shape[1:])}" for each in (first[name], array)]
-            if shapes[0] != shapes[1]:
+            if first[name].shape[1:] != array.shape[1:] or (typed and shapes[0] != shapes[1]):
                 message = f"the first rows of {name!r} are {shapes[0]}, but later ones {shapes[1]}"
                 raise input_error(None, message, "Give it one type and a fixed width.")
         yield chunk
