@@ -86,7 +86,9 @@ def _copies(folder: str, suffix: str, content: bytes, count: int) -> None:
 
 @grows("Folder of texts, files", 500)
 def text_folder(count: int) -> str:
-    _copies("texts", ".txt", b"A fine film. " * 80, count)
+    _copies("texts", ".txt", b"", count)
+    for path in Path("texts").rglob("*.txt"):  # equal ones would pass for tables with one header
+        path.write_text(f"Review {path.stem}. " + "A fine film. " * 80, "utf-8")
     return reading("{path: texts, inputs: {x: text}}", "{dtype: string}")
 
 
