@@ -329,3 +329,9 @@ def test_sounds_are_padded_and_a_mean_needs_an_npz_file(lab, predict):
     Path("new/a.wav").write_text("no sound")
     assert predict(run.path, "new", status=2) == []
     assert "a.wav" in predict.said
+
+
+def test_a_terminals_colour_codes_in_a_cell_are_plain_text(line, predict):
+    save("new.csv", id=["\x1b[31ma\x1b[0m"], f1=[0], f2=[1])
+    assert predict("run", "new.csv", "--keep", "id")[0]["id"] == "\x1b[31ma\x1b[0m"
+    assert not predict.said

@@ -105,7 +105,7 @@ class TableFile:
 
     def warning(self) -> Diagnostic | None:
         """No bytes tell one 8-bit encoding from another, so the user is shown the guess."""
-        if self.reading.encoding or self.encoding != "cp1252":
+        if self.reading.encoding or self.encoding != "cp1252" or self._sample.isascii():
             return None
         words = re.split(r"[\s,;|]", self._sample.decode(self.encoding, "replace"), flags=re.ASCII)
         shown = next(word for word in words if not word.isascii())[:40]
