@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.lowering.forward_pass import ForwardPass, constant
+from tfpipe.backend.runtime.devices import on_cpu
 from tfpipe.backend.runtime.failures import op_scope
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.data.rows import Rows
@@ -38,6 +39,7 @@ MOST_VALUES = 2**20  # in the inputs
 MOST_COMPUTED = 2**22  # in any one tensor
 
 
+@on_cpu()
 def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
     stage, model, mode = plan.stage, context.model, plan.mode
     for format in stage.formats:
@@ -87,6 +89,7 @@ def prepare(plan: StagePlan[ExportStage], context: Context) -> Prepared:
         context.listener(Noted(warning))
     tokenizers = tokenizer_files(context.plan, plan.inputs)
 
+    @on_cpu()
     def run(stage_io: StageIO) -> Outcome:
         samples = {**_samples(plan, context, MOST_COMPUTED // _widest(function)), **defaults}
         report = export_function(

@@ -11,6 +11,7 @@ from tfpipe.backend.compat import random_state
 from tfpipe.backend.graphdef.model import Arrays, to_array, to_tensors
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.pretrained.imports.graph_layers import GraphInputs, Original
+from tfpipe.backend.runtime.devices import on_cpu
 from tfpipe.backend.runtime.failures import cause_of, running
 from tfpipe.backend.runtime.rng import BUILD
 from tfpipe.errors import Diagnostic, listing, run_error
@@ -25,6 +26,7 @@ from tfpipe.wording import counted
 ROWS = 8
 
 
+@on_cpu()
 def check_imports(context: Context) -> None:
     for name, layer in context.model.layers.items():
         if isinstance(layer, GraphInputs) and layer.original:

@@ -12,6 +12,7 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+from tensorflow.python.eager import context
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
 
@@ -61,3 +62,10 @@ def variables_to_constants(
 def is_op_wrapper(namespace: Mapping[str, Any]) -> bool:
     """Whether TensorFlow generated the module, as `tf.load_op_library` and its build do."""
     return "_op_def_library" in namespace
+
+
+def cpu_session(graph: Any = None) -> Any:
+    """A session with the process's settings and no GPU. `tf.device` does not reach into one."""
+    config = context.context().config
+    config.device_count["GPU"] = 0
+    return tf.compat.v1.Session(graph=graph, config=config)

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 from keras.src.backend import rnn
+from keras.src.backend.tensorflow import rnn as tf_rnn
 from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
@@ -51,6 +52,16 @@ def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
         yield
     finally:
         rnn.lstm = _KERAS_LSTM  # not what it found: the blocks of replicas overlap
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Keras finds no GPU for the LSTMs and GRUs called in the block, and runs its own loop."""
+    usual, tf_rnn._is_gpu_available = tf_rnn._is_gpu_available, lambda: False
+    try:
+        yield
+    finally:
+        tf_rnn._is_gpu_available = usual
 
 
 @contextmanager

@@ -91,6 +91,15 @@ def _export(
     arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
 ) -> tuple[Source, ExportReport]:
     import_tensorflow()  # quietly, before the modules below import it
+    from tfpipe.backend.runtime.devices import on_cpu
+
+    with on_cpu():
+        return _open_and_export(arguments, warn)
+
+
+def _open_and_export(
+    arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
+) -> tuple[Source, ExportReport]:
     from tfpipe.backend.graphdef.passes.state import find_state
     from tfpipe.backend.pretrained.opener import open_source
     from tfpipe.export import destination, state

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
+from tfpipe.backend.compat.graph_defs import cpu_session
 from tfpipe.backend.graphdef.graphs import GraphDef
 from tfpipe.backend.graphdef.model import Arrays, Model, Runner, to_arrays, to_tensors
 from tfpipe.backend.graphdef.weights import separate_weights
@@ -33,7 +33,7 @@ def runner(model: Model) -> Runner:
 
     def run(feeds: Arrays) -> Arrays:
         feeds = to_arrays(to_tensors(feeds, specs))  # a session hands a fed str back as a str
-        with tf.compat.v1.Session(graph=graph) as session:  # a new one restarts its random ops
+        with cpu_session(graph) as session:  # a new one restarts its random ops
             fed = {tensor: feeds[name] for name, tensor in model.inputs.items()}
             results = session.run(fetches, weights | fed)
         return {n: np.asarray(results[n], t.dtype.as_numpy_dtype) for n, t in fetches.items()}

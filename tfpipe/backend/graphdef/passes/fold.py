@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
+from tfpipe.backend.compat.graph_defs import cpu_session
 from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name
 from tfpipe.backend.graphdef.model import Model
@@ -75,6 +76,6 @@ def _folded(model: Model, part: list[NodeDef], result: tf.Tensor) -> np.ndarray 
         return None
     if size * result.dtype.size > sum(value.nbytes for value in feeds.values()):
         return None
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    with tf.Graph().as_default(), cpu_session() as session:
         tf.import_graph_def(GraphDef(node=part, versions=model.graph.versions), name="")
         return np.asarray(session.run(result.name, feeds))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat.graph_defs import cpu_session
 from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import FunctionDef, GraphDef, NodeDef, node_name, operands
 from tfpipe.backend.graphdef.model import Model, Pass
@@ -215,7 +216,7 @@ def _with_conditions_folded(model: Model) -> Model:
     for name in sorted(c for c in conditions if ":" not in c and body.named[c].op != "Const"):
         part = graphs.ancestors(graph, [name], control=True)
         if all(_is_foldable(node) for node in part):
-            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            with tf.Graph().as_default(), cpu_session() as session:
                 tf.import_graph_def(GraphDef(node=part, versions=graph.versions), name="")
                 body.named[name].CopyFrom(graphs.constant(name, session.run(f"{name}:0")))
     return model.with_graph(graph)

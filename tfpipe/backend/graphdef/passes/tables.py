@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat.graph_defs import cpu_session
 from tfpipe.backend.graphdef.graphs import (
     TABLE_FILLERS,
     GraphDef,
@@ -53,7 +54,7 @@ def _entries(graph: GraphDef, table: NodeDef, fill: NodeDef) -> tuple[np.ndarray
     export = (
         tf.raw_ops.LookupTableExportV2 if table.op.endswith("V2") else tf.raw_ops.LookupTableExport
     )
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    with tf.Graph().as_default(), cpu_session() as session:
         (handle,) = tf.import_graph_def(part, return_elements=[f"{table.name}:0"], name="")
         types = {"Tkeys": table.attr["key_dtype"].type, "Tvalues": table.attr["value_dtype"].type}
         session.run(fill.name)

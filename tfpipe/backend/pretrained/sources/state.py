@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
-from tfpipe.backend.compat.graph_defs import OBJECT_GRAPH_KEY, TrackableObjectGraph
+from tfpipe.backend.compat.graph_defs import OBJECT_GRAPH_KEY, TrackableObjectGraph, cpu_session
 from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import TABLE_FILLERS, GraphDef, NodeDef, node_name
 from tfpipe.backend.graphdef.model import Arrays
@@ -137,7 +137,7 @@ def _run_loaders(
     with graph.as_default():
         reads = {node.name: value_of(graph, node) for node in (*variables, *tables)}
     try:
-        with tf.compat.v1.Session(graph=graph) as session:
+        with cpu_session(graph) as session:
             for step in steps:
                 session.run([graph.get_operation_by_name(node_name(op)) for op in step], feeds)
             found = session.run(reads)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.backend.compat.graph_defs import cpu_session
 from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, operands
 from tfpipe.backend.graphdef.model import Arrays, CallRunner, Model
 from tfpipe.backend.graphdef.passes.inject import inject_constants
@@ -212,7 +213,7 @@ def _defaults(graph: GraphDef, public: Mapping[str, str]) -> Arrays:
     nodes = [n.name for n in graph.node if n.op == "PlaceholderWithDefault" and n.name in public]
     if not nodes:
         return {}
-    with tf.compat.v1.Session(graph=subgraph.imported(subgraph.cut(graph, nodes))) as session:
+    with cpu_session(subgraph.imported(subgraph.cut(graph, nodes))) as session:
         return {public[node]: np.asarray(session.run(f"{node}:0")) for node in nodes}
 
 
@@ -238,7 +239,7 @@ def _runner(
             reads = {n: value_of(graph, graph.get_operation_by_name(n).node_def) for n in watched}
         results: list[tuple[Arrays, Arrays]] = []
         # A new session each time, as a run may write to variables or move a random op on.
-        with tf.compat.v1.Session(graph=graph) as session:
+        with cpu_session(graph) as session:
             session.run(load, stored)
 
             def arrays(tensors: Mapping[str, tf.Tensor], feeds: Arrays, *targets: Any) -> Arrays:

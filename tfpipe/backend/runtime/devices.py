@@ -1,0 +1,33 @@
+"""Where ops run when TensorFlow has a GPU. Without one, nothing here changes anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+
+import tensorflow as tf
+
+from tfpipe.backend.compat import tf_kernels
+
+CPU = "/device:CPU:0"
+_kept_on_cpu = ContextVar("kept_on_cpu", default=False)
+
+
+def uses_gpu() -> bool:
+    return not _kept_on_cpu.get() and bool(tf.config.get_visible_devices("GPU"))
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """For tracing and proving a model that any machine must load, to float32's full precision."""
+    with ExitStack() as undo:
+        if uses_gpu():
+            undo.callback(_kept_on_cpu.reset, _kept_on_cpu.set(True))
+            undo.enter_context(tf.device(CPU))
+            undo.enter_context(tf_kernels.without_cudnn())
+            # An op may still follow its variable to the GPU, where TF32 keeps only 10 bits.
+            allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
+            undo.callback(allow_tf32, tf.config.experimental.tensor_float_32_execution_enabled())
+            allow_tf32(False)
+        yield
