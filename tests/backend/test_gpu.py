@@ -73,3 +73,10 @@ def test_the_export_command_writes_no_cudnn_op(lab, gpu):
     )
     [file] = (lab.folder / "served").glob("*.pb")
     assert all(map(has_cpu_kernel, exported_ops(file)))
+
+
+def test_a_loss_with_grad_trains_a_recurrent_layer(lab, gpu):
+    stage = '{type: train, data: d, loss: "square(grad(h, x))", optimizer: SGD, steps: 1}'
+    assert "h.recurrent_kernel" in {
+        n.replace("gru_cell.", "") for n in lab.run(recurrent("GRU", stage)).moved()
+    }

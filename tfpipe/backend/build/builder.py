@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.backend.build.adapt import LayerAdapter
 from tfpipe.backend.build.lora import add_adapters
-from tfpipe.backend.compat import tracing
+from tfpipe.backend.compat import tf_kernels, tracing
 from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value, cast_and_broadcast
 from tfpipe.backend.layers.objects import make
@@ -26,7 +26,7 @@ from tfpipe.backend.runtime.session import session
 from tfpipe.data.load import PlanData
 from tfpipe.errors import Problems, input_error
 from tfpipe.graph import Plan, nodes
-from tfpipe.graph.graph import ForwardMode, prerequisites
+from tfpipe.graph.graph import ForwardMode, grad_calls, prerequisites
 from tfpipe.graph.lora import reads_adapter
 from tfpipe.graph.variables import VariableInfo
 
@@ -38,11 +38,18 @@ def building(plan: Plan, data: PlanData) -> Iterator[tuple[Plan, BuiltModel]]:
         session(plan.spec),
         imported(plan.spec.plugins) as of_plugins,
         expanded(plan) as whole,
+        _twice_differentiable(whole),
     ):
         model = _build(whole, data)
         model.warnings += [warning for warning in whole.warnings if warning not in plan.warnings]
         model.warnings += of_plugins
         yield whole, model
+
+
+def _twice_differentiable(plan: Plan) -> AbstractContextManager[None]:
+    """cuDNN's LSTM and GRU have no second derivative, which training on a `grad` takes."""
+    has_grad = any(map(grad_calls, plan.graph.nodes.values()))
+    return tf_kernels.without_cudnn() if has_grad else nullcontext()
 
 
 def _build(plan: Plan, data: PlanData) -> BuiltModel:
