@@ -8,7 +8,10 @@ from tensorflow.python.framework import kernels
 
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.runtime import devices
+from tfpipe.backend.runtime.failures import running
+from tfpipe.backend.training.loop import Loop
 from tfpipe.cli.dispatch import main
+from tfpipe.errors import TfpipeError
 from tfpipe.export.proof import Proof
 
 
@@ -80,3 +83,57 @@ def test_a_loss_with_grad_trains_a_recurrent_layer(lab, gpu):
     assert "h.recurrent_kernel" in {
         n.replace("gru_cell.", "") for n in lab.run(recurrent("GRU", stage)).moved()
     }
+
+
+@pytest.fixture
+def trained_ops(monkeypatch):
+    """The ops of each training loop that is traced."""
+    found, trace = [], Loop.__init__
+
+    def tracing_loop(loop, *arguments, **keywords):
+        trace(loop, *arguments, **keywords)
+        found.extend(tracing.all_ops(loop.traced.graph))
+
+    monkeypatch.setattr(Loop, "__init__", tracing_loop)
+    return found
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_ops_that_determinism_refuses_go_to_the_cpu(lab, gpu, trained_ops, deterministic):
+    spec = """
+        runtime: {cache: false}
+        data: {d: {values: {ids: [[0, 1], [2, 2]]}}}
+        graph:
+          inputs: {ids: {shape: [2], dtype: int32}}
+          nodes:
+            hot: {type: CategoryEncoding, in: ids, num_tokens: 3, output_mode: multi_hot}
+            h: {type: Dense, in: hot, units: 4}
+            small: {type: Reshape, in: h, target_shape: [2, 2, 1]}
+            large: {type: Resizing, in: small, height: 3, width: 3, interpolation: nearest}
+        stages: [{type: train, data: d, loss: square(large), optimizer: SGD, steps: 2}]
+    """
+    assert lab.run(spec, {"seed.deterministic": deterministic}).moved() == {"h.kernel", "h.bias"}
+    refused = [
+        op for op in trained_ops if op.type in ("DenseBincount", "ResizeNearestNeighborGrad")
+    ]
+    assert len({op.type for op in refused}) == 2
+    assert {op.device for op in refused} == {"/device:CPU:0" if deterministic else ""}
+    assert {op.device for op in trained_ops if op.type == "MatMul"} == {""}
+
+
+def test_each_op_that_is_moved_has_a_cpu_kernel():
+    assert all(map(has_cpu_kernel, devices.NONDETERMINISTIC_ON_GPU))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Determinism is not yet supported for Dilation2DBackpropInput.",
+        "Deterministic GPU implementation of sorted segment reduction op not available.",
+    ],
+)
+def test_any_other_refusal_names_the_setting(lab, message):
+    plan = lab.plan(recurrent("GRU", "{type: export, outputs: [h]}"))
+    with pytest.raises(TfpipeError) as raised, running(plan.graph, plan.stages[0].stage.at):
+        raise tf.errors.UnimplementedError(None, None, message)
+    assert "seed.deterministic" in raised.value.diagnostics[0].hint

@@ -60,7 +60,8 @@ def on_each_op(visit: Callable[[Any], Sequence[tf.Tensor] | None]) -> Iterator[N
         *_, outputs = call
         if not isinstance(graph, FuncGraph):  # eager, or a function of TensorFlow 1's kind
             return outputs
-        return visit(outputs[0].op if outputs else graph.get_operation_by_name(op_name)) or outputs
+        op = outputs[0].op if outputs else graph.get_operation_by_name(op_name)
+        return list(visit(op) or outputs)  # as without a callback: `tf.split` gives a list
 
     op_callbacks.add_op_callback(callback)
     try:
@@ -80,6 +81,10 @@ def is_in_gradient_body(op: Any) -> bool:
 def set_flag(op: Any, name: str) -> None:
     """Gives the op an attribute, which stays with it when TensorFlow copies its graph."""
     op._set_attr(name, tf.compat.v1.AttrValue(b=True))
+
+
+def set_device(op: Any, device: str) -> None:
+    op._set_device(device)
 
 
 def flagging_ops(name: str) -> AbstractContextManager[None]:

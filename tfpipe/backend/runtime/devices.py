@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.backend.compat import tf_kernels
+from tfpipe.backend.compat import tf_kernels, tracing
 
 CPU = "/device:CPU:0"
+# With determinism on, their GPU kernels raise an error.
+NONDETERMINISTIC_ON_GPU = frozenset(
+    """
+    AdjustContrastv2 Bincount CropAndResizeGradBoxes CropAndResizeGradImage DenseBincount
+    FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient
+    ResizeNearestNeighborGrad SparseTensorDenseMatMul
+    """.split()  # noqa: SIM905
+)
 _kept_on_cpu = ContextVar("kept_on_cpu", default=False)
 
 
@@ -31,3 +40,15 @@ def on_cpu() -> Iterator[None]:
             undo.callback(allow_tf32, tf.config.experimental.tensor_float_32_execution_enabled())
             allow_tf32(False)
         yield
+
+
+def deterministic_placement() -> AbstractContextManager[None]:
+    """Puts the ops traced in the block on the CPU, if a GPU has no deterministic kernel."""
+    return tracing.on_each_op(_place) if uses_gpu() else nullcontext()
+
+
+def _place(op: Any) -> None:
+    is_frozen_norm = op.type.startswith("FusedBatchNormGrad") and not op.get_attr("is_training")
+    if op.type in NONDETERMINISTIC_ON_GPU or is_frozen_norm:
+        device = tf.DeviceSpec.from_string(op.device)  # a worker's job and task stay
+        tracing.set_device(op, device.replace(device_type="CPU", device_index=0).to_string())

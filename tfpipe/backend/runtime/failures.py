@@ -92,10 +92,15 @@ def running(graph: Graph, stage_at: Position) -> Iterator[None]:
         node = next((by_scope[scope] for scope in scopes if scope in by_scope), None)
         where = f"{node.name!r} cannot be computed" if node else "the stage cannot be computed"
         fail = input_error if isinstance(error, tf.errors.InvalidArgumentError) else run_error
-        raise fail(
-            node.at if node else stage_at,
-            f"{where}: {cause_of(error)}",
+        at = node.at if node else stage_at
+        raise fail(at, f"{where}: {cause_of(error)}", _hint(error.message)) from error
+
+
+def _hint(message: str) -> str:
+    if re.search(r"is not in \[|outside the valid range", message):
+        return (
             "A label or an index lies outside its range: check `units`, `input_dim` and the data."
-            if re.search(r"is not in \[|outside the valid range", error.message)
-            else "Check that the data's values and shapes are those that the graph expects.",
-        ) from error
+        )
+    if re.search(r"[Dd]eterminism is|[Dd]eterministic (\w+ )?implementation", message):
+        return "Set `seed.deterministic: false`. Two runs may then differ in their last bits."
+    return "Check that the data's values and shapes are those that the graph expects."

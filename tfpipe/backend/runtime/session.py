@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import float64, random_state
 from tfpipe.backend.kernels.strided import safe_strided_gradients
-from tfpipe.backend.runtime import rng
+from tfpipe.backend.runtime import devices, rng
 from tfpipe.spec.types import Spec
 
 
@@ -35,6 +35,8 @@ def session(spec: Spec) -> Iterator[None]:
             undo.enter_context(float64.exact_constants())
         keras.config.set_dtype_policy(precision.value if precision else dtype)
         _set_determinism(policy.deterministic)
+        if policy.deterministic:
+            undo.enter_context(devices.deterministic_placement())
         undo.callback(np.random.set_state, np.random.get_state(legacy=False))
         undo.enter_context(random_state.own_global_seeds())
         rng.seed_globals(policy.value, "build")
