@@ -7,6 +7,7 @@ from keras.src.backend.tensorflow import rnn
 from tensorflow.python.framework import kernels
 
 from tfpipe.backend.compat import tracing
+from tfpipe.backend.core.checks import asserting_indices
 from tfpipe.backend.runtime import devices
 from tfpipe.backend.runtime.failures import running
 from tfpipe.backend.training.loop import Loop
@@ -137,3 +138,42 @@ def test_any_other_refusal_names_the_setting(lab, message):
     with pytest.raises(TfpipeError) as raised, running(plan.graph, plan.stages[0].stage.at):
         raise tf.errors.UnimplementedError(None, None, message)
     assert "seed.deterministic" in raised.value.diagnostics[0].hint
+
+
+LOOKUP = """
+    data: {d: {values: {ids: [0, 3, 1, 2], y: [0, 1, 1, 0]}}}
+    graph:
+      inputs: {ids: {shape: [], dtype: int32}, y: {shape: [], dtype: int32}}
+      nodes:
+        e: {type: Embedding, in: ids, input_dim: 4, output_dim: 2}
+        h: {type: Dense, in: e, units: 2}
+        loss: sparse_categorical_crossentropy(y, h, from_logits=true)
+    stages:
+      - {type: train, data: d, loss: loss, optimizer: Adam, steps: 4, batch_size: 2}
+      - {type: export, outputs: [h], formats: [graph_def]}
+"""
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+def test_an_index_out_of_range_fails_where_the_kernel_would_not(gpu, index):
+    @tf.function(autograph=False)
+    def look_up(ids):
+        with asserting_indices():
+            tf.gather([1.0, 2.0, 3.0], ids)  # unused, so the CPU's kernel never runs
+
+    look_up(tf.constant([0, 2]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="assertion failed"):
+        look_up(tf.constant([0, index]))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_lookups_and_labels_are_checked_in_training_only(lab, request, trained_ops, jit):
+    plain = lab.run(LOOKUP, {"runtime.jit": jit})
+    assert "Assert" not in {op.type for op in trained_ops}
+    request.getfixturevalue("gpu")
+    run = lab.run(LOOKUP, {"runtime.jit": jit})
+    scopes = {scope for op in trained_ops if op.type == "Assert" for scope in op.name.split("/")}
+    assert scopes >= {"e", "loss"}
+    assert run.stage("train")["weights_sha256"] == plain.stage("train")["weights_sha256"]
+    [file] = (run.path / "export").glob("*.pb")
+    assert file.read_bytes() == (plain.path / "export" / file.name).read_bytes()

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfpipe
-from tfpipe.backend.xla import checks
+from tfpipe.backend.core import checks
 from tfpipe.backend.xla.parity import Parity
 
 

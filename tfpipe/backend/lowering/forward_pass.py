@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.compat.random_state import seeds_from
 from tfpipe.backend.core.built_model import BuiltModel
+from tfpipe.backend.core.checks import asserting_indices
 from tfpipe.backend.core.values import (
     Value,
     as_dtype,
@@ -126,7 +127,8 @@ class ForwardPass:
                 continue
             node = self.graph.nodes[name]
             lowering = self.lowering(name)
-            value = self._node(node, lowering)
+            with asserting_indices():
+                value = self._node(node, lowering)
             if name in self.mode.stopped:
                 value = masks.map_tensors(self._stops.stop, value)
             self.values[name] = value

@@ -9,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
-from tfpipe.backend.xla import checks, random_ops
+from tfpipe.backend.core import checks
+from tfpipe.backend.xla import random_ops
 
 _MATCHED = "_matches_tensorflow"  # an attribute of each op that has been dealt with
 

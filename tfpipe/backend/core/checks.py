@@ -1,17 +1,35 @@
-"""The checks that TensorFlow's kernels make of their inputs, and that XLA leaves out.
+"""The checks that TensorFlow's CPU kernels make of their inputs, and XLA or a GPU leaves out.
 
 XLA clamps an index that is out of range, drops an assertion, and divides an integer by zero.
+A GPU's kernel gives zeros or NaN for such an index.
 """
 
 from __future__ import annotations
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import tensorflow as tf
 
+from tfpipe.backend.compat import tf_kernels, tracing
+from tfpipe.backend.runtime.devices import uses_gpu
+
 _INDEXING = re.compile(r"Gather|Scatter|Segment|Bincount|SparseToDense|SparseSoftmaxCrossEntropy")
 _DIVISIONS = ("Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod")
+
+
+def asserting_indices() -> AbstractContextManager[None]:
+    """On a GPU, each lookup traced in the block gets an assertion. XLA has checks of its own."""
+    is_needed = uses_gpu() and not tf_kernels.is_for_xla()
+    return tracing.on_each_op(_assert_in_range) if is_needed else nullcontext()
+
+
+def _assert_in_range(op: Any) -> None:
+    if _INDEXING.search(op.type) and can_fail(op) and not tracing.is_in_gradient_body(op):
+        with tf.name_scope(f"{op.name}/"):
+            if (failed := fails(op)) is not None:
+                tf.raw_ops.Assert(condition=~failed, data=["an index is outside the valid range"])
 
 
 def can_fail(op: Any) -> bool:
