@@ -11,6 +11,7 @@ from tfpipe.backend.core.checks import asserting_indices
 from tfpipe.backend.runtime import devices
 from tfpipe.backend.runtime.failures import running
 from tfpipe.backend.training.loop import Loop
+from tfpipe.backend.xla.jit import choose
 from tfpipe.cli.dispatch import main
 from tfpipe.errors import TfpipeError
 from tfpipe.export.proof import Proof
@@ -177,3 +178,15 @@ def test_lookups_and_labels_are_checked_in_training_only(lab, request, trained_o
     assert run.stage("train")["weights_sha256"] == plain.stage("train")["weights_sha256"]
     [file] = (run.path / "export").glob("*.pb")
     assert file.read_bytes() == (plain.path / "export" / file.name).read_bytes()
+
+
+@pytest.mark.parametrize("dtype", [tf.int32, tf.int64])
+def test_xla_is_not_given_an_int32_variable(gpu, dtype):
+    count = tf.Variable(0, dtype=dtype)
+
+    def steps():
+        return tf.while_loop(lambda i: i < 3, lambda i: [i + count.assign_add(1)], [count + 0])
+
+    loop = tf.function(steps, autograph=False).get_concrete_function()
+    choice = choose(None, loop, 1, 10**7, False)
+    assert (choice.xla, "int32" in choice.why) == (dtype == tf.int64, dtype == tf.int32)

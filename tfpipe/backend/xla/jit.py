@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.compat import random_state, tracing
+from tfpipe.backend.runtime.devices import uses_gpu
 from tfpipe.errors import input_error, listing
 from tfpipe.spec.types import Located
 
@@ -45,7 +46,7 @@ _FAST_OPS = frozenset(
     Transpose Unpack UnsortedSegmentSum VariableShape While Xlogy ZerosLike
     """.split()  # noqa: SIM905
 )
-_UNSUPPORTED = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform")
+_UNSUPPORTED = ("PyFunc", "LookupTable", "Unique", "Optional", "ImageProjectiveTransform", "Cudnn")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def choose(
     counted = list(_ops(loop.graph))
     ops = [op for op, _ in counted]
     unsupported = sorted({op.type for op in ops if _is_unsupported(op)})
+    if uses_gpu() and any(variable.dtype == tf.int32 for variable in loop.variables):
+        unsupported.append("an int32 variable on a GPU")  # it lives on the host, out of XLA's reach
     if refused := ["on several devices"] if is_distributed else unsupported:
         if jit:
             message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
