@@ -28,7 +28,7 @@ from tfpipe.data.table.columns import Array, Column, TypedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Position, Source, input_error, listing, nearest
-from tfpipe.spec.paths import matches
+from tfpipe.spec.paths import is_glob, matches
 from tfpipe.spec.types import DataSource, InputDecl, Located, PythonCall, ReadOptions
 from tfpipe.wording import shown_path
 
@@ -103,7 +103,11 @@ class NewRows:
         """New data need not be saved as the training data was, and lacks its labels."""
         source = replace(self.source, path=None, files=None, paired=None, values=None, python=None)
         if not isinstance(data, str | os.PathLike):
-            yield _in_memory(data, replace(source, reading=ReadOptions()), self.inputs)
+            yield _in_memory(
+                data,
+                replace(source, reading=ReadOptions(missing=source.reading.missing)),
+                self.inputs,
+            )
             return
         path, own = Path(data).absolute(), source.reading
         if paired := self._paired(path):
@@ -141,7 +145,8 @@ class NewRows:
             yield _renamed(shards[index], table, self._columns)
 
     def _check_columns(self, table: Table) -> None:
-        absent = [name for name in dict.fromkeys([*self._columns, *self.keep]) if name not in table]
+        absent = [name for name in self._columns if self._lacks(table, name)]
+        absent += [name for name in self.keep if name not in table and name not in absent]
         if not absent:
             return
         spare = [name for name in table.names if name not in self._columns]
@@ -154,6 +159,15 @@ class NewRows:
         noun = "column" if len(absent) == 1 else "columns"
         message = f"{table.origin} lacks the {noun} {listing(map(repr, absent))} {why}"
         raise _NoColumnError(Diagnostic(None, message, hint))
+
+    def _lacks(self, table: Table, name: str) -> bool:
+        """Case may differ, but `t` does not stand in for `T` in a run that reads both."""
+        if name not in table:
+            return True
+        if name in table.names or is_glob(name):
+            return False
+        found = table.column(name, _DATA).name
+        return found != name and found in (*self._columns, *self.unused_columns)
 
 
 class _NoColumnError(InputError):

@@ -98,8 +98,8 @@ def input_hashes(
     presets = [{"name": str(p), "part": p.part, **hashes.of_preset(p)} for p in presets_of(plan)]
     return {
         "data": dict(sorted(fingerprints.items())),
-        "plugins": _plugins(plan, hashes),
-        "imports": dict(sorted(_imports(plan, hashes))),
+        "plugins": plugin_hashes(plan, hashes),
+        "imports": dict(sorted(import_hashes(plan, hashes))),
         **({"presets": presets} if presets else {}),
         "loaded": {s.name: _hash(s.input_files, hashes) for s in plan.spec.stages if s.input_files},
     }
@@ -117,7 +117,7 @@ def cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def _plugins(plan: Plan, hashes: InputHashes) -> dict[str, str]:
+def plugin_hashes(plan: Plan, hashes: InputHashes) -> dict[str, str]:
     """Plugins with the same file name share an entry."""
     sources: dict[str, list[Path]] = {}
     for plugin in plan.spec.plugins:
@@ -126,7 +126,7 @@ def _plugins(plan: Plan, hashes: InputHashes) -> dict[str, str]:
     return {name: _hash(sources[name], hashes) for name in sorted(sources)}
 
 
-def _imports(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
+def import_hashes(plan: Plan, hashes: InputHashes) -> Iterator[tuple[str, str]]:
     for node in plan.graph.named.values():
         if isinstance(node, LayerNode) and node.vectors and not node.copy_of:
             yield node.name, hashes.of_file(node.vectors.value)

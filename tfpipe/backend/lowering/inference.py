@@ -98,7 +98,8 @@ class Inference:
 
     @property
     def needs_all_rows(self) -> bool:
-        return bool(self._deferred)
+        """Whether a row's outputs depend on other rows, if only on the longest text."""
+        return bool(self._deferred or self._padding)
 
     def in_chunks(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """All the outputs, a batch at a time unless one of them needs every row."""

@@ -12,7 +12,7 @@ from tfpipe.data.fingerprint import fingerprints
 from tfpipe.data.load import read_data
 from tfpipe.data.summary import Summary
 from tfpipe.engine.data_facts import build_facts, stage_facts
-from tfpipe.errors import InputError, input_error
+from tfpipe.errors import Diagnostic, InputError, input_error
 from tfpipe.graph import load_plan
 from tfpipe.graph.class_order import Labels, merged
 from tfpipe.runs.cache.input_hashes import InputHashes
@@ -96,6 +96,16 @@ class StoredBindings:
         unused: dict[str, Any] = dict.fromkeys(("where", "split", "stratify", "fold", "stream"))
         group = source.group if source.window else None
         return replace(source, inputs=bindings, group=group, by=(), **unused)
+
+    def unread_globs(self, source: DataSource, inputs: Sequence[str]) -> Iterator[Diagnostic]:
+        read = {name for own, name, _ in self._inputs() if own == source.name}
+        for name in inputs:
+            if name not in read and (globs := [*filter(is_glob, source.columns_for(name))]):
+                message = f"{name!r} takes the columns that match {globs[0]!r} in this data's order"
+                hint = (
+                    "No stage of the run read them, so their order is unknown. List them by name."
+                )
+                yield Diagnostic(None, message, hint, "warning")
 
     def other_columns(self, source: DataSource, inputs: Sequence[str]) -> set[str]:
         """Those that fill the graph's other inputs, such as the labels."""

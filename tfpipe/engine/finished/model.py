@@ -14,6 +14,7 @@ from tfpipe.backend.runtime.startup import import_tensorflow, start
 from tfpipe.data.load import PlanData
 from tfpipe.data.new_rows import Batch, NewRows
 from tfpipe.engine.finished.bindings import StoredBindings
+from tfpipe.engine.finished.changes import check_models, check_presets, plugin_warnings
 from tfpipe.errors import InputError, input_error
 from tfpipe.graph import Plan
 from tfpipe.graph.adapt import unguarded_inputs
@@ -22,6 +23,7 @@ from tfpipe.graph.nodes import InputNode
 from tfpipe.graph.plan import plan_of
 from tfpipe.graph.stages import StagePlan
 from tfpipe.runs.artifacts.npz import read_arrays
+from tfpipe.runs.reader import StoredRun
 from tfpipe.spec import LoadedSpec
 from tfpipe.spec.types import DataRef, DataSource, LoadStage, Located, Stage
 
@@ -33,6 +35,7 @@ _NEW = "new data"  # no spec can give a source or a stage this name
 
 @dataclass(frozen=True)
 class RestoredModel:
+    run: StoredRun
     plan: Plan
     stage: Stage
     weights: Path
@@ -42,6 +45,7 @@ class RestoredModel:
     @classmethod
     def of(
         cls,
+        run: StoredRun,
         loaded: LoadedSpec,
         stage: Stage,
         weights: Path,
@@ -65,7 +69,10 @@ class RestoredModel:
                 raise
             message = "these outputs read no input, so they are the same for any data"
             raise input_error(None, message, "Name others with --output.") from None
-        return cls(plan, stage, weights, bindings, listener)
+        check_models(run, plan)
+        for warning in plugin_warnings(run, plan):
+            listener(events.Noted(warning))
+        return cls(run, plan, stage, weights, bindings, listener)
 
     @property
     def bound(self) -> StagePlan[Any]:
@@ -77,8 +84,12 @@ class RestoredModel:
         """`data` is a path, a mapping of columns or a data frame. Warnings follow the last row."""
         graph, names = self.plan.graph, self.bound.inputs if inputs is None else inputs
         source = self.bindings.source_for(self.stage, names) or self.plan.spec.data[_NEW]
+        resolved = self.bindings.resolved(source, names)
+        check_presets(self.run, (binding.tokenizer for binding in resolved.inputs.values()))
+        for warning in self.bindings.unread_globs(source, names):
+            self.listener(events.Noted(warning))
         return NewRows(
-            self.bindings.resolved(source, names),
+            resolved,
             {n: node.decl for n in names if isinstance(node := graph.nodes[n], InputNode)},
             set(names) - unguarded_inputs(self.bound, graph),
             self.bindings.summaries(),
@@ -110,7 +121,7 @@ class RestoredModel:
             for name, variable in model.variables.items():
                 if name not in stored or stored[name].shape != tuple(variable.shape):
                     message = f"the weights in {self.weights} do not fit the variable {name!r}"
-                    hint = "A model or a plugin that the spec names has changed since the run."
+                    hint = "A plugin that the spec names has changed since the run."
                     raise input_error(None, message, hint)
                 variable.assign(stored[name])
             model.class_orders = stored_orders(self.weights)

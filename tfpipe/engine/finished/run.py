@@ -44,7 +44,9 @@ class FinishedRun:
     def model(self, stage: Stage, weights_after: str | None = None) -> RestoredModel:
         """By default with the weights that were in force at the stage."""
         weights = self.weights_file(weights_after or stage.name)
-        return RestoredModel.of(self._loaded, stage, weights, self._bindings, self._listener)
+        return RestoredModel.of(
+            self.stored, self._loaded, stage, weights, self._bindings, self._listener
+        )
 
     def predictor(self, outputs: Sequence[str] = (), stage: str | None = None) -> Predictor:
         """`stage` gives the weights and, if it exports or predicts, the outputs and constants."""
