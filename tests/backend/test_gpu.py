@@ -1,11 +1,16 @@
 """What a GPU needs, with a stand-in: tfpipe and Keras are told of one, and the CPU computes."""
 
+import json
+import os
+import sys
+
 import keras
 import pytest
 import tensorflow as tf
 from keras.src.backend.tensorflow import rnn
 from tensorflow.python.framework import kernels
 
+from tfpipe import gpus
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.core.checks import asserting_indices
 from tfpipe.backend.runtime import devices
@@ -21,6 +26,9 @@ from tfpipe.export.proof import Proof
 def gpu(monkeypatch):
     card = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [card] * (kind == "GPU"))
+    monkeypatch.setattr(
+        tf.config.experimental, "get_device_details", lambda _: {"device_name": "T4"}
+    )
     monkeypatch.setattr(rnn, "_is_gpu_available", lambda: True)
 
 
@@ -190,3 +198,67 @@ def test_xla_is_not_given_an_int32_variable(gpu, dtype):
     loop = tf.function(steps, autograph=False).get_concrete_function()
     choice = choose(None, loop, 1, 10**7, False)
     assert (choice.xla, "int32" in choice.why) == (dtype == tf.int64, dtype == tf.int32)
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """An `nvidia-smi` that lists two."""
+    if sys.platform == "win32":
+        pytest.skip("the stand-in is a shell script")
+    (program := tmp_path / "bin" / "nvidia-smi").parent.mkdir()
+    program.write_text("#!/bin/sh\necho 'GPU-aa, T4'\necho 'GPU-bb, L4'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv(gpus.VISIBLE, raising=False)
+    gpus._installed.cache_clear()
+    yield
+    gpus._installed.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("visible", "names"),
+    [("", []), ("-1", []), ("1,0", ["L4", "T4"]), ("GPU-b", ["L4"]), ("0,7,1", ["T4"])],
+)
+def test_cards_are_chosen_as_cuda_does(cards, monkeypatch, visible, names):
+    monkeypatch.setenv(gpus.VISIBLE, visible)
+    assert [card.name for card in gpus.visible_gpus()] == names
+
+
+SMALL = """
+    seed: {threads: 2}
+    graph: {nodes: {w: {type: Variable, value: 1.0}}}
+    stages: [{type: train, loss: square(w), optimizer: SGD, steps: 1}]
+"""
+
+
+def run_command(lab, capsys):
+    assert main(["run", str(lab.write(SMALL)), "--out", "out"]) == 0
+    return json.loads((lab.folder / "out/run.json").read_text()), "".join(capsys.readouterr())
+
+
+def test_a_card_that_is_not_used_is_noted(lab, cards, capsys):
+    record, shown = run_command(lab, capsys)
+    assert "has a GPU (T4), but TensorFlow does not use it" in shown
+    assert (record["environment"]["gpu"], record["stages"][0]["device"]) == ("T4, L4", "CPU")
+
+
+def test_the_device_is_shown_recorded_and_keyed(lab, cards, request, monkeypatch, capsys):
+    monkeypatch.setenv(gpus.VISIBLE, "-1")
+    plain, shown = run_command(lab, capsys)
+    assert "device" not in plain["stages"][0]
+    assert "GPU" not in shown
+
+    monkeypatch.setenv(gpus.VISIBLE, "0")
+    request.getfixturevalue("gpu")
+    record, shown = run_command(lab, capsys)
+    [stage] = record["stages"]
+    assert (record["id"], stage["status"], stage["device"]) == (plain["id"], "ran", "GPU (T4)")
+    assert "the GPU" in stage["ran_because"]
+    assert "GPU (T4)" in shown
+    assert "does not use" not in shown
+
+    code = (
+        "import sys, tfpipe; [s] = tfpipe.run('spec.yaml', out='out').record['stages']; "
+        "print(s['status'], s['device'], 'tensorflow' in sys.modules)"
+    )
+    assert lab.python("-c", code).stdout == "reused GPU (T4) False\n"

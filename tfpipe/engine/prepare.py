@@ -31,8 +31,11 @@ def started(plan: Plan, listener: events.Listener) -> PlanData:
     start(plan.spec.seed, plan.spec.plugins)
     # TensorFlow, which `start` has to import first.
     from tfpipe.backend.distribute.strategy import strategy_of
+    from tfpipe.backend.runtime.devices import unused_gpu
 
     strategy_of(plan.spec.runtime)  # the devices are fixed by the first computation
+    if unused := unused_gpu():
+        listener(events.Noted(unused))
     return data
 
 

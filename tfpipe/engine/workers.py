@@ -34,6 +34,7 @@ _PARTS = {
     "revision": "version of tfpipe",
     "seed": "seed policy or number of threads",
     "versions": "package versions",
+    "device": "kind of GPU",
 }
 
 
@@ -139,5 +140,5 @@ def _check_same_key(stage: str, own: Key, chiefs: Key) -> None:
         raise input_error(
             None,
             f"this worker's stage {stage!r} differs from the chief's in its {' and '.join(parts)}",
-            "Give all workers the same spec, `--set`, data, packages and `seed.threads`.",
+            "Give all workers the same spec, `--set`, data, packages, GPUs and `seed.threads`.",
         )

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfpipe.gpus import visible_gpus
 from tfpipe.graph import Plan
 from tfpipe.graph.nodes import ImportNode, LayerNode
 from tfpipe.runs.cache.digest import digest
@@ -78,6 +79,7 @@ def provenance(
     plan: Plan, fingerprints: Mapping[str, str], hashes: InputHashes | None = None
 ) -> dict[str, Any]:
     """Fields of `run.json`."""
+    gpus = ", ".join(gpu.name for gpu in visible_gpus())
     return {
         "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "git": git_state(plan.loaded.path.resolve().parent),
@@ -87,6 +89,7 @@ def provenance(
             "python": platform.python_version(),
             "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
             "cpu": cpu_model(),
+            **({"gpu": gpus} if gpus else {}),
         },
     }
 

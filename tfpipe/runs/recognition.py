@@ -29,7 +29,7 @@ _RECORD_FIELDS = {
     *("format", "name", "status", "error", "id", "results_revision", "seed", "started", "git"),
     *("inputs", "environment", "stages"),
 }
-_NOT_IN_THE_SPEC = {"revision", "versions", "weights"}
+_NOT_IN_THE_SPEC = {"revision", "versions", "device", "weights"}
 _PAGE = re.compile(
     r'<!doctype html>\n<html lang="en"><head>.*?sha256-(?P<hash>[\w+/=]+).*? · tfpipe</title>'
     r"<style>(?P<style>.*?)</style></head><body><main>.*</main></body></html>\n",

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfpipe.backend.build.builder import building
 from tfpipe.backend.pretrained.heads import record_class_orders
+from tfpipe.backend.runtime.devices import device_name
 from tfpipe.backend.runtime.failures import running
 from tfpipe.backend.runtime.rng import seed_globals
 from tfpipe.data.load import PlanData
@@ -63,6 +64,9 @@ class Pipeline:
             for part in bound.by_data:
                 classes = self.context.data.source_classes.get(part.stage.data.source, {})
                 record_class_orders(self.context.model, part, classes)
+        if device := device_name():
+            device = "CPU" if isinstance(stage, spec.ExportStage) else device
+            return replace(outcome, details={**outcome.details, "device": device})
         return outcome
 
     def overview(self) -> dict[str, Any]:

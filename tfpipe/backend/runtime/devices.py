@@ -10,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.backend.compat import tf_kernels, tracing
+from tfpipe.errors import Diagnostic
+from tfpipe.gpus import visible_gpus
 
 CPU = "/device:CPU:0"
 # With determinism on, their GPU kernels raise an error.
@@ -52,3 +54,25 @@ def _place(op: Any) -> None:
     if op.type in NONDETERMINISTIC_ON_GPU or is_frozen_norm:
         device = tf.DeviceSpec.from_string(op.device)  # a worker's job and task stay
         tracing.set_device(op, device.replace(device_type="CPU", device_index=0).to_string())
+
+
+def device_name() -> str | None:
+    """What computes here, for the record. None where the CPU is all there is."""
+    if not (gpus := tf.config.get_visible_devices("GPU")):
+        return "CPU" if visible_gpus() else None
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name")
+    return f"GPU ({name})" if name else "GPU"
+
+
+def unused_gpu() -> Diagnostic | None:
+    """TensorFlow's own warning is among the messages that start-up hides."""
+    if uses_gpu() or not (gpus := visible_gpus()):
+        return None
+    return Diagnostic(
+        None,
+        f"this machine has a GPU ({gpus[0].name}), but TensorFlow does not use it",
+        'Install the extra `cuda`: `pip install ".[cuda]"` in the clone (on Windows, under WSL2). '
+        "TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's reason, and CUDA_VISIBLE_DEVICES=-1 chooses "
+        "the CPU.",
+        severity="note",
+    )

@@ -56,6 +56,8 @@ def stage_summary(
     ]
     if reason := record.get("ran_because"):
         yield from _labelled("again", [[Span(reason)]])
+    if device := record.get("device"):
+        yield from _labelled("device", [[Span(device)]])
     if state and state.training:
         yield from variable_lines(state.training)
     if "replicas" in record:

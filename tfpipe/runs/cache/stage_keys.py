@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from ctypes.util import find_library
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from importlib import metadata
 from typing import Any, TypeAlias
 
+from tfpipe.gpus import visible_gpus
 from tfpipe.graph import Plan
 from tfpipe.graph.adapt import needs_adapt
 from tfpipe.graph.graph import depth_first, prerequisites
@@ -30,6 +32,7 @@ CAUSES = {
     "versions": "the version of TensorFlow or of another package changed",
     "seed": "the seed policy changed",
     "runtime": "`runtime` or TF_ENABLE_ONEDNN_OPTS changed",
+    "device": "the GPU or its CUDA libraries changed",
     "data": "its data changed",
     "plugins": "a plugin changed",
     "graph": "its part of the graph changed",
@@ -46,6 +49,12 @@ def version_of(package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
             return metadata.version(name)
     return None
+
+
+@cache
+def _cudnn() -> str | None:
+    """TensorFlow passes over a card without it, so it tells whether the card would be used."""
+    return version_of("nvidia-cudnn-cu12") or find_library("cudnn")
 
 
 @dataclass(frozen=True)
@@ -116,6 +125,8 @@ class StageKeys:
             ],
             "settings": settings,
         }
+        if gpus := visible_gpus():
+            found["device"] = [sorted({gpu.name for gpu in gpus}), _cudnn()]
         hashed = {name: digest(part, self.hashes) for name, part in found.items()}
         return {"revision": str(RESULTS_REVISION), **hashed}
 
