@@ -262,3 +262,20 @@ def test_the_device_is_shown_recorded_and_keyed(lab, cards, request, monkeypatch
         "print(s['status'], s['device'], 'tensorflow' in sys.modules)"
     )
     assert lab.python("-c", code).stdout == "reused GPU (T4) False\n"
+
+
+def test_a_sweep_shares_out_the_cards_with_memory_growth(lab, cards, monkeypatch):
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    (lab.folder / "python").mkdir()
+    (lab.folder / "python" / "tensorflow.py").write_text(  # in the workers; it ends each trial
+        "import os\n"
+        "names = 'CUDA_VISIBLE_DEVICES', 'TF_FORCE_GPU_ALLOW_GROWTH'\n"
+        "open('seen-' + '-'.join(os.environ[name] for name in names), 'w').close()\n"
+        "os._exit(1)\n"
+    )
+    monkeypatch.syspath_prepend(lab.folder / "python")
+    main(["sweep", str(lab.write(SMALL)), "--over", "seed.value=1,2", "--jobs", "2"])
+    assert {path.name for path in lab.folder.glob("seen-*")} == {
+        "seen-GPU-aa-true",
+        "seen-GPU-bb-true",
+    }

@@ -14,6 +14,7 @@ from tfpipe.engine.sweep.grid import Trial
 from tfpipe.engine.sweep.hopeless import Cutoff
 from tfpipe.engine.sweep.worker import Ended, Job, Stop, Worker
 from tfpipe.errors import Diagnostic
+from tfpipe.gpus import visible_gpus
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Schedule:
         for trial in self.trials:
             if len(self._busy) < self.jobs and self._may_start(trial):
                 self._running[trial.folder] = Outcome()
-                worker = self._idle_worker(trial.threads)
+                worker = self._idle_worker(trial)
                 self._busy[worker] = trial
                 worker.begin(self._job(trial))
         return bool(self._busy)
@@ -85,15 +86,17 @@ class Schedule:
         awaited = (promised - self._done).intersection(trial.work.values())
         return not (awaited or trial.folder in self._running or trial.folder in self.ended)
 
-    def _idle_worker(self, threads: int) -> Worker:
+    def _idle_worker(self, trial: Trial) -> Worker:
+        cards = _cards_for(trial) if self.jobs > 1 else [None]
         idle = [worker for worker in self._workers if worker not in self._busy]
         for worker in idle:
-            if worker.threads == threads and worker.is_alive:
+            if worker.threads == trial.threads and worker.gpu in cards and worker.is_alive:
                 return worker
         if len(self._workers) == self.jobs:
             self._stop(idle[:1])
             self._workers.remove(idle[0])
-        self._workers.append(Worker(threads))
+        taken = [worker.gpu for worker in self._workers]
+        self._workers.append(Worker(trial.threads, min(cards, key=taken.count)))
         return self._workers[-1]
 
     def _receive(self, worker: Worker) -> None:
@@ -117,3 +120,9 @@ class Schedule:
             worker.stop()
         for worker in workers:
             worker.join()
+
+
+def _cards_for(trial: Trial) -> Sequence[str | None]:
+    """The GPUs that its worker may be given. None stands for all, which replicas need."""
+    cards = [] if trial.plan.spec.runtime.distribute else [gpu.id for gpu in visible_gpus()]
+    return cards or [None]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tfpipe import events
+from tfpipe import events, gpus
 from tfpipe.engine.execution import Execution
 from tfpipe.engine.interrupts import interrupting_on_sigterm
 from tfpipe.engine.sweep.hopeless import Cutoff
@@ -57,13 +57,16 @@ class Ended:
 
 
 class Worker:
-    """TensorFlow fixes its thread count once, so a worker takes only trials with `threads`."""
+    """TensorFlow fixes its thread count once, so a worker takes only trials with `threads`.
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    It sees only the card `gpu`, or all of them if that is None.
+    """
+
+    def __init__(self, threads: int, gpu: str | None = None) -> None:
+        self.threads, self.gpu = threads, gpu
         context = multiprocessing.get_context("spawn")  # TensorFlow does not survive a fork
         self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,))
+        self._process = context.Process(target=_serve, args=(theirs, gpu))
         self._process.start()
         theirs.close()
 
@@ -100,7 +103,11 @@ class Worker:
             self.pipe.close()
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, gpu: str | None) -> None:
+    # Or the first worker would take all of a card's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if gpu:
+        os.environ[gpus.VISIBLE] = gpu
     # Ctrl-C reaches every process. The sweep passes it on, and twice would spoil the checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # what a library or a plugin prints is not a result
