@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tfpipe.backend.distribute.cluster import Cluster, read_cluster
 from tfpipe.cli import main
@@ -317,6 +318,7 @@ def test_plan_tells_the_replicas(lab, capsys, how, replicas, compiled):
         ("{", "not JSON"),
         ("[]", "not an object"),
         (config({"ps": ["a:1"]}), "the job 'ps'"),
+        (config({"worker": ["a:1"]}, "evaluator"), "the chief evaluates"),
         (config({"worker": ["a"]}), "HOST:PORT"),
         (config({"worker": ["a:1", "a:1"]}), "twice"),
         (config({"worker": ["a:1"]}, index=1), "its `task`"),
@@ -327,6 +329,13 @@ def test_a_wrong_tf_config_is_refused(lab, monkeypatch, text, cause):
     monkeypatch.setattr("tfpipe.engine.workers.start", pytest.fail)  # so that none can listen
     lab.arrays(x=np.ones((2, 4), "f4"), y=np.ones(2, "i4"), w=np.ones(2, "f4"))
     assert cause in lab.error(SPEC, {"runtime.distribute": "multi_worker"}).message
+
+
+def test_an_evaluator_and_a_quoted_index_are_read_as_tensorflow_does(monkeypatch):
+    jobs = {"worker": ["a:1", "b:1"], "evaluator": ["c:1"]}
+    monkeypatch.setenv("TF_CONFIG", config(jobs, index="1"))
+    rank = tf.distribute.cluster_resolver.TFConfigClusterResolver().task_id
+    assert read_cluster(None) == Cluster(("a:1", "b:1"), rank)
 
 
 def test_a_chief_comes_before_the_workers(monkeypatch):

@@ -36,6 +36,7 @@ _PARTS = {
     "versions": "package versions",
     "device": "kind of GPU",
 }
+_EVALUATOR_HAS_NO_WORK = "TF_CONFIG makes this the evaluator, but the chief evaluates"
 
 
 @contextmanager
@@ -45,7 +46,8 @@ def distributed(plan: Plan, listener: events.Listener) -> Iterator[tuple[Plan, W
     if not (how and how.value == "multi_worker"):
         yield plan, None
         return
-    cluster = read_cluster(how.at)
+    if not (cluster := read_cluster(how.at)):
+        raise input_error(how.at, _EVALUATOR_HAS_NO_WORK, "Start only the chief and the workers.")
     listener(events.Working("starting TensorFlow"))
     start(plan.spec.seed, plan.spec.plugins)
     from tfpipe.backend.distribute import strategy  # TensorFlow, which `start` has to import first
