@@ -1,12 +1,13 @@
 """`tfpipe runs` and `tfpipe compare`, on folders made by hand."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from tfpipe.cli import main
-from tfpipe.runs.folder import RunFolder, locked
+from tfpipe.runs.folder import LOCK, RunFolder, locked
 
 SPEC = """
 data: {d: {path: ../../../a.csv}}
@@ -112,3 +113,25 @@ def test_a_run_whose_record_is_damaged_is_named(lab, capsys):
     (lab.folder / "runs/a/1/run.json").write_text("{")
     assert main(["runs"]) == 0
     assert "run.json is damaged" in capsys.readouterr().err
+
+
+def test_pruning_closes_the_lock_first_where_an_open_file_cannot_be_deleted(call, monkeypatch):
+    folder, is_open, unlink = store("a/1", "failed"), [], Path.unlink
+
+    @contextmanager
+    def watched(run):
+        with locked(run):
+            is_open.append(run / LOCK)
+            yield
+        is_open.clear()
+
+    def as_on_windows(path, **options):
+        if path in is_open:
+            raise PermissionError(13, "used by another process")
+        unlink(path, **options)
+
+    monkeypatch.setattr("tfpipe.runs.prune._DELETES_OPEN_FILES", False)
+    monkeypatch.setattr("tfpipe.runs.prune.locked", watched)
+    monkeypatch.setattr(Path, "unlink", as_on_windows)
+    call("runs", "--prune", "--status", "failed")
+    assert not folder.exists()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -26,6 +27,8 @@ from tfpipe.runs.manifest import HASHES, MANIFEST, read_manifest
 from tfpipe.runs.ownership import is_ours, own_drafts
 from tfpipe.runs.reader import StoredRun
 from tfpipe.runs.tensorboard import event_files
+
+_DELETES_OPEN_FILES = sys.platform != "win32"
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,13 @@ def prune(folder: Path, *, dry_run: bool) -> Pruned | None:
             kept = set(files_under(folder)) - {path.relative_to(folder).as_posix() for path in ours}
             pruned = Pruned(folder, sum(path.lstat().st_size for path in ours), tuple(sorted(kept)))
             if not dry_run:
-                _remove(folder, ours)
+                _remove(folder, [p for p in ours if _DELETES_OPEN_FILES or p != folder / LOCK])
     except InputError:
         return None
+    if not (dry_run or _DELETES_OPEN_FILES) and folder / LOCK in ours:
+        with suppress(OSError):  # a new run has opened it since, or the user's files remain
+            (folder / LOCK).unlink()
+            folder.rmdir()
     return pruned
 
 
