@@ -36,6 +36,13 @@ SPEC = """
       - {name: test, type: evaluate, data: d, metrics: [out, loss]}
       - {name: serve, type: export, outputs: [out], constants: {gain: 1.0}, formats: [graph_def]}
 """
+AS_ON_WINDOWS = """
+from multiprocessing.process import BaseProcess
+from tfpipe.cli import command
+from tfpipe.engine.sweep import worker
+BaseProcess.terminate, worker._TERMINATE_KILLS = BaseProcess.kill, True
+raise SystemExit(command())
+"""
 RATE = "stages.tune.optimizer.learning_rate"
 
 
@@ -98,11 +105,12 @@ def test_each_thread_count_has_its_process_and_one_id_runs_once(sweep, monkeypat
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
-def test_ctrl_c_lets_the_worker_save_and_end(lab):
+@pytest.mark.parametrize("program", [["-m", "tfpipe"], ["-c", AS_ON_WINDOWS]], ids=["posix", "nt"])
+def test_ctrl_c_lets_the_worker_save_and_end(lab, program):
     lab.write(SPEC)
     words = ["--over", f"{RATE}=1,2", "--set", "stages.pre.steps=100000000"]
     words += ["--set", "stages.pre.checkpoint_every=100"]
-    command = [sys.executable, "-m", "tfpipe", "sweep", "spec.yaml", *words]
+    command = [sys.executable, *program, "sweep", "spec.yaml", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
         while process.poll() is None and not any(Path().glob("runs/*/*/.checkpoints/pre/*.npz")):
             time.sleep(0.05)

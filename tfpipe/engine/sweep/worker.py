@@ -5,6 +5,8 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +31,7 @@ _REPORTED = (
     events.StageFinished,
     events.RunFinished,
 )
+_TERMINATE_KILLS = sys.platform == "win32"  # at once, with no signal to handle
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,11 @@ class Worker:
         self.threads, self.gpu = threads, gpu
         context = multiprocessing.get_context("spawn")  # TensorFlow does not survive a fork
         self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, gpu))
+        stops, self._stops = context.Pipe(duplex=False)
+        self._process = context.Process(target=_serve, args=(theirs, stops, gpu))
         self._process.start()
         theirs.close()
+        stops.close()
 
     @property
     def is_alive(self) -> bool:
@@ -90,7 +95,11 @@ class Worker:
 
     def stop(self) -> None:
         """A stage that is training saves a checkpoint first."""
-        self._process.terminate()
+        if _TERMINATE_KILLS:
+            with suppress(OSError):  # it has ended already
+                self._stops.send(None)
+        else:
+            self._process.terminate()
 
     def join(self) -> None:
         try:
@@ -101,15 +110,23 @@ class Worker:
             self._process.kill()  # still there only after a second Ctrl-C
             self._process.join()
             self.pipe.close()
+            self._stops.close()
 
 
-def _serve(pipe: Connection, gpu: str | None) -> None:
+def _await_stop(stops: Connection) -> None:
+    with suppress(EOFError, OSError):
+        stops.recv()
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _serve(pipe: Connection, stops: Connection, gpu: str | None) -> None:
     # Or the first worker would take all of a card's memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if gpu:
         os.environ[gpus.VISIBLE] = gpu
     # Ctrl-C reaches every process. The sweep passes it on, and twice would spoil the checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_await_stop, args=(stops,), daemon=True).start()
     os.dup2(2, 1)  # what a library or a plugin prints is not a result
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
