@@ -12,6 +12,8 @@ import numpy.typing as npt
 from tfpipe.runs.artifacts.tables import as_text, write_table
 from tfpipe.spec.types import Scalar
 
+MOST_CLASSES = 2000  # the matrix goes into run.json
+
 
 @dataclass(frozen=True, eq=False)
 class ClassScores:

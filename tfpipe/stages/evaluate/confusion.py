@@ -15,12 +15,11 @@ from tfpipe.backend.lowering.inference import Inference
 from tfpipe.errors import Diagnostic, InputError, Position, input_error, listing, run_error
 from tfpipe.events import Noted
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.artifacts.class_scores import ClassScores
+from tfpipe.runs.artifacts.class_scores import MOST_CLASSES, ClassScores
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.spec.types import EvaluateStage
 from tfpipe.stages.context import Context
 
-MOST_CLASSES = 2000  # the matrix goes into run.json
 _ONE_HOT_TOLERANCE = 0.01
 
 

@@ -13,12 +13,12 @@ from tfpipe.backend.lowering.inference import Inference
 from tfpipe.errors import Diagnostic
 from tfpipe.events import Noted
 from tfpipe.graph.stages import StagePlan
-from tfpipe.runs.artifacts.class_scores import ClassScores
+from tfpipe.runs.artifacts.class_scores import MOST_CLASSES, ClassScores
 from tfpipe.runs.artifacts.npz import Arrays
 from tfpipe.runs.artifacts.tables import as_text, write_table
 from tfpipe.spec.types import EvaluateStage, Located
 from tfpipe.stages.context import Context
-from tfpipe.stages.evaluate.confusion import MOST_CLASSES, Confusion
+from tfpipe.stages.evaluate.confusion import Confusion
 
 MOST_CELLS = MOST_CLASSES**2  # in the matrices of all groups, which go into run.json
 

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tfpipe.runs.artifacts.class_scores import MOST_CLASSES
 from tfpipe.starters.starter import entry_line, flow
 from tfpipe.starters.tabular.design import Design, Names, in_where
 from tfpipe.starters.tabular.roles import Role
@@ -179,6 +180,8 @@ class Writer:
             yield f"  name: {name}"
         yield f"  data: {self.source_name}.test"
         yield f"  metrics: [loss, {'accuracy' if self.design.classifies else 'rmse'}]"
+        if 0 < len(self.design.classes) <= MOST_CLASSES:
+            yield "  confusion: {labels: y, predictions: logits}"
 
     def export(self, comment: str) -> Iterator[str]:
         yield f"- type: export  # {comment}"
