@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import random
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
@@ -89,4 +91,11 @@ def _warn(event: Event) -> None:
     from tfpipe.events import Noted
 
     if isinstance(event, Noted) and event.diagnostic.severity == "warning":
-        warnings.warn(str(event.diagnostic), stacklevel=2)
+        warnings.warn(str(event.diagnostic), stacklevel=_level_of_caller())
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the line that called tfpipe, for the function that calls this one."""
+    frames, own = traceback.walk_stack(inspect.currentframe()), Path(__file__).parent
+    inside = (Path(frame.f_code.co_filename).is_relative_to(own) for frame, _ in frames)
+    return next((level for level, is_inside in enumerate(inside) if not is_inside), 1)
