@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.engine.inputs import HashedInputs
-from tfpipe.errors import Position, Problems, TfpipeError, input_error
+from tfpipe.errors import Position, Problems, TfpipeError, input_error, nearest
 from tfpipe.graph import load_plan
 from tfpipe.runs.folder import RECORD, RUNS, SPEC
 from tfpipe.runs.reader import StoredRun, find_runs, open_run
@@ -22,6 +22,12 @@ _TRAINING_FILES = ("path", "files", "depends_on", "from", "vectors", "tokenizer"
 
 def find_run(path: Path) -> StoredRun:
     """For a spec, the run of its present data; or else its latest that succeeded."""
+    if not path.exists():
+        raise input_error(None, f"{path} does not exist", _meant(path))
+    if path.is_dir() and not (path / RECORD).is_file() and (inside := find_runs(path)):
+        message = f"{path} is not a run, but a folder of runs"
+        hint = f"Name the spec, or one of them. The latest is {inside[0].path}."
+        raise input_error(None, message, hint)
     if path.name == RECORD or not path.is_file():
         return open_run(path)
     loaded = _load(path, ())
@@ -60,6 +66,14 @@ def stored_spec(run: StoredRun) -> LoadedSpec:
                 if input in manifest.get("description", {}).get("inputs", ())
             )
     return _load(run.path / SPEC, overrides)
+
+
+def _meant(absent: Path) -> str:
+    specs_and_runs = (*absent.parent.glob("*.y*ml"), *absent.parent.glob(f"*/{RECORD}"))
+    names = (each.parent.name if each.name == RECORD else each.name for each in specs_and_runs)
+    if close := nearest(absent.name, names):
+        return f"Did you mean {str(absent.with_name(close[0]))!r}?"
+    return "Name a spec that has been run, or a run's folder; `tfpipe runs` lists them."
 
 
 def _is_run_of(run: StoredRun, loaded: LoadedSpec) -> bool:
