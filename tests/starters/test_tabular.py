@@ -79,6 +79,29 @@ def test_a_messy_table_runs_unedited_and_its_export_takes_raw_values(capsys):
     assert np.isfinite(answer["probabilities"]).all()
 
 
+def test_a_classifier_shows_its_mistakes_and_the_order_of_its_probabilities(capsys):
+    kinds = ["small" if size < 3 else "mid" if size < 7 else "big" for size in SIZES]
+    save({"size": SIZES, "kind": kinds})
+    init("kind")
+    said = capsys.readouterr().out
+    assert "The probabilities are in the order 'big', 'mid', 'small'." in said
+    assert "tfpipe predict new.yaml " in said
+    run()
+    found = tfpipe.load("new.yaml").predict("t.csv")
+    classes = np.array(["big", "mid", "small"])
+    assert classes[found["probabilities"].argmax(1)].tolist() == found["kind"].tolist()
+    assert main(["evaluate", "new.yaml", "t.csv", "--json"]) == 0
+    pairs = list(zip(kinds, found["kind"], strict=True))
+    expected = [[pairs.count((actual, taken)) for taken in classes] for actual in classes]
+    assert json.loads(capsys.readouterr().out)["confusion"]["matrix"] == expected
+
+
+@pytest.mark.parametrize(("count", "has_matrix"), [(2000, True), (2001, False)])
+def test_too_many_classes_get_no_confusion_matrix(count, has_matrix):
+    save({"size": [n % 7 for n in range(3 * count)], "t": [f"c{n}" for n in range(count)] * 3})
+    assert ("confusion" in init("t")["stages"][1]) == has_matrix
+
+
 def test_a_wide_regression_answers_in_the_units_of_its_target():
     x = np.random.default_rng(0).normal(size=(400, 25)).round(3)
     price = -3e6 + 1e5 * x[:, 0]

@@ -110,6 +110,8 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         for path, outcome in outcomes.items()
     )
     steps = [f"  tfpipe {command} {_word(file)}" for command in ("plan", "run")]
+    if arguments.data:
+        steps.append(f"  tfpipe predict {_word(file)} NEW_DATA > predictions.csv")
     schema = starter.schema_path
     if outcomes[schema] == "kept":
         steps.append(f"  tfpipe schema > {_word(schema)}  # it differs from this version's")

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tfpipe.errors import listing
 from tfpipe.runs.artifacts.class_scores import MOST_CLASSES
 from tfpipe.starters.starter import entry_line, flow
 from tfpipe.starters.tabular.design import Design, Names, in_where
@@ -58,13 +59,15 @@ class Writer:
         self.node_of = {c.name: names.claim(f"{self.input_of[c.name]}_hot") for c in strings}
 
     def notes(self) -> Iterator[str]:
-        """On where the export's names differ from the table's."""
+        """On how the export's inputs and outputs match the table."""
         if changed := [f"{old!r} as {new}" for old, new in self.input_of.items() if old != new]:
             yield f"The export takes {', '.join(changed)}."
         if self.wide:
             yield f"The export takes the {len(self.numbers)} numbers as one input, measures."
         if self.answer != self.design.target.name:
             yield f"The export returns {self.design.target.name!r} as {self.answer}."
+        if classes := self.design.classes:
+            yield f"The probabilities are in the order {listing(map(repr, classes))}."
 
     def source(self, keys: Mapping[str, Any]) -> Iterator[str]:
         target = self.design.target
