@@ -10,6 +10,7 @@ from keras import layers
 
 from tfpipe.backend.compat.tf_kernels import onednn_is_idle
 from tfpipe.backend.kernels import onednn
+from tfpipe.backend.kernels.batch_norm import fused_batch_norms
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.kernels.strided import safe_strided_gradients
 from tfpipe.backend.training import trainer as training
@@ -234,6 +235,44 @@ def test_a_stage_trains_with_them_as_fit_does_without(lab, images, ops, special)
     model.fit(images, np.ones((5, 2)), batch_size=2, shuffle=False, verbose=0)
     for name, expected in zip(NAMES, model.get_weights(), strict=True):
         np.testing.assert_allclose(run.weights()[name], expected, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"scale": False, "center": False, "epsilon": 0.5}])
+def test_a_fused_batch_norm_trains_as_fit_does(lab, images, ops, arguments):
+    """The last batch is short, and its few values tell a biased variance from an unbiased one."""
+    norm = {"momentum": 0.5, **arguments}
+    nodes = [{"type": "Conv2D", "filters": 9, "kernel_size": 3, "use_bias": False}]
+    nodes += [{"type": "BatchNormalization", "name": "norm", **norm}, "ReLU"]
+    run = lab.run(SPEC, {"graph.nodes.net.layers": nodes})
+    assert "FusedBatchNormV3" in ops
+    assert ("_MklNativeFusedBatchNormGradV3" in ops) == onednn.is_wanted()
+
+    body = layers.Conv2D(9, 3, use_bias=False), layers.BatchNormalization(**norm), layers.ReLU()
+    model = keras.Sequential([keras.Input((18, 18, 1)), *body])
+    names = [NAMES[0], *(f"net.norm.{weight.name}" for weight in body[1].weights)]
+    model.set_weights([run.weights("build")[name] for name in names])
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.fit(images, np.ones((5, 16, 16, 9)), batch_size=2, shuffle=False, verbose=0)
+    for name, expected in zip(names, model.get_weights(), strict=True):
+        np.testing.assert_allclose(run.weights()[name], expected, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords"),
+    [
+        ({"axis": 1}, {}),
+        ({"dtype": "mixed_bfloat16"}, {}),
+        ({"trainable": False}, {}),
+        ({}, {"training": False}),
+        ({}, {"mask": np.ones((2, 16, 16), bool)}),
+    ],
+)
+def test_any_other_batch_norm_is_left_to_keras(arguments, keywords):
+    layer = layers.BatchNormalization(**arguments)
+    call = tf.function(lambda x: layer(x, **{"training": True} | keywords), autograph=False)
+    with fused_batch_norms():
+        graph = call.get_concrete_function(tf.TensorSpec([2, 16, 16, 8])).graph
+    assert "FusedBatchNormV3" not in {op.type for op in graph.get_operations()}
 
 
 def test_a_loss_may_hold_the_gradient_of_an_lstm(lab, images):

@@ -32,6 +32,7 @@ OVERRIDES = {
     "special_kernels": "runtime.special_kernels=false",
     "distribute": "runtime.distribute=none",
 }
+_SPECIAL_KERNELS = ("BlockLSTM", "FusedBatchNormV3", "_Mkl")
 
 # With these in place of random values, dropout keeps every unit and noise adds nothing.
 CONSTANT_RANDOM_OPS = {
@@ -85,7 +86,7 @@ class _Trial:
             "jit": trainer.jit.xla and "XLA",
             "fused_update": any(op.startswith("ResourceApply") for op in ops)
             and "the fused update",
-            "special_kernels": any(op.startswith(("BlockLSTM", "_Mkl")) for op in ops)
+            "special_kernels": any(op.startswith(_SPECIAL_KERNELS) for op in ops)
             and "special kernels",
             "distribute": (trainer.replicas or 1) > 1 and f"{trainer.replicas} replicas",
         }

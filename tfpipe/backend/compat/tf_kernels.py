@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import keras
 import tensorflow as tf
 from keras.src.backend import rnn
 from keras.src.backend.tensorflow import rnn as tf_rnn
@@ -36,11 +37,11 @@ def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags:
         replacement = op.graph._create_op_internal(
             _ONEDNN + op.type, [*op.inputs, *more_inputs], attrs=attributes, name="oneDNN"
         )
-    old, new = op.outputs[0], replacement.outputs[0]
-    new.set_shape(old.shape)
-    for consumer in old.consumers():
-        for index in [i for i, tensor in enumerate(consumer.inputs) if tensor is old]:
-            consumer._update_input(index, new)
+    replacement.outputs[0].set_shape(op.outputs[0].shape)
+    for old, new in zip(op.outputs, replacement.outputs, strict=False):  # it may add a workspace
+        for consumer in old.consumers():
+            for index in [i for i, tensor in enumerate(consumer.inputs) if tensor is old]:
+                consumer._update_input(index, new)
     return replacement
 
 
@@ -62,6 +63,23 @@ def without_cudnn() -> Iterator[None]:
         yield
     finally:
         tf_rnn._is_gpu_available = usual
+
+
+@contextmanager
+def batch_norm_trained_by(function: Callable[[Any, tf.Tensor], Any]) -> Iterator[None]:
+    """`function` takes a layer in training mode and its unmasked input. None declines them."""
+    normalization = keras.layers.BatchNormalization
+    usual = normalization.call
+
+    def call(self: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        result = function(self, inputs) if training and self.trainable and mask is None else None
+        return usual(self, inputs, training, mask) if result is None else result
+
+    normalization.call = call
+    try:
+        yield
+    finally:
+        normalization.call = usual
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Gives a step's convolutions and pooling to oneDNN, on the CPUs where TensorFlow does not.
+"""Gives a step's convolutions, pooling and batch norms to oneDNN, where TensorFlow does not.
 
 TF_ENABLE_ONEDNN_OPTS=1 would do that too, but only before TensorFlow is imported. A spec would then
 give other bytes from a notebook than from the command.
@@ -27,6 +27,8 @@ def use_onednn() -> None:
             tf_kernels.replace_with_onednn(op)
         elif op.type == "MaxPool" and _gains(op, op.inputs[0]) and op.get_attr("ksize")[3] == 1:
             _replace_pooling(op)
+        elif op.type == "FusedBatchNormV3" and op.get_attr("is_training"):
+            _replace_batch_norm(op)
 
 
 def is_wanted() -> bool:
@@ -49,6 +51,15 @@ def _replace_pooling(op: Any) -> None:
         _, workspace = tf_kernels.replace_with_onednn(op, workspace_enabled=True).outputs
         for gradient in gradients:
             tf_kernels.replace_with_onednn(gradient, [workspace], workspace_enabled=True)
+
+
+def _replace_batch_norm(op: Any) -> None:
+    """With its gradient or not at all, as the two share statistics in a form of their own."""
+    gradients = [c for c in op.outputs[3].consumers() if c.type == "FusedBatchNormGradV3"]
+    is_usual = op.get_attr("T") == tf.float32 and op.get_attr("data_format") == b"NHWC"
+    if gradients and is_usual and _values(op.inputs[0]) >= FEWEST_VALUES:
+        for each in (op, *gradients):
+            tf_kernels.replace_with_onednn(each)
 
 
 def _convolution_gains(op: Any) -> bool:

@@ -6,7 +6,7 @@ How the steps are grouped into calls never changes the result, so it can stop af
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
 from tfpipe.backend.distribute.strategy import replicas_of, worker_shard
+from tfpipe.backend.kernels.batch_norm import fused_batch_norms
 from tfpipe.backend.kernels.lstm import fused_lstms
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.training.batches import Batches
@@ -86,7 +87,7 @@ class Trainer:
         signature = {**model.signature(input_source.inputs), **input_source.cached}
         # The fused LSTM has no second derivative, which `grad` or a plugin may take.
         differentiated = model.graph.has_grad(plan.roots) or offered()
-        self._fuses_lstms = model.runtime.special_kernels and not differentiated
+        self._fuses_layers = model.runtime.special_kernels and not differentiated
         own = [turn.own_batches for turn in turns if turn.own_batches]
         for each in own:
             for name, spec in model.signature(each.keys).items():
@@ -189,7 +190,11 @@ class Trainer:
             self.warnings.append(Diagnostic(asked.at, message, hint, "warning"))
 
     def _traced_step(self, batch: Tensors, step: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        with fused_lstms() if self._fuses_lstms else nullcontext():
+        with ExitStack() as kernels:
+            if self._fuses_layers:
+                kernels.enter_context(fused_lstms())
+                if not self.model.runtime.distribute:  # replicas pool their statistics
+                    kernels.enter_context(fused_batch_norms())
             return self.step(batch, step, rows)
 
     def _try(self, most: int, *, xla: bool = True) -> Diverged | None:
