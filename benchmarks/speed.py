@@ -33,18 +33,17 @@ class Timing(NamedTuple):
     note: str = ""
 
 
-def write_inputs(name: str, folder: Path) -> None:
-    work, random = WORKLOADS[name], np.random.default_rng(0)
-    rows = work.batch_size * work.steps_per_epoch
+def write_inputs(work: Workload, folder: Path) -> None:
+    random, rows = np.random.default_rng(0), work.batch_size * work.steps_per_epoch
     x, y = random.random((rows, *work.shape), np.float32), random.integers(CLASSES, size=rows)
     np.savez(folder / DATA, x=x, y=y.astype(np.int32))
-    (folder / "spec.yaml").write_text(yaml.safe_dump(spec_of(work)))
-    if work.frozen_base:
-        succeeded([*KERAS, name, "base", folder])
+    # Through JSON, so that a layer which is used twice is written out and not as an alias.
+    (folder / "spec.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(spec_of(work)))))
 
 
 def spec_of(work: Workload) -> dict[str, object]:
     base = {"base": {"type": "Import", "path": BASE, "in": "x"}} if work.frozen_base else {}
+    body = {**base, **(work.body or {})}
     stage = {
         "type": "train",
         "data": "rows",
@@ -61,7 +60,7 @@ def spec_of(work: Workload) -> dict[str, object]:
         "data": {"rows": {"path": DATA}},
         "graph": {
             "inputs": {"x": {"shape": list(work.shape)}, "y": {"dtype": "int32"}},
-            "nodes": {**base, "net": {"in": "base" if base else "x", "layers": work.layers}},
+            "nodes": {**body, "net": {"in": next(reversed(body), "x"), "layers": work.layers}},
         },
         "stages": [stage | ({"freeze": ["base"]} if base else {})],
     }
@@ -104,7 +103,9 @@ def compare(name: str, rounds: int) -> dict[str, Timing]:
     taken: dict[str, list[Timing]] = {who: [] for who in ("tfpipe", *FITS)}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_inputs(name, folder)
+        write_inputs(WORKLOADS[name], folder)
+        if WORKLOADS[name].frozen_base:
+            succeeded([*KERAS, name, "base", folder])
         for _ in range(rounds):
             for who, timings in taken.items():
                 timing = time_keras(name, who, folder) if who in FITS else time_tfpipe(name, folder)

@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,21 +21,32 @@ def model_of(work: Workload, folder: Path) -> keras.Model:
         base = keras.saving.load_model(folder / BASE)
         base.trainable = False
         x = base(x, training=False)
-    for layer in work.layers:
-        arguments = dict(layer)
-        x = getattr(keras.layers, arguments.pop("type"))(**arguments)(x)
-    return keras.Model(inputs, x)
+    values = {"x": x}
+    for name, node in (work.body or {}).items():
+        given = keras.tree.map_structure(values.get, node["in"])
+        x = values[name] = through(node.get("layers", [node]), given)
+    return keras.Model(inputs, through(work.layers, x))
 
 
-def train(work: Workload, fit: str, folder: Path) -> list[float]:
-    """Gives the time at which each epoch ended."""
+def through(layers: list[dict[str, Any]], x: Any) -> Any:
+    for config in layers:
+        arguments = {key: value for key, value in config.items() if key not in ("type", "in")}
+        layer = getattr(keras.layers, config["type"])(**arguments)
+        x = layer(**x) if isinstance(x, dict) else layer(x)
+    return x
+
+
+def train(
+    work: Workload, fit: str, folder: Path, is_enough: Callable[[list[float]], bool]
+) -> list[float]:
+    """Gives the time at which each epoch ended. `is_enough` sees those so far, and can stop it."""
     model, ends = model_of(work, folder), []
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(), loss, **OPTIONS[fit])
 
     def note(epoch: int, logs: object) -> None:
         ends.append(time.perf_counter())
-        model.stop_training = fit == "xla" and ends[-1] - ends[0] > MOST_SECONDS_UNDER_XLA
+        model.stop_training = is_enough(ends)
 
     with np.load(folder / DATA) as arrays:
         x, y = arrays["x"], arrays["y"]
@@ -58,7 +71,9 @@ def main(row: str, fit: str, folder: str) -> None:
         return
     if fit != "xla":
         tf.config.experimental.enable_op_determinism()
-    print("epochs ended at", train(work, fit, Path(folder)))
+    most = MOST_SECONDS_UNDER_XLA if fit == "xla" else float("inf")
+    ends = train(work, fit, Path(folder), lambda ends: ends[-1] - ends[0] > most)
+    print("epochs ended at", ends)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
-"""The models of speed.py, written once for both tfpipe and Keras."""
+"""The models of speed.py and rivals.py, written once for both tfpipe and Keras."""
 
 from typing import Any, NamedTuple
 
 THREADS, CLASSES = 2, 10
 DATA, BASE = "data.npz", "base.keras"
+FILTERS, HEADS, WIDTH, INSIDE = 32, 4, 64, 256  # of the residual net and of the encoder
+
+Nodes = dict[str, dict[str, Any]]
 
 
 class Workload(NamedTuple):
@@ -15,6 +18,7 @@ class Workload(NamedTuple):
     epochs: int
     frozen_base: bool = False
     replicas: int = 1  # of tfpipe alone; they share the threads
+    body: Nodes | None = None  # from the input `x` to the layers, which read its last node
 
     @property
     def steps(self) -> int:
@@ -29,6 +33,37 @@ def dense(*hidden: int) -> list[dict[str, Any]]:
 def convolution(filters: int) -> list[dict[str, Any]]:
     layer = {"type": "Conv2D", "filters": filters, "kernel_size": 3, "activation": "relu"}
     return [layer, {"type": "MaxPooling2D"}]
+
+
+def residual_blocks(count: int) -> Nodes:
+    layer = {"type": "Conv2D", "filters": FILTERS, "kernel_size": 3, "padding": "same"}
+    normalized = [layer | {"use_bias": False}, {"type": "BatchNormalization"}]
+    relu = {"type": "Activation", "activation": "relu"}
+    nodes: Nodes = {"block0": {"in": "x", "layers": [*normalized, relu]}}
+    for i in range(1, count + 1):
+        nodes[f"branch{i}"] = {"in": f"block{i - 1}", "layers": [*normalized, relu, *normalized]}
+        nodes[f"block{i}"] = {
+            "in": [f"block{i - 1}", f"branch{i}"],
+            "layers": [{"type": "Add"}, relu],
+        }
+    return nodes
+
+
+def encoder_layers(count: int) -> Nodes:
+    attention = {"type": "MultiHeadAttention", "num_heads": HEADS, "key_dim": WIDTH // HEADS}
+    added = [{"type": "Add"}, {"type": "LayerNormalization"}]
+    inside = {"type": "Dense", "units": INSIDE, "activation": "relu"}
+    nodes: Nodes = {}
+    for i in range(count):
+        x = next(reversed(nodes), "x")
+        nodes[f"attention{i}"] = {"in": {"query": x, "value": x}, **attention}
+        nodes[f"attended{i}"] = {"in": [x, f"attention{i}"], "layers": added}
+        nodes[f"fed{i}"] = {
+            "in": f"attended{i}",
+            "layers": [inside, {"type": "Dense", "units": WIDTH}],
+        }
+        nodes[f"encoded{i}"] = {"in": [f"attended{i}", f"fed{i}"], "layers": added}
+    return nodes
 
 
 CONV = Workload(
@@ -55,6 +90,24 @@ WORKLOADS = {
     "lstm": LSTM,
     # `jit: auto` compiles only a stage that is long enough to repay it.
     "long_lstm": LSTM._replace(title="the same LSTM, four times as long", epochs=16),
+    "encoder": Workload(
+        "two encoder layers (64 tokens, width 64, 4 heads, 256 inside), batch 32",
+        (64, WIDTH),
+        [{"type": "GlobalAveragePooling1D"}, *dense()],
+        batch_size=32,
+        steps_per_epoch=32,
+        epochs=4,
+        body=encoder_layers(2),
+    ),
+    "residual": Workload(
+        "two residual blocks of 32 filters with batch norm on 32x32, batch 64",
+        (32, 32, 3),
+        [{"type": "GlobalAveragePooling2D"}, *dense()],
+        batch_size=64,
+        steps_per_epoch=32,
+        epochs=2,
+        body=residual_blocks(2),
+    ),
     "frozen": Workload(
         "a new head on a frozen MobileNetV2, 20 epochs",
         (96, 96, 3),

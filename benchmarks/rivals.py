@@ -1,0 +1,92 @@
+"""Trains six models with tfpipe, tuned `fit`, PyTorch and JAX, and prints the times as Markdown.
+
+Usage: python benchmarks/rivals.py --python RIVALS_PYTHON [ROW ...] [--rounds N]
+       python benchmarks/rivals.py --check [ROW ...]
+
+PyTorch and JAX need an environment of their own:
+
+    python -m venv ../rivals && ../rivals/bin/pip install torch jax
+    python benchmarks/rivals.py --python ../rivals/bin/python
+
+In each round every contender has one process for all rows, two threads, float32, Adam, and the same
+data, shuffled in each epoch. The time is that of a few seconds of steps, after compiling and
+warming up. tfpipe has its default settings, and a stage of 100 epochs that is stopped early. The
+table has the medians of the rounds. `--check` runs `tfpipe check` on the same specs.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from speed import found, succeeded, write_inputs
+from workloads import THREADS, WORKLOADS
+
+ROWS = ("small", "wide", "lstm", "encoder", "conv", "residual")
+EPOCHS = 100
+CONTENDERS = {"tfpipe": "tfpipe", "keras": "tuned `fit`", "torch": "PyTorch", "jax": "JAX"}
+RIVALS = ("torch", "jax")
+
+Timings = dict[str, list[tuple[float, str]]]  # by contender: each round's seconds a step, and note
+
+
+def compare(rows: list[str], folder: Path, python: str, rounds: int) -> dict[str, Timings]:
+    """The contenders take turns, so that a busy spell hits them all."""
+    taken: dict[str, Timings] = {row: {who: [] for who in CONTENDERS} for row in rows}
+    for _ in range(rounds):
+        for who in CONTENDERS:
+            script = Path(__file__).with_name(f"rivals_{who}.py")
+            done = succeeded([python if who in RIVALS else sys.executable, script, folder, *rows])
+            for row in rows:
+                seconds, _, note = found(rf"^a step of {row}: (.*)", done.output).partition(" ")
+                taken[row][who].append((float(seconds), note))
+                print(row, who, seconds, note, file=sys.stderr)
+    return taken
+
+
+def cells(timings: Timings) -> list[str]:
+    step = {who: median(seconds for seconds, _ in taken) for who, taken in timings.items()}
+    shown = [f"{step[who] * 1e6:,.0f} µs {timings[who][-1][1]}".strip() for who in CONTENDERS]
+    rival = min(RIVALS, key=step.__getitem__)
+    return [*shown, f"**{step[rival] / step['tfpipe']:.2f}** ({CONTENDERS[rival]})"]
+
+
+def check(rows: list[str], folder: Path) -> bool:
+    commands = ([sys.executable, "-m", "tfpipe", "check", folder / r / "spec.yaml"] for r in rows)
+    failed = [row for row, c in zip(rows, commands, strict=True) if subprocess.call(c)]
+    print(f"failed: {', '.join(failed)}" if failed else "`tfpipe check` passed on every row")
+    return not failed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--rounds", type=int, default=3)
+    task = parser.add_mutually_exclusive_group(required=True)
+    task.add_argument("--python", help="an interpreter that has torch and jax")
+    task.add_argument("--check", action="store_true", help="run `tfpipe check`, and time nothing")
+    arguments = parser.parse_args()
+    if set(arguments.rows) - set(ROWS) or arguments.rounds < 1:
+        parser.error(f"give at least one round, and rows among {', '.join(ROWS)}")
+    if hasattr(os, "sched_setaffinity"):  # JAX takes a thread for each core that it may use
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+    rows = list(dict.fromkeys(arguments.rows or ROWS))
+    with tempfile.TemporaryDirectory() as scratch:
+        for row in rows:
+            Path(scratch, row).mkdir()
+            write_inputs(WORKLOADS[row]._replace(epochs=EPOCHS), Path(scratch, row))
+        if arguments.check:
+            sys.exit(not check(rows, Path(scratch)))
+        results = compare(rows, Path(scratch), arguments.python, arguments.rounds)
+    head = ["A step", *CONTENDERS.values(), "tfpipe's speed over the faster rival"]
+    lines = [head, ["---"] * len(head), *([WORKLOADS[r].title, *cells(results[r])] for r in rows)]
+    print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
