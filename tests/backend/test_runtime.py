@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import tfpipe
+from tfpipe.backend.compat import tracing
 from tfpipe.backend.lowering import precision
+from tfpipe.backend.training.loop import Loop
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.xla import jit
 from tfpipe.engine import built
@@ -92,6 +94,41 @@ def test_auto_goes_by_what_the_stage_computes(lab, spec, changes, why):
 
 def test_jit_true_refuses_what_xla_cannot_run(lab, spec):
     assert "MaxPoolGrad" in lab.error(spec, {**POOLED, "runtime.jit": True}).message
+
+
+def test_xla_gets_the_step_of_a_convolution_and_not_the_loop(lab, spec, monkeypatch):
+    loops, compile_loop = [], Loop.compile
+    monkeypatch.setattr(
+        Loop, "compile", lambda loop, **how: loops.append(loop) or compile_loop(loop, **how)
+    )
+    convolution = {"type": "Conv1D", "filters": 2, "kernel_size": 3}
+    nodes = {"graph.nodes.body.layers": [convolution, {"type": "Dropout", "rate": 0.5}, "Flatten"]}
+    assert_close(lab.run(spec, nodes), lab.run(spec, {**nodes, "runtime.jit": True}), 1e-5)
+    [traced] = (loop._compiled for loop in loops)
+    assert not traced.function_def.attr["_XlaMustCompile"].b
+    assert any("_XlaMustCompile" in op.node_def.attr for op in tracing.all_ops(traced.graph))
+
+    lab.arrays(x=np.ones((8, 6, 2)), y=[0, 1, 2, 3, 0, 1, 2, 0])
+    with pytest.raises(tfpipe.TfpipeError, match="'loss' cannot be computed"):
+        lab.run(spec, {**nodes, "runtime.jit": True})
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [{"type": "DepthwiseConv1D", "kernel_size": 3}],
+        [
+            {"type": "Reshape", "target_shape": [2, 3, 2]},
+            {"type": "ConvLSTM1D", "filters": 1, "kernel_size": 2},
+        ],
+    ],
+)
+def test_jit_true_warns_of_convolutions_that_would_crawl(lab, spec, layers):
+    changes = {"graph.nodes.body.layers": [*layers, "Flatten"], "runtime.jit": True}
+    overrides, events = [tfpipe.spec.Override.of(*each) for each in changes.items()], []
+    with built(tfpipe.graph.load_plan(lab.write(spec), overrides), events.append) as pipeline:
+        assert not pipeline.stages["train"].description["xla"]["xla"]
+    assert "runs without XLA, as it is many times slower" in str(events)
 
 
 def test_xla_does_not_hide_a_label_that_is_out_of_range(lab, spec, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,19 @@ class Loop:
         for each in own:
             self.most = min(self.most, max(1, BYTES_A_CHUNK // max(1, each.bytes)))
 
-    def compile(self) -> list[str]:
+    def compile(self, *, whole_loop: bool) -> list[str]:
         """From now on full batches go through XLA. A short one is not worth compiling again.
 
+        XLA gets the whole loop, or only the step, which TensorFlow's loop then calls.
         If XLA would give other results for some ops, it returns their types and changes nothing.
         """
         self._parity = Parity()
         # Traced again, as TensorFlow differentiates an inner loop in another way for XLA.
-        function = tf.function(self._checked_steps, autograph=False, jit_compile=True)
+        step = self._checked_step
+        if not whole_loop:
+            step = tf.function(step, autograph=False, jit_compile=True)
+        steps = partial(self._checked_steps, step)
+        function = tf.function(steps, autograph=False, jit_compile=whole_loop)
         compiled = function.get_concrete_function(*self._signature)
         if not (unmatched := self._parity.unmatched(compiled.graph)):
             self._compiled = compiled
@@ -115,8 +121,16 @@ class Loop:
 
         return _logged(body, count, indices, self._width)
 
+    def _checked_step(self, batch: Tensors, number: tf.Tensor, rows: tf.Tensor) -> Any:
+        return self._parity.traced(lambda: self._step(batch, number, rows))
+
     def _checked_steps(
-        self, data: Tensors, indices: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+        self,
+        step: Callable[..., Any],
+        data: Tensors,
+        indices: tf.Tensor,
+        first: tf.Tensor,
+        count: tf.Tensor,
     ) -> tf.Tensor:
         """For XLA. It stops after a step that fails a check, and logs that in one more column."""
         rows = self._rows(indices)
@@ -124,7 +138,7 @@ class Loop:
         def body(index: tf.Tensor, log: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
             with exempt():
                 batch = self._batch(data, indices, index)
-            line, failed = self._parity.traced(lambda: self._step(batch, first + index, rows))
+            line, failed = step(batch, first + index, rows)
             line = tf.concat([line, [tf.cast(failed, line.dtype)]], 0)
             return tf.where(failed, count, index + 1), log.write(index, line)
 

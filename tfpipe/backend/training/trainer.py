@@ -24,7 +24,7 @@ from tfpipe.backend.training.feeding import Feed, Tensors, feed_of
 from tfpipe.backend.training.loop import FailedCheck, Loop
 from tfpipe.backend.training.metric_means import MetricMeans, Numbers
 from tfpipe.backend.training.step import Alternation, Step
-from tfpipe.backend.xla.jit import JitChoice, choose
+from tfpipe.backend.xla.jit import JitChoice, choose, compiles_whole_loop, far_slower
 from tfpipe.errors import Diagnostic, listing
 from tfpipe.graph.graph import Graph
 from tfpipe.graph.nodes import MetricNode
@@ -98,8 +98,8 @@ class Trainer:
             model.runtime.jit, self._loop.traced, batches.size, self.steps, self.replicas != 1
         )
         self.warnings = list(dict.fromkeys(w for turn in turns for w in turn.warnings))
-        if self.jit.xla and (unmatched := self._loop.compile()):
-            self._give_up_xla(unmatched)
+        if self.jit.xla:
+            self._compile()
 
         self.partition = across_turns([turn.partition for turn in turns])
         self.moving = [*self.partition.trained, *self.partition.updated]
@@ -181,8 +181,14 @@ class Trainer:
         self.restore(good)  # with `deterministic: false` it need not happen twice
         raise Diverged(failure.what, failure.turn, located=False)
 
-    def _give_up_xla(self, unmatched: list[str]) -> None:
-        self.jit = JitChoice(False, f"it may differ from TensorFlow at {listing(unmatched, 4)}")
+    def _compile(self) -> None:
+        if slow := far_slower(self._loop.traced):
+            self._give_up_xla(f"it is many times slower at this stage's {listing(slow, 1)}")
+        elif unmatched := self._loop.compile(whole_loop=compiles_whole_loop(self._loop.traced)):
+            self._give_up_xla(f"it may differ from TensorFlow at {listing(unmatched, 4)}")
+
+    def _give_up_xla(self, why: str) -> None:
+        self.jit = JitChoice(False, why)
         if asked := self.model.runtime.jit:
             turn = self.turns[0]
             message = f"the stage {turn.plan.stage.name!r} runs without XLA, as {self.jit.why}"

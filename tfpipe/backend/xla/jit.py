@@ -82,6 +82,30 @@ def choose(
     return JitChoice(True, "many small ops")
 
 
+def compiles_whole_loop(loop: Any) -> bool:
+    """On a CPU, XLA has fast convolutions only outside its loops and branches."""
+    return uses_gpu() or not any(map(_is_convolution, tracing.all_ops(loop.graph)))
+
+
+def far_slower(loop: Any) -> list[str]:
+    """The types of the ops at which XLA is many times slower, even if it gets only the step."""
+    if uses_gpu():
+        return []
+    return sorted({op.type for op in _slow_convolutions(loop.graph)})
+
+
+def _slow_convolutions(graph: Any, depth: int = 0) -> Iterator[Any]:
+    for op in graph.get_operations():
+        if _is_convolution(op) and (depth > 1 or op.type.startswith("Depthwise")):
+            yield op
+        for inner in tracing.inner_graphs(op):
+            yield from _slow_convolutions(inner, depth + op.type.endswith(("While", "If", "Case")))
+
+
+def _is_convolution(op: Any) -> bool:
+    return op.type.startswith(("Conv", "DepthwiseConv"))
+
+
 def _ops(graph: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
     """Each op that a step runs, and about how often. The outermost loop is that over the steps."""
     for op in graph.get_operations():
