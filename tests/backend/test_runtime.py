@@ -30,6 +30,7 @@ LSTM = {FIRST: {"name": "first", "type": "LSTM", "units": 3}}
 POOLED = {
     "graph.nodes.body.layers": [{"type": "Dense", "units": 2}, "MaxPooling1D", "Flatten"],
 }
+UNITS = "graph.nodes.body.layers.dense_1.units"
 LONG = {"stages.train.steps": 100_000}
 
 
@@ -70,16 +71,19 @@ def test_xla_leaves_the_result_within_rounding_and_resumes_exactly(lab, spec, mo
 @pytest.mark.parametrize(
     ("changes", "why"),
     [
-        (LONG, "many small ops"),
+        (LONG, "many ops that it can join"),
         (
             {**LONG, "stages.train.metrics": {"right": "argmax(out, axis=-1) == y"}},
-            "many small ops",
+            "many ops that it can join",
         ),
-        ({**LONG, "graph.nodes.out.activation": "gelu"}, "many small ops"),
+        ({**LONG, "graph.nodes.out.activation": "gelu"}, "many ops that it can join"),
         ({}, "too short"),
+        # Its large tensors make a stage long enough that is too short with small ones.
+        ({"stages.train.steps": 3000}, "too short"),
+        ({"stages.train.steps": 3000, UNITS: 80_000}, "many ops that it can join"),
         (
-            {**LONG, "graph.nodes.body.layers.dense_1.units": 100_000},
-            "slower on tensors of this size",
+            {**LONG, UNITS: 100_000},
+            "no faster on tensors of this size",
         ),
         ({**LONG, **POOLED}, "cannot run MaxPoolGrad"),
     ],
@@ -89,7 +93,7 @@ def test_auto_goes_by_what_the_stage_computes(lab, spec, changes, why):
     with built(tfpipe.graph.load_plan(lab.write(spec), overrides), lambda event: None) as pipeline:
         choice = pipeline.stages["train"].description["xla"]
     assert why in choice["why"]
-    assert choice["xla"] == (why == "many small ops")
+    assert choice["xla"] == (why == "many ops that it can join")
 
 
 def test_jit_true_refuses_what_xla_cannot_run(lab, spec):

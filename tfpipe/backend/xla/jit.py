@@ -1,7 +1,8 @@
 """Whether a stage's loop is compiled with XLA. It follows from the traced ops, never from a timing.
 
 XLA removes the cost of dispatching each op, which is most of a small or a recurrent model's step.
-Its own convolutions and large products are slower on a CPU than TensorFlow's.
+It also joins the passes over a tensor. On a CPU its convolutions are slower than TensorFlow's, and
+it gains nothing once very large products are the work.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ from tfpipe.backend.runtime.devices import uses_gpu
 from tfpipe.errors import input_error, listing
 from tfpipe.spec.types import Located
 
-MOST_MULTIPLICATIONS = 2**22  # in one matrix product
-MOST_VALUES = 2**19  # in one tensor
+MOST_MULTIPLICATIONS = 2**27  # in one matrix product
+MOST_LSTM_MULTIPLICATIONS = 2**22  # in one time step of an LSTM that has a kernel of its own
+MOST_VALUES = 2**20  # in one tensor
 FEWEST_OPS = 1_000_000  # over the whole stage; below that, compiling takes longer than it saves
+VALUES_AN_OP = 2**14  # an op counts once more for so many values in its result
 STEPS_OF_A_LOOP = 8  # what an inner loop counts for
 
 _FAST_OPS = frozenset(
@@ -76,10 +79,11 @@ def choose(
     if others := sorted({op.type for op in ops} - _FAST_OPS):
         return JitChoice(False, f"it is not known to be faster at {listing(others, 4)}")
     if any(_is_large(op, batch_size) for op in ops):
-        return JitChoice(False, "it is slower on tensors of this size")
-    if steps * sum(times for _, times in counted) < FEWEST_OPS:
+        return JitChoice(False, "it is no faster on tensors of this size")
+    work = sum(times * (1 + _values(op, batch_size) // VALUES_AN_OP) for op, times in counted)
+    if steps * work < FEWEST_OPS:
         return JitChoice(False, "the stage is too short to repay compiling")
-    return JitChoice(True, "many small ops")
+    return JitChoice(True, "many ops that it can join")
 
 
 def compiles_whole_loop(loop: Any) -> bool:
@@ -129,16 +133,23 @@ def _is_unsupported(op: Any) -> bool:
 
 
 def _is_large(op: Any, batch_size: int) -> bool:
-    def size(tensor: tf.Tensor) -> int:
-        return math.prod(axis or batch_size for axis in tensor.shape) if tensor.shape.rank else 1
-
     if op.type in ("MatMul", "BatchMatMulV2", "Einsum"):
+        sizes = (_size(tensor, batch_size) for tensor in (*op.inputs, *op.outputs))
         # For [a, b] by [b, c], the three sizes multiply to the square of a * b * c.
-        return math.prod(map(size, [*op.inputs, *op.outputs])) > MOST_MULTIPLICATIONS**2
+        return math.prod(sizes) > MOST_MULTIPLICATIONS**2
     if op.type == "BlockLSTM":  # XLA would get Keras's loop in its place
         weights = op.inputs[4]
-        return size(weights) * batch_size > MOST_MULTIPLICATIONS
-    return any(size(tensor) > MOST_VALUES for tensor in op.outputs if _is_of_one_batch(tensor))
+        return _size(weights, batch_size) * batch_size > MOST_LSTM_MULTIPLICATIONS
+    return _values(op, batch_size) > MOST_VALUES
+
+
+def _values(op: Any, batch_size: int) -> int:
+    """In the largest of its results."""
+    return max((_size(t, batch_size) for t in op.outputs if _is_of_one_batch(t)), default=0)
+
+
+def _size(tensor: tf.Tensor, batch_size: int) -> int:
+    return math.prod(axis or batch_size for axis in tensor.shape) if tensor.shape.rank else 1
 
 
 def _is_of_one_batch(tensor: tf.Tensor) -> bool:
