@@ -103,7 +103,7 @@ def test_jit_true_refuses_what_xla_cannot_run(lab, spec):
 def test_xla_gets_the_step_of_a_convolution_and_not_the_loop(lab, spec, monkeypatch):
     loops, compile_loop = [], Loop.compile
     monkeypatch.setattr(
-        Loop, "compile", lambda loop, **how: loops.append(loop) or compile_loop(loop, **how)
+        Loop, "compile", lambda *given, **how: loops.append(given[0]) or compile_loop(*given, **how)
     )
     convolution = {"type": "Conv1D", "filters": 2, "kernel_size": 3}
     nodes = {"graph.nodes.body.layers": [convolution, {"type": "Dropout", "rate": 0.5}, "Flatten"]}

@@ -19,7 +19,6 @@ from tfpipe.backend.xla.parity import Parity, exempt
 
 MOST_ROWS_A_CALL = 2**20
 MOST_STEPS_A_CALL = 2**12
-MOST_STEPS_UNDER_XLA = 2**9  # it needs fixed shapes, so the indices are padded to so many steps
 
 
 class FailedCheck(Exception):
@@ -60,10 +59,11 @@ class Loop:
         for each in own:
             self.most = min(self.most, max(1, BYTES_A_CHUNK // max(1, each.bytes)))
 
-    def compile(self, *, whole_loop: bool) -> list[str]:
+    def compile(self, most: int, *, whole_loop: bool) -> list[str]:
         """From now on full batches go through XLA. A short one is not worth compiling again.
 
-        XLA gets the whole loop, or only the step, which TensorFlow's loop then calls.
+        XLA gets the whole loop, or only the step, which TensorFlow's loop then calls. It needs
+        fixed shapes, so each call's indices are padded to the `most` steps that one can take.
         If XLA would give other results for some ops, it returns their types and changes nothing.
         """
         self._parity = Parity()
@@ -76,7 +76,7 @@ class Loop:
         compiled = function.get_concrete_function(*self._signature)
         if not (unmatched := self._parity.unmatched(compiled.graph)):
             self._compiled = compiled
-            self.most = min(self.most, MOST_STEPS_UNDER_XLA)
+            self.most = min(self.most, most)
         return unmatched
 
     def __call__(self, data: Tensors, indices: BatchIndices, first: int) -> Numbers:

@@ -182,9 +182,11 @@ class Trainer:
         raise Diverged(failure.what, failure.turn, located=False)
 
     def _compile(self) -> None:
-        if slow := far_slower(self._loop.traced):
+        loop = self._loop
+        most = min(self.period, self.per_epoch) if self._metrics else self.period
+        if slow := far_slower(loop.traced):
             self._give_up_xla(f"it is many times slower at this stage's {listing(slow, 1)}")
-        elif unmatched := self._loop.compile(whole_loop=compiles_whole_loop(self._loop.traced)):
+        elif unmatched := loop.compile(most, whole_loop=compiles_whole_loop(loop.traced)):
             self._give_up_xla(f"it may differ from TensorFlow at {listing(unmatched, 4)}")
 
     def _give_up_xla(self, why: str) -> None:
