@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -73,6 +74,27 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class NodeTime:
+    """Seconds, summed over the threads."""
+
+    name: str
+    forward: float
+    backward: float
+
+
+@dataclass(frozen=True)
+class NodesTimed:
+    """The steps up to `step` ran under the profiler. It is sent only if `times_nodes` is set."""
+
+    step: int
+    nodes: tuple[NodeTime, ...]
+    is_compiled: bool  # then the times are those of the same steps without XLA
+
+
+times_nodes = ContextVar("times_nodes", default=False)
+
+
+@dataclass(frozen=True)
 class StageFinished:
     """`record` is the stage's entry in `run.json`. A failed stage finishes too."""
 
@@ -95,6 +117,7 @@ Event: TypeAlias = (
     | TrainingStarted
     | Progress
     | Measured
+    | NodesTimed
     | StageFinished
     | RunFinished
 )

@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tfpipe import events
@@ -73,12 +74,49 @@ def test_validation_is_taken_out_of_the_steps():
     assert (rows["fit: steps"][0], rows["fit: validation"]) == ("2.00", ["6.00", "30%"])
 
 
+def test_nodes_come_slowest_first_and_their_timing_is_not_in_the_pace():
+    nodes = [events.NodeTime(f"n{i}", 1, 0) for i in range(20)] + [events.NodeTime("big", 20, 60)]
+    timeline, timed = training(1), events.NodesTimed(121, tuple(nodes), False)
+    rows = table_of(*timeline[:6], (13, timed), (13, events.Progress(121, {})), *timeline[6:])
+    assert rows["fit: timing the nodes"][0] == "3.00"
+    assert rows["fit: steps"][2].startswith("980 steps, 5,102.0 µs a step")
+    assert rows["big"] == ["20.0%", "60.0%", "80.0%"]
+    assert list(rows)[-13] == "big" and rows["(9 more)"] == ["9.0%", "9.0%"]
+
+
+@pytest.mark.parametrize("jit", ["true", "false"])
+def test_the_nodes_are_timed_and_the_weights_stay_the_same(lab, capsys, jit):
+    lab.arrays(x=np.random.default_rng(0).normal(size=(12, 4)))
+    spec = """
+        data: {d: {path: data.npz}}
+        graph:
+          inputs: {x: {shape: [4]}}
+          nodes:
+            body: {type: Dense, in: x, units: 3}
+            noise: {type: Dropout, in: body, rate: 0.5}
+            head: {type: Dense, in: noise, units: 1}
+        stages: [{type: train, data: d, loss: square(head), optimizer: Adam, steps: 40,
+                  batch_size: 4}]
+    """
+    run = ["run", str(lab.write(spec)), "--set", f"runtime.jit={jit}", "--fresh", "--json"]
+    assert main(run) == 0
+    plain = json.loads(capsys.readouterr().out)["stages"][0]
+    assert main([*run, "--profile"]) == 0
+    out, err = capsys.readouterr()
+    assert all(json.loads(out)["stages"][0][k] == plain[k] for k in ("weights_sha256", "metrics"))
+    by_node = err.partition("train: op time by node")[2]
+    assert by_node.startswith(", without XLA") == (jit == "true")
+    for node in ("body", "noise", "head"):
+        assert re.search(rf"^{node}( +[\d.]+%){{3}}$", by_node, re.M), by_node
+    assert "(fused updates)" in by_node
+
+
 def test_a_failed_run_shows_its_profile_and_the_document_is_still_the_record(lab, capsys):
     assert main(["run", str(lab.write(SPEC)), "--profile", "--json", "--out", "out"]) == 1
     out, err = capsys.readouterr()
     assert json.loads(out) == json.loads(Path("out/run.json").read_text())
     profile = err.partition("where the time went")[2]
-    assert re.search(r"tracing descend.*descend: steps.* 19 steps.*check: evaluate", profile, re.S)
+    assert re.search(r"tracing descend.*descend: steps.* 1\d steps.*check: evaluate", profile, re.S)
 
 
 def test_there_is_no_profile_unless_it_is_asked_for(lab, capsys):

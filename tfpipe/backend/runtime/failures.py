@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe.errors import Position, TfpipeError, input_error, run_error
 from tfpipe.graph.graph import Graph
-from tfpipe.graph.nodes import lineage
+from tfpipe.graph.nodes import Node, lineage
 
 LONGEST_CAUSE = 500
 _LIBRARIES = (
@@ -75,6 +75,19 @@ def op_scope(node: str) -> str:
     return re.sub(r"[^A-Za-z0-9_/]+", "_", node.replace(".", "/")).strip("_/") or "node"
 
 
+def node_finder(graph: Graph) -> Callable[[str], Node | None]:
+    """From the name of an op to the node that made it."""
+    by_scope = {op_scope(name).replace("/", "."): node for name, node in graph.nodes.items()}
+
+    def node_of(op: str) -> Node | None:
+        segments = op.split("/")
+        # A loop or a gradient puts scopes of its own in front.
+        scopes = (s for i in range(len(segments)) for s in lineage(".".join(segments[i:])))
+        return next((by_scope[scope] for scope in scopes if scope in by_scope), None)
+
+    return node_of
+
+
 @contextmanager
 def running(graph: Graph, stage_at: Position) -> Iterator[None]:
     """Traces an op that fails on real values back to its node."""
@@ -84,12 +97,8 @@ def running(graph: Graph, stage_at: Position) -> Iterator[None]:
         message = f"out of memory: {cause_of(error)}"
         raise run_error(stage_at, message, "Lower `batch_size`.") from error
     except tf.errors.OpError as error:
-        by_scope = {op_scope(name).replace("/", "."): node for name, node in graph.nodes.items()}
         op = re.search(r"(?:\{\{node|Detected at node) '?([\w/]+)", error.message)
-        segments = op[1].split("/") if op else []
-        # A loop or a gradient puts scopes of its own in front.
-        scopes = (s for i in range(len(segments)) for s in lineage(".".join(segments[i:])))
-        node = next((by_scope[scope] for scope in scopes if scope in by_scope), None)
+        node = node_finder(graph)(op[1]) if op else None
         where = f"{node.name!r} cannot be computed" if node else "the stage cannot be computed"
         fail = input_error if isinstance(error, tf.errors.InvalidArgumentError) else run_error
         at = node.at if node else stage_at

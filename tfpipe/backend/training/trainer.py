@@ -181,6 +181,14 @@ class Trainer:
         self.restore(good)  # with `deterministic: false` it need not happen twice
         raise Diverged(failure.what, failure.turn, located=False)
 
+    def rehearse(self, most: int) -> None:
+        """Takes up to `most` steps without XLA, and undoes them."""
+        before = self.latest
+        try:
+            self._try(most, xla=False)
+        finally:
+            self.restore(before)
+
     def _compile(self) -> None:
         loop = self._loop
         most = min(self.period, self.per_epoch) if self._metrics else self.period

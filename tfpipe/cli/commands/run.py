@@ -43,6 +43,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         if tracker:
             tracker.log(plan, event, options.set_texts(arguments))
 
+    timing = events.times_nodes.set(arguments.profile)
     try:
         # What a library or a plugin prints is not a result.
         with redirect_stdout(sys.stderr), closing(display), tracker or nullcontext():
@@ -54,5 +55,6 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
                 listener=listener,
             )
     finally:  # a run that was stopped for being slow needs its profile most
+        events.times_nodes.reset(timing)
         if arguments.profile:
             terminal.messages.print(profile.lines(symbols=terminal.messages.shows_symbols))

@@ -97,7 +97,7 @@ class RunDisplay:
                 self._finish_stage(event)
             case events.RunFinished():
                 self._finish_run(event)
-            case events.Measured():
+            case events.Measured() | events.NodesTimed():
                 return
             case _:
                 assert_never(event)

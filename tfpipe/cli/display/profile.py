@@ -14,6 +14,8 @@ from tfpipe.wording import counted
 
 _START, _RECORDS = "starting and checking the spec", "keeping the run's folder"
 _FIRST, _STEPS, _REST = "first call (compiling)", "steps", "the rest"
+_TIMING = "timing the nodes"
+MOST_NODES = 12
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Profile:
         self._rows = 0
         self._training: events.TrainingStarted | None = None
         self._step: int | None = None
+        self._timed: dict[str, events.NodesTimed] = {}  # by stage
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -49,6 +52,9 @@ class Profile:
                 self._training, self._step = event, None
             case events.Progress():
                 self._advance(event.step)
+            case events.NodesTimed():  # the profiler slows these steps, so the pace omits them
+                self._doing, self._step, self._timed[self._stage] = _TIMING, event.step, event
+                self._switch_to(_STEPS)
             case events.Measured(validation_seconds=seconds) if seconds:
                 self._parts[self._stage, self._doing].seconds -= seconds
                 self._parts[self._stage, "validation"].seconds += seconds
@@ -92,7 +98,24 @@ class Profile:
             for part in [self._parts[stage, activity]]
         ]
         rows.append([Span("in all", "bold"), f"{total:.2f}", "100%", ""])
-        return [[], *table(["where the time went", "seconds", "share", ""], rows)]
+        by_node = (line for each in self._timed.items() for line in _by_node(*each))
+        return [[], *table(["where the time went", "seconds", "share", ""], rows), *by_node]
+
+
+def _by_node(stage: str, timed: events.NodesTimed) -> list[Line]:
+    nodes = sorted(timed.nodes, key=lambda node: -node.forward - node.backward)
+    if not (total := sum(node.forward + node.backward for node in nodes)):
+        return []
+    if len(rest := nodes[MOST_NODES:]) > 1:
+        sums = sum(node.forward for node in rest), sum(node.backward for node in rest)
+        nodes[MOST_NODES:] = [events.NodeTime(f"({len(rest):,} more)", *sums)]
+    rows = [
+        [node.name, *(f"{seconds / total:.1%}" if seconds else "" for seconds in parts)]
+        for node in nodes
+        for parts in [(node.forward, node.backward, node.forward + node.backward)]
+    ]
+    title = f"{stage}: op time by node" + ", without XLA" * timed.is_compiled
+    return [[], *table([title, "forward", "backward", "share"], rows)]
 
 
 def _pace(part: _Part, unit: str) -> str:

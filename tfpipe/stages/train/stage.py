@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from tfpipe.backend.training.batches import Batches
 from tfpipe.backend.training.cache.feature_cache import FeatureCache
 from tfpipe.backend.training.diagnosis import find_culprit
+from tfpipe.backend.training.node_times import advance_timed
 from tfpipe.backend.training.step import Step
 from tfpipe.backend.training.trainer import Diverged, Trainer
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
-from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working
+from tfpipe.events import Measured, Noted, Progress, TrainingStarted, Working, times_nodes
 from tfpipe.graph.exclusions import partition
 from tfpipe.graph.optimizing import optimizer_groups
 from tfpipe.graph.partition import MissingGradients
@@ -27,6 +28,7 @@ from tfpipe.stages.train.monitor import Monitor
 from tfpipe.stages.train.resume import Resumer
 
 SECONDS_A_CALL = 0.2  # long enough to hide Python, short enough for the bar and for Ctrl-C
+TIMED_CALL = 3  # under `--profile`; the calls before it compile and warm up
 SECONDS_A_NOTICE = 5  # while the cache is filled
 FEWEST_POINTS, MOST_POINTS = 10, 200  # in a history whose period no validation sets
 
@@ -151,10 +153,14 @@ def _train(trainer: Trainer, monitor: Monitor, resumer: Resumer, context: Contex
         )
     for row in monitor.state.history:
         context.listener(Measured(row))
-    stride = 1
+    stride, calls = 1, 0
     while trainer.done < trainer.steps and not monitor.stopped:
         began, before = time.perf_counter(), trainer.done
-        trainer.advance(min(stride, resumer.steps_until_due))
+        most, calls = min(stride, resumer.steps_until_due), calls + 1
+        if calls == TIMED_CALL and times_nodes.get():
+            context.listener(advance_timed(trainer, most))
+        else:
+            trainer.advance(most)
         pace = (trainer.done - before) / (time.perf_counter() - began)
         stride = max(1, int(pace * SECONDS_A_CALL))
         if trainer.done % trainer.period == 0 or trainer.done == trainer.steps:
