@@ -1,5 +1,6 @@
 """New rows get the run's own results, or a message: never other numbers in silence."""
 
+import json
 from pathlib import Path
 
 import keras
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import tfpipe
+from tfpipe.cli import main
 
 
 def predicting(lab, source, inputs, nodes, **keys):
@@ -95,3 +97,32 @@ def test_a_plugin_that_changed_gives_a_warning(lab):
     Path("mine.py").write_text("def scaled(x):\n    return 30 * x\n")
     with pytest.warns(UserWarning, match=r"plugin mine\.py.* has changed"):
         tfpipe.load(run).predict({"x": [1]})
+
+
+@pytest.mark.filterwarnings("ignore:.*numbers the labels")
+def test_labels_keep_the_numbers_of_the_training_that_is_evaluated(lab, capsys):
+    """`x` is the index that the second train stage gave each label."""
+    Path("first.csv").write_text("x,y\n0,a\n1,b\n2,c\n")
+    Path("second.csv").write_text("x,y\n0,b\n1,c\n")
+    run = lab.run("""
+        data:
+          first: {path: first.csv, inputs: {y: {column: y, classes: auto}}}
+          second: {path: second.csv, inputs: {y: {column: y, classes: auto}}}
+          test: {path: second.csv, inputs: {y: {column: y, classes: auto}}}
+        graph:
+          inputs: {x: {dtype: int32}, y: {dtype: int32}}
+          nodes:
+            w: {type: Variable, value: 0}
+            loss: mean(w * cast(y, "float32"))
+            right: mean(cast(x == y, "float32"))
+        stages:
+          - {type: train, name: a, data: first, loss: loss, optimizer: SGD, steps: 1}
+          - {type: train, name: b, data: second, loss: loss, optimizer: SGD, steps: 1}
+          - {type: evaluate, data: test, metrics: [right], confusion: {labels: y, predictions: x}}
+    """)
+    capsys.readouterr()
+    assert main(["evaluate", str(run.path), "second.csv", "--json"]) == 0
+    said = capsys.readouterr().out
+    assert json.loads(said)["metrics"]["right"] == 1
+    assert '"c"' in said
+    assert '"a"' not in said

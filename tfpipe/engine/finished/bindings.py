@@ -39,10 +39,10 @@ class StoredBindings:
         except InputError as error:
             return cls(spec, {}, error.diagnostics[0].message)
 
-    def classes(self) -> dict[str, Labels]:
+    def classes(self, of: DataSource | None) -> dict[str, Labels]:
         """By input. Where sources differ, the order that was trained with."""
         trained = [stage.name for stage in self.spec.stages if isinstance(stage, TrainStage)]
-        orders: list[tuple[str, Sequence[Any]]] = []
+        orders = [*self._own_orders(of, trained)] if of else []
         for stage in dict.fromkeys([*trained, *(each.name for each in self.spec.stages), BUILD]):
             facts = self.facts.get(stage, {})
             orders += facts.get("classes", {}).items()
@@ -81,7 +81,7 @@ class StoredBindings:
     def resolved(self, source: DataSource, inputs: Sequence[str]) -> DataSource:
         """The source for just these inputs, and for every row."""
         read = {name: facts for own, name, facts in self._inputs() if own == source.name}
-        classes, bindings = self.classes(), {}
+        classes, bindings = self.classes(source), {}
         for name in inputs:
             binding = source.inputs.get(name) or Binding(columns=(), at=source.at)
             columns = read.get(name, {}).get("columns") or source.columns_for(name)
@@ -124,6 +124,19 @@ class StoredBindings:
             f"but {self.gap}",
             "Put the data back as it was. Run the spec again, and the new run needs it no more.",
         )
+
+    def _own_orders(
+        self, source: DataSource, trained: Sequence[str]
+    ) -> Iterator[tuple[str, Sequence[Any]]]:
+        """Those that it lists or shares with a train stage: each head may have had its own."""
+        yield from ((name, each.classes) for name, each in source.inputs.items() if each.classes)
+        own = {n: each.get("classes") for s, n, each in self._inputs() if s == source.name}
+        for stage in reversed(trained):
+            for inputs in self.facts.get(stage, {}).get("sources", {}).values():
+                for name, each in inputs.items():
+                    order, its = each.get("classes"), own.get(name)
+                    if order and its and merged(tuple(its), tuple(order)):
+                        yield name, order
 
     def _inputs(self) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
         for facts in self.facts.values():

@@ -102,7 +102,7 @@ class RestoredModel:
     def built(self) -> Iterator[tuple[StagePlan[Any], Context]]:
         spec = self.plan.spec
         classes = {name: order.classes for name, order in stored_orders(self.weights).items()}
-        classes |= self.bindings.classes()
+        classes |= self.bindings.classes(self.bindings.source_for(self.stage, self.bound.inputs))
         if unknown := sorted(self.plan.graph.inputs_named_by_classes - classes.keys()):
             raise self.bindings.lack(f"the classes of {unknown[0]!r}")
         data = PlanData(classes=classes, source_classes=dict.fromkeys(spec.data, classes))
