@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -32,6 +32,7 @@ from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.errors import input_error
 from tfpipe.graph import nodes
 from tfpipe.graph.graph import ForwardMode
+from tfpipe.spec.expressions import Expression
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import Constant
 
@@ -187,14 +188,9 @@ class ForwardPass:
 
     def _layer(self, node: nodes.LayerNode, lowering: Lowering) -> Value:
         with _scope(node.name):
-            keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
-            arguments = (
-                [] if node.argument is None else [lowering.lower_without_widening(node.argument)]
+            arguments, keywords = layer_arguments(
+                node, lowering.lower, lowering.lower_without_widening
             )
-        if not (arguments or isinstance(node.config, nodes.ImportedConfig)):
-            # The image layers, which are those that take a dictionary, refuse it by keyword.
-            first = catalog.layer_call(node.config.type).parameters[:1]
-            arguments = [keywords.pop(key) for key in first if isinstance(keywords.get(key), dict)]
         operands = [*arguments, *keywords.values()]
         message = f"{node.config.type} {node.name!r} cannot take {described(operands)}"
         flat = any(tensor.shape.rank == 1 for tensor in tensors_in(operands))
@@ -264,6 +260,21 @@ def _reread_statistics(layer: Any) -> None:
     for inner in keras_layers.all_layers(layer):
         if isinstance(inner, keras.layers.Normalization):
             inner.finalize_state()
+
+
+def layer_arguments(
+    node: nodes.LayerNode,
+    lower_keyword: Callable[[Expression], Value],
+    lower_argument: Callable[[Expression], Value],
+) -> tuple[list[Value], dict[str, Value]]:
+    """What the node's layer is called with, by position and by keyword."""
+    keywords = {key: lower_keyword(node.keywords[key]) for key in sorted(node.keywords)}
+    arguments = [] if node.argument is None else [lower_argument(node.argument)]
+    if not (arguments or isinstance(node.config, nodes.ImportedConfig)):
+        # The image layers, which are those that take a dictionary, refuse it by keyword.
+        first = catalog.layer_call(node.config.type).parameters[:1]
+        arguments = [keywords.pop(key) for key in first if isinstance(keywords.get(key), dict)]
+    return arguments, keywords
 
 
 def computes_in_floats(layer: Any) -> bool:

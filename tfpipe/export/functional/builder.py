@@ -19,7 +19,12 @@ from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Value
 from tfpipe.backend.layers.impute import Impute
 from tfpipe.backend.lowering import rowwise
-from tfpipe.backend.lowering.forward_pass import ForwardPass, computes_in_floats, constant
+from tfpipe.backend.lowering.forward_pass import (
+    ForwardPass,
+    computes_in_floats,
+    constant,
+    layer_arguments,
+)
 from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter
 from tfpipe.backend.runtime.failures import cause_of, op_scope
 from tfpipe.backend.runtime.rng import BUILD
@@ -30,7 +35,6 @@ from tfpipe.export.functional.layers import call_with_masks, copy_of
 from tfpipe.export.functional.operations import cast, is_symbolic, symbolic_in
 from tfpipe.graph import nodes
 from tfpipe.graph.stages import StagePlan
-from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import ExportStage, shape_of
 
 _HINT = "Export outputs that do not need it, or use the format saved_model."
@@ -218,13 +222,7 @@ class _Builder:
         layer = self.model.layers[node.origin]
         if node.name in self.plan.mode.training and rowwise.uses_training_mode(layer):
             raise TypeError("it is in training mode, and Keras predicts in inference mode")
-        keywords = {key: lowering.lower(node.keywords[key]) for key in sorted(node.keywords)}
-        arguments = (
-            [] if node.argument is None else [lowering.lower_without_widening(node.argument)]
-        )
-        if not (arguments or isinstance(node.config, nodes.ImportedConfig)):
-            first = catalog.layer_call(node.config.type).parameters[:1]
-            arguments = [keywords.pop(key) for key in first if isinstance(keywords.get(key), dict)]
+        arguments, keywords = layer_arguments(node, lowering.lower, lowering.lower_without_widening)
         arguments = [each if symbolic_in(each) else self._symbolic(each) for each in arguments]
         if computes_in_floats(layer):
             arguments = converted(arguments, self.graph.dtype, lambda t: t.is_integer or t.is_bool)
