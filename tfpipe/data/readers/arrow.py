@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfpipe.data.readers.typed import marked
-from tfpipe.data.table.columns import Array, BytesColumn, Column, TypedColumn, UnusableColumn
+from tfpipe.data.table.columns import (
+    Array,
+    BytesColumn,
+    Column,
+    TypedColumn,
+    UnusableColumn,
+    to_numpy,
+)
 from tfpipe.data.table.ragged import RaggedColumn
 from tfpipe.errors import Position
 
@@ -115,7 +122,7 @@ class _Converter:
     def column(self, name: str, cells: Any, numbers: Array, shape: Shape) -> Column:
         place, whole = (name, self.origin, numbers, self.at), (len(numbers), *shape)
         if cells.type.id in _NUMBERS and not (cells.null_count or self.also_missing):
-            return TypedColumn(*place, _to_numpy(cells))  # a wide table has thousands of these
+            return TypedColumn(*place, to_numpy(cells))  # a wide table has thousands of these
         if _is_ambiguous(cells.type):
             cause = (
                 f"{self.origin}, column {name!r}: the tensors are stored with the permutation "
@@ -130,9 +137,9 @@ class _Converter:
             cause = f"{self.origin}, column {name!r}: {cells.type} is neither numbers nor text"
             return UnusableColumn(*place, cause)
         if flat.type in _BINARY:
-            return BytesColumn(*place, _to_numpy(flat.fill_null(b"")).reshape(whole))
+            return BytesColumn(*place, to_numpy(flat.fill_null(b"")).reshape(whole))
         filler = "" if pa.types.is_string(flat.type) else pa.scalar(0).cast(flat.type)
-        values, absent = _to_numpy(flat.fill_null(filler)), _to_numpy(flat.is_null())
+        values, absent = to_numpy(flat.fill_null(filler)), to_numpy(flat.is_null())
         if self.also_missing:
             absent = absent | marked(values, self.also_missing)
         marks = absent.reshape(whole) if absent.any() else None
@@ -148,10 +155,6 @@ class _Converter:
         if isinstance(items, UnusableColumn):
             return UnusableColumn(name, self.origin, numbers, self.at, cause)
         return RaggedColumn.of(items, lengths, numbers, cause)
-
-
-def _to_numpy(cells: Any) -> Array:
-    return cells.to_numpy(zero_copy_only=False)
 
 
 def _items(cells: Any, shape: Shape) -> Any:

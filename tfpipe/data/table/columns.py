@@ -176,7 +176,7 @@ class WrittenColumn(Column):
         return "flag" if _among(pc.utf8_lower(present), "true", "false").all() else "text"
 
     def missing(self) -> Array:
-        return self._shaped(_to_numpy(self._present.is_null()))
+        return self._shaped(to_numpy(self._present.is_null()))
 
     def numbers(self) -> Array:
         present, floats = self._floats(self._present)
@@ -184,11 +184,11 @@ class WrittenColumn(Column):
             raise self._no_number(_first_failure(present, lambda c: _as_floats(c) is not None))
         if not (np.abs(floats) >= EXACT_IN_FLOAT64).any():
             return self._shaped(floats)
-        spelled_out = _to_numpy(pc.match_substring(self.cells, "inf", ignore_case=True))
+        spelled_out = to_numpy(pc.match_substring(self.cells, "inf", ignore_case=True))
         self.refuse(np.isinf(floats) & ~spelled_out, "does not fit in float64")
         for whole in (pa.int64(), pa.uint64()):
             try:
-                return self._shaped(_to_numpy(present.cast(whole).fill_null(0)))
+                return self._shaped(to_numpy(present.cast(whole).fill_null(0)))
             except pa.ArrowInvalid:
                 continue
         return self._shaped(floats)
@@ -200,7 +200,7 @@ class WrittenColumn(Column):
         return self._shaped(true)
 
     def texts(self) -> Array:
-        return self._shaped(_to_numpy(self.cells))
+        return self._shaped(to_numpy(self.cells))
 
     def cell(self, index: int) -> object:
         return self.cells[index].as_py()
@@ -228,7 +228,7 @@ class WrittenColumn(Column):
         if floats is not None:
             return floats
         is_number = pc.match_substring_regex(cells, _NUMBER, ignore_case=True)
-        return _to_numpy(pc.if_else(is_number, cells, None).cast(pa.float64()))
+        return to_numpy(pc.if_else(is_number, cells, None).cast(pa.float64()))
 
     def _shaped(self, flat: Array) -> Array:
         return flat.reshape(len(self.row_numbers), *self.shape)
@@ -280,17 +280,17 @@ def _is_text(cell: bytes) -> bool:
     return False
 
 
-def _to_numpy(cells: Any) -> Array:
+def to_numpy(cells: Any) -> Array:
     return cells.to_numpy(zero_copy_only=False)
 
 
 def _among(cells: Any, *words: str) -> Array:
-    return _to_numpy(pc.is_in(cells, pa.array(words)))
+    return to_numpy(pc.is_in(cells, pa.array(words)))
 
 
 def _as_floats(cells: Any) -> Array | None:
     try:
-        return _to_numpy(cells.cast(pa.float64()))
+        return to_numpy(cells.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
 
