@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfpipe.data.binding.inputs import MissingNumber
-from tfpipe.data.readers import list_shards
+from tfpipe.data.readers.shards import list_shards
 from tfpipe.data.rows import Rows
 from tfpipe.data.source import open_source
 from tfpipe.errors import Diagnostic, InputError, Problems, listing

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -16,10 +15,10 @@ from tfpipe.data import storage
 from tfpipe.data.binding.filler import Filler
 from tfpipe.data.binding.inputs import MissingNumber
 from tfpipe.data.chunks import read_chunks
-from tfpipe.data.readers import Shard, folders, list_shards
+from tfpipe.data.readers import Shard, folders
 from tfpipe.data.readers.contents import kind_of_rows
-from tfpipe.data.readers.python import save_rows
-from tfpipe.data.readers.python.batches import to_batches
+from tfpipe.data.readers.python.in_memory import in_memory_source
+from tfpipe.data.readers.shards import list_shards
 from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows
 from tfpipe.data.split import SplitKey
@@ -29,7 +28,7 @@ from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Position, Source, input_error, listing, nearest
 from tfpipe.spec.paths import is_glob, matches
-from tfpipe.spec.types import DataSource, InputDecl, Located, PythonCall, ReadOptions
+from tfpipe.spec.types import DataSource, InputDecl, Located, ReadOptions
 from tfpipe.wording import shown_path
 
 _BATCH_ROWS = 256
@@ -103,10 +102,11 @@ class NewRows:
         """New data need not be saved as the training data was, and lacks its labels."""
         source = replace(self.source, path=None, files=None, paired=None, values=None, python=None)
         if not isinstance(data, str | os.PathLike):
-            yield _in_memory(
+            yield in_memory_source(
                 data,
                 replace(source, reading=ReadOptions(missing=source.reading.missing)),
                 self.inputs,
+                _DATA,
             )
             return
         path, own = Path(data).absolute(), source.reading
@@ -264,38 +264,6 @@ def _cells(column: Column) -> Array:
 def concatenated(parts: Sequence[Array]) -> Array:
     """Keeps the mask of a column with gaps."""
     return (np.ma if any(map(np.ma.is_masked, parts)) else np).concatenate(parts)
-
-
-class _InMemory(PythonCall):
-    def __str__(self) -> str:
-        return "the data"
-
-
-def _in_memory(data: Any, source: DataSource, inputs: Mapping[str, InputDecl]) -> DataSource:
-    call = _InMemory(function="data", at=_DATA)
-    source = replace(source, python=call)
-    if isinstance(data, Mapping):
-        data = _rows_of(data)
-    elif not (hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")):
-        hint = "Give a path, a mapping from column names to their values, or a data frame."
-        raise input_error(None, f"the data is a {type(data).__name__}, with no column names", hint)
-    call.result.rows = save_rows(to_batches(data, source, inputs), source, Path.cwd())
-    return source
-
-
-def _rows_of(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    lengths = {}
-    for name, cells in columns.items():
-        with suppress(TypeError):
-            if not isinstance(cells, str | bytes):
-                lengths[name] = len(cells)
-        if name not in lengths:
-            hint = f"For one row, write {{{name!r}: [value]}}."
-            raise input_error(None, f"the column {name!r} is one value, not a list of them", hint)
-    if len(set(lengths.values())) > 1:
-        sizes = listing(f"{name!r} has {length:,}" for name, length in lengths.items())
-        raise input_error(None, f"the columns differ in their number of rows: {sizes}")
-    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def _for_new_data(problem: Diagnostic) -> Diagnostic:

@@ -11,7 +11,8 @@ from tfpipe.data import storage
 from tfpipe.data.binding.filler import Filler
 from tfpipe.data.chunks import read_chunks
 from tfpipe.data.groups import group_rows
-from tfpipe.data.readers import Shard, list_shards
+from tfpipe.data.readers import Shard
+from tfpipe.data.readers.shards import list_shards
 from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows, Stored
 from tfpipe.data.split import SplitKey, fold_rows, split_rows

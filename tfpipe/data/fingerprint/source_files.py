@@ -8,8 +8,9 @@ from pathlib import Path
 from tfpipe.data.chunks import kept_rows
 from tfpipe.data.fingerprint.hashes import Entry, digest_values, may_name_files, of_file
 from tfpipe.data.fingerprint.partitions import partitions_read
-from tfpipe.data.readers import Shard, list_shards, read_shard
+from tfpipe.data.readers import Shard, read_shard
 from tfpipe.data.readers.python import saved_rows
+from tfpipe.data.readers.shards import list_shards
 from tfpipe.data.row_files import file_columns, paths_in
 from tfpipe.runs.cache.input_hashes import InputHashes
 from tfpipe.spec.types import DataSource, InputDecl
