@@ -15,6 +15,7 @@ _MODULES = {
     "excel": ("openpyxl",),
     "images": ("PIL",),
     "audio": ("soundfile",),
+    "hub": ("huggingface_hub", "keras_hub", "safetensors", "tokenizers"),
     "search": ("optuna",),
 }
 

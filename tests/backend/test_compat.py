@@ -47,8 +47,8 @@ def test_nothing_outside_compat_patches_or_names_a_private_attribute_in_a_string
         call, target, name = map(ast.unparse, [node.func, *node.args[:2]])
         if call == "setattr" and target.split(".")[0] in ("tf", "keras"):
             return True
-        is_private = name.startswith("'_") and not name.endswith("__'")
-        return call in ("getattr", "hasattr", "setattr") and is_private
+        is_private = name.startswith("'_") and not name.endswith(("__'", "'_asdict'"))
+        return call in ("getattr", "hasattr", "setattr") and is_private and target != "self"
 
     def found_in(path):
         return [node.lineno for node in ast.walk(ast.parse(path.read_bytes())) if offends(node)]

@@ -281,7 +281,7 @@ def test_planning_without_tensorflow_needs_no_hub_library(lab, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     lab.arrays(x=np.zeros((1, 1)))
     lab.plan(spec("hf://a/b", {"shape": [1]}))
-    with pytest.raises(RunError, match="extra `hub`"):
+    with pytest.raises(InputError, match="the `hub` extra"):
         lab.run(spec("hf://a/b", {"shape": [1]}))
 
 

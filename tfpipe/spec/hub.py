@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from tfpipe.errors import Position, TfpipeError, input_error, run_error
+from tfpipe.extras import require_extra
 
 SCHEME = "hf://"
 HUB_NAME = re.compile(rf"{SCHEME}(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -78,11 +79,6 @@ def check_complete(preset: Preset, folder: Path) -> None:
     raise input_error(preset.at, f"{preset} has no {absent[0]}", hint)
 
 
-def missing_extra(at: Position | None, error: ImportError) -> TfpipeError:
-    hint = "Install the extra `hub`: in tfpipe's folder, run `pip install '.[hub]'`."
-    return run_error(at, f"hub models need {error.name}, which is not installed", hint)
-
-
 def _files(preset: Preset, folder: Path) -> dict[str, Path]:
     found = sorted(file for name in _READ[preset.part] for file in folder.glob(name))
     return {file.relative_to(folder).as_posix(): file for file in found if file.is_file()}
@@ -95,10 +91,9 @@ def _absent(preset: Preset, folder: Path) -> tuple[str, ...]:
 
 @cache  # a run sees one commit, even if another process moves the cached branch meanwhile
 def _from_hub(preset: Preset) -> Path:
+    require_extra("hub", "a model on the hub", preset.at)
     try:
         return _cached(preset) or _snapshot(preset, offline=False)
-    except ImportError as error:
-        raise missing_extra(preset.at, error) from error
     except Exception as error:  # the hub library's, its HTTP client's and the system's
         raise _download_error(preset, error) from error
 

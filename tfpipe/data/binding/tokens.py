@@ -10,7 +10,8 @@ import numpy as np
 
 from tfpipe.data.table.columns import Array, Column
 from tfpipe.errors import Diagnostic, input_error, listing
-from tfpipe.spec.hub import TOKENIZER, Preset, fetch, missing_extra
+from tfpipe.extras import require_extra
+from tfpipe.spec.hub import TOKENIZER, Preset, fetch
 from tfpipe.spec.types import InputDecl
 from tfpipe.wording import counted
 
@@ -20,10 +21,8 @@ _ROWS_AT_ONCE = 512  # an encoding is far larger than its ids
 
 def open_tokenizer(tokenizer: Preset, length: int) -> Any:
     """The library's tokenizer, set to pad and cut to `length`."""
-    try:
-        import tokenizers
-    except ImportError as error:
-        raise missing_extra(tokenizer.at, error) from error
+    require_extra("hub", "`tokenizer`", tokenizer.at)
+    import tokenizers
 
     path = fetch(tokenizer).files[TOKENIZER]
     try:

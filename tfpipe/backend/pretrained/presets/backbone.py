@@ -14,7 +14,8 @@ import keras
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.compat.hub import import_keras_hub
-from tfpipe.spec.hub import CONFIG, Preset, Snapshot, missing_extra
+from tfpipe.extras import require_extra
+from tfpipe.spec.hub import CONFIG, Preset, Snapshot
 
 _TANH_GELU = partial(keras.activations.gelu, approximate=True)
 _ACTIVATIONS = {  # by their names in transformers
@@ -36,10 +37,8 @@ _BERT_ARGUMENTS = {"hidden_dropout_prob": "dropout", "type_vocab_size": "num_seg
 def load_backbone(preset: Preset, snapshot: Snapshot) -> Any:
     config = read_json(snapshot, CONFIG)
     _check(config)
-    try:
-        keras_hub = import_keras_hub()
-    except ImportError as error:
-        raise missing_extra(preset.at, error) from error
+    require_extra("hub", "`preset`", preset.at)
+    keras_hub = import_keras_hub()
     arguments = {}
     if config.get("model_type") == "bert":
         arguments = {ours: config[key] for key, ours in _BERT_ARGUMENTS.items() if key in config}
