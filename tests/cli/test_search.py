@@ -18,7 +18,7 @@ from tfpipe.graph import load_plan
 from tfpipe.spec import Override
 
 SPEC = """
-    seed: {threads: 1}
+    seed: {threads: 2}
     params: {lr: 0.1, units: 2}
     data: {d: {values: {x: [1.0, 1.0]}}}
     graph:

@@ -20,26 +20,32 @@ class FileKind(Enum):
 
 
 def kind_of(path: Path) -> FileKind:
-    import h5py  # type: ignore[import-untyped]  # slow, and most specs name no model
-
     with suppress(Exception):  # zipfile and h5py each raise their own
-        if not path.is_file():
-            return FileKind.OTHER
-        if h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                if "model_config" in file.attrs:
-                    return FileKind.KERAS_HDF5
-                root = file.get("model_weights", file)
-                lists_layers = "layer_names" in root.attrs or "layer_names0" in root.attrs
-                has_weights = lists_layers or "vars" in root or "layers" in root
-                return FileKind.KERAS_WEIGHTS if has_weights else FileKind.OTHER_HDF5
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        if "config.json" in names:
-            return FileKind.KERAS_ARCHIVE
-        if any(name.endswith(".npy") for name in names):
-            return FileKind.NPZ
+        if path.is_file():
+            with path.open("rb") as file:
+                is_archive = file.read(2) == b"PK"
+            return _of_archive(path) if is_archive else _of_hdf5(path)
     return FileKind.OTHER
+
+
+def _of_archive(path: Path) -> FileKind:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if "config.json" in names:
+        return FileKind.KERAS_ARCHIVE
+    return FileKind.NPZ if any(name.endswith(".npy") for name in names) else FileKind.OTHER
+
+
+def _of_hdf5(path: Path) -> FileKind:
+    import h5py  # type: ignore[import-untyped]  # slow, and most specs name no such file
+
+    with h5py.File(path, "r") as file:
+        if "model_config" in file.attrs:
+            return FileKind.KERAS_HDF5
+        root = file.get("model_weights", file)
+        lists_layers = "layer_names" in root.attrs or "layer_names0" in root.attrs
+        has_weights = lists_layers or "vars" in root or "layers" in root
+        return FileKind.KERAS_WEIGHTS if has_weights else FileKind.OTHER_HDF5
 
 
 def is_keras(path: Path) -> bool:
