@@ -42,8 +42,8 @@ class InProcess:
     is_alive = True
     allowed = math.inf  # jobs, before the sweep is interrupted
 
-    def __init__(self, threads):
-        self.threads, self.pipe, self.messages = threads, self, []
+    def __init__(self, threads, gpu):
+        self.threads, self.gpu, self.pipe, self.messages = threads, gpu, self, []
         self.send = self.messages.append
         self.stop = self.join = lambda: None
 
