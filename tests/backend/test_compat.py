@@ -61,7 +61,7 @@ def test_nothing_outside_compat_patches_or_names_a_private_attribute_in_a_string
 def test_every_patch_ends_with_its_block_even_on_an_error():
     norm = keras.layers.BatchNormalization
     owners = [tf, tf.math, tf.nn, tf.raw_ops, norm, keras.Variable, keras.src.backend.Variable]
-    owners += [keras.src.backend.rnn, random_state.global_seed_generator()]
+    owners += [tf_kernels._LSTM_MODULE, random_state.global_seed_generator()]
 
     def state():
         gradient = tf_kernels.ops._gradient_registry.lookup("Exp")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import keras
 from keras.src.backend.common import global_state
@@ -131,11 +132,8 @@ def before_allocating(check: Callable[[Any], None]) -> Iterator[None]:
         check(variable)
         initialize(variable, initializer)
 
-    keras.Variable._initialize_with_initializer = checked
-    try:
+    with patch.object(keras.Variable, "_initialize_with_initializer", checked):
         yield
-    finally:
-        keras.Variable._initialize_with_initializer = initialize
 
 
 @contextmanager
@@ -148,11 +146,8 @@ def recorded_initializers() -> Iterator[dict[int, Any]]:
         recorded[id(variable)] = initializer
         initialize(variable, initializer)
 
-    keras.Variable._initialize_with_initializer = record
-    try:
+    with patch.object(keras.Variable, "_initialize_with_initializer", record):
         yield recorded
-    finally:
-        keras.Variable._initialize_with_initializer = initialize
 
 
 @contextmanager
@@ -160,14 +155,17 @@ def replica_overrides(
     moments: Callable[[Any, Any, Any], Any], may_write: Callable[[], bool]
 ) -> Iterator[None]:
     """BatchNormalization asks `moments`, and a variable ignores a write unless `may_write`."""
-    normalization, variable = keras.layers.BatchNormalization, keras.src.backend.Variable
-    own_moments, own_assign = normalization._moments, variable._direct_assign
-    normalization._moments = moments
-    variable._direct_assign = lambda self, value: own_assign(self, value) if may_write() else None
-    try:
+    own_assign = keras.Variable._direct_assign
+
+    def assign(variable: Any, value: Any) -> None:
+        if may_write():
+            own_assign(variable, value)
+
+    with (
+        patch.object(keras.layers.BatchNormalization, "_moments", moments),
+        patch.object(keras.Variable, "_direct_assign", assign),
+    ):
         yield
-    finally:
-        normalization._moments, variable._direct_assign = own_moments, own_assign
 
 
 @contextmanager
@@ -180,11 +178,8 @@ def before_renorm_update(hook: Callable[[], None]) -> Iterator[None]:
         hook()
         update(*arguments)
 
-    normalization._update_renorm_statistics = hooked
-    try:
+    with patch.object(normalization, "_update_renorm_statistics", hooked):
         yield
-    finally:
-        normalization._update_renorm_statistics = update
 
 
 def reduction_axes(normalization: Any) -> list[int]:

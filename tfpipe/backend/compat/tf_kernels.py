@@ -8,14 +8,15 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.backend import rnn
+from keras.src import backend
 from keras.src.backend.tensorflow import rnn as tf_rnn
 from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
 _ONEDNN = "_MklNative"
-_KERAS_LSTM = rnn.lstm
+_LSTM_MODULE = backend if hasattr(backend, "lstm") else backend.rnn  # Keras 3.16 moved it
+_KERAS_LSTM = _LSTM_MODULE.lstm
 
 
 def is_for_xla() -> bool:
@@ -48,11 +49,11 @@ def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags:
 @contextmanager
 def lstm_computed_by(function: Callable[..., Any]) -> Iterator[None]:
     """Keras offers each LSTM to cuDNN here, and runs its own loop on NotImplementedError."""
-    rnn.lstm = function
+    _LSTM_MODULE.lstm = function
     try:
         yield
     finally:
-        rnn.lstm = _KERAS_LSTM  # not what it found: the blocks of replicas overlap
+        _LSTM_MODULE.lstm = _KERAS_LSTM  # not what it found: the blocks of replicas overlap
 
 
 @contextmanager
