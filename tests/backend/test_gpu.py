@@ -7,11 +7,10 @@ import sys
 import keras
 import pytest
 import tensorflow as tf
-from keras.src.backend.tensorflow import rnn
 from tensorflow.python.framework import kernels
 
 from tfpipe import gpus
-from tfpipe.backend.compat import tracing
+from tfpipe.backend.compat import tf_kernels, tracing
 from tfpipe.backend.core.checks import asserting_indices
 from tfpipe.backend.runtime import devices
 from tfpipe.backend.runtime.failures import running
@@ -29,7 +28,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         tf.config.experimental, "get_device_details", lambda _: {"device_name": "T4"}
     )
-    monkeypatch.setattr(rnn, "_is_gpu_available", lambda: True)
+    monkeypatch.setattr(tf_kernels.tf_rnn, "_is_gpu_available", lambda: True)
 
 
 def has_cpu_kernel(op_type):

@@ -124,9 +124,10 @@ def _scalars(row: Mapping[str, float]) -> dict[str, Any]:
 
 
 def _hyperparameters(settings: Mapping[str, Scalar]) -> dict[str, Any]:
+    from google.protobuf.struct_pb2 import Value
     from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData  # slow to import
 
-    hparams = {name: _hparam_value(value) for name, value in settings.items()}
+    hparams = {name: Value(**_hparam_value(value)) for name, value in settings.items()}
     session = {"hparams": hparams, "start_time_secs": time.time()}
     content = HParamsPluginData(session_start_info=session).SerializeToString()
     summary = {

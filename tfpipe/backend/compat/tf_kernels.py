@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src import backend
-from keras.src.backend.tensorflow import rnn as tf_rnn
 from tensorflow.python.framework import kernels, ops
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
 _ONEDNN = "_MklNative"
+tf_rnn: Any = import_module("keras.src.backend.tensorflow.rnn")  # in 3.15 a function has this name
 _LSTM_MODULE = backend if hasattr(backend, "lstm") else backend.rnn  # Keras 3.16 moved it
 _KERAS_LSTM = _LSTM_MODULE.lstm
 
