@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tfpipe.backend.lowering import inference
 from tfpipe.backend.optimizers import fused
 from tfpipe.backend.training.cache import feature_cache
 from tfpipe.cli import main
+from tfpipe.data.rows import Rows
 
 SPEC = """
 data: {d: {path: data.npz}}
@@ -107,3 +109,23 @@ def test_a_loss_that_diverges_points_to_no_file(tmp_path, capsys):
     message = capsys.readouterr().err
     assert "loss is inf" in message
     assert "weights.npz" not in message
+
+
+def test_tf32_is_off_while_the_paths_are_compared(lab, monkeypatch):
+    seen, take = set(), Rows.take
+
+    def taking(*arguments):
+        seen.add(tf.config.experimental.tensor_float_32_execution_enabled())
+        return take(*arguments)
+
+    monkeypatch.setattr(Rows, "take", taking)
+    spec = """
+        data: {d: {values: {x: [1.0, 2.0]}}}
+        graph: {inputs: {x: {}}, nodes: {w: {type: Variable, value: 1.0}}}
+        stages:
+          - {type: train, data: d, loss: w * x, optimizer: SGD, steps: 1}
+          - {type: predict, data: d, outputs: [x]}
+    """
+    assert main(["check", str(lab.write(spec))]) == 0
+    assert seen == {False}
+    assert tf.config.experimental.tensor_float_32_execution_enabled()

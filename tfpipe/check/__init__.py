@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.backend.build.builder import building
+from tfpipe.backend.runtime.devices import without_tf32
 from tfpipe.backend.runtime.failures import running
 from tfpipe.backend.runtime.rng import seed_globals
 from tfpipe.check.inference import check_inference
@@ -32,7 +33,8 @@ def check(plan: Plan, data: PlanData, listener: Listener) -> Iterator[StageCheck
         for bound in plan.stages:
             listener(Working(f"checking {bound.stage.name}"))
             seed_globals(plan.spec.seed.value, bound.stage.name)
-            with running(plan.graph, bound.stage.at):
+            # TF32 rounds by more than the tolerance, and each path may round differently.
+            with without_tf32(), running(plan.graph, bound.stage.at):
                 result = _check_stage(bound, context)
             yield result
 

@@ -37,11 +37,19 @@ def on_cpu() -> Iterator[None]:
             undo.callback(_kept_on_cpu.reset, _kept_on_cpu.set(True))
             undo.enter_context(tf.device(CPU))
             undo.enter_context(tf_kernels.without_cudnn())
-            # An op may still follow its variable to the GPU, where TF32 keeps only 10 bits.
-            allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
-            undo.callback(allow_tf32, tf.config.experimental.tensor_float_32_execution_enabled())
-            allow_tf32(False)
+            undo.enter_context(without_tf32())  # an op may still follow its variable to the GPU
         yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, a recent GPU keeps only 10 bits of each factor in a float32 product."""
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
 
 
 def deterministic_placement() -> AbstractContextManager[None]:
