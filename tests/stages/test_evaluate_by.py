@@ -92,3 +92,16 @@ def test_a_wrong_column_is_refused_before_the_run(lab, spec, monkeypatch, column
 def test_by_needs_data(lab):
     stage = {"type": "evaluate", "metrics": ["a"], "by": "site"}
     assert "no data" in lab.error({"graph": {"nodes": {"a": "1 + 1"}}, "stages": [stage]}).message
+
+
+def test_a_renamed_partition_is_not_reused_under_its_old_name(lab):
+    spec = """
+        data: {d: {path: rows}}
+        graph: {inputs: {x: {}}}
+        stages: [{type: evaluate, data: d, by: year, metrics: [x]}]
+    """
+    Path("rows/year=2023").mkdir(parents=True)
+    Path("rows/year=2023/t.csv").write_text("x\n1\n")
+    lab.run(spec, out="run")
+    Path("rows/year=2023").rename("rows/year=2024")
+    assert list(lab.run(spec, out="run").stage("evaluate")["by"]["groups"]) == ["2024"]

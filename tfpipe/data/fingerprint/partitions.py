@@ -6,16 +6,12 @@ from collections.abc import Iterable
 
 from tfpipe.data.readers import Shard, read_shard
 from tfpipe.data.readers.tables.partitions import partitions_of
-from tfpipe.spec.expressions import Name
 from tfpipe.spec.types import DataSource
 
 
 def partitions_read(shard: Shard, source: DataSource, inputs: Iterable[str]) -> dict[str, str]:
     """Only those that the spec names, so that no other folder's name is in a run's ID."""
-    named = {column for name in inputs for column in source.columns_for(name)}
-    named |= {key.value for key in (source.stratify, source.group) if key}
-    if source.where:
-        named |= {part.text for part in source.where.walk() if isinstance(part, Name)}
+    named = set(source.columns_used(inputs))
     values = partitions_of(shard.path) if shard.path else {}
     if named.isdisjoint(values) or (table := next(read_shard(shard, source), None)) is None:
         return {}
