@@ -102,6 +102,25 @@ def test_compare_sees_data_that_changed_under_one_path(call):
     assert differences == {"data.d.path": ["a.csv (aaaaaaaa)", "a.csv (bbbbbbbb)"]}
 
 
+def test_compare_sees_a_functions_rows_and_a_plugin_with_dependencies(call):
+    spec = "{data: {d: {python: rows}}, plugins: [{path: ../../../p.py, depends_on: [x]}]}"
+    first, second = ({"data": {"d": c * 64}, "plugins": {"p.py": c * 64}} for c in "ab")
+    runs = store("a/1", spec=spec, inputs=first), store("a/2", spec=spec, inputs=second)
+    differences = call("compare", *runs)["differences"]
+    assert differences["data.d.python"] == ["rows (aaaaaaaa)", "rows (bbbbbbbb)"]
+    assert differences["plugins.0.path"] == ["p.py (aaaaaaaa)", "p.py (bbbbbbbb)"]
+
+
+def test_compare_passes_over_how_deep_each_run_lies(call):
+    spec = """
+data: {d: {depends_on: [UP/photos], inputs: {x: {tokenizer: UP/t}, y: {tokenizer: "hf://a/b"}}}}
+graph: {nodes: {m: {type: Import, preset: UP/m}, n: {type: Import, checkpoint: UP/ckpt}}}
+"""
+    deep = store("a/1", spec=spec.replace("UP", "../../.."))
+    shallow = store("b", spec=spec.replace("UP", "../.."))
+    assert call("compare", deep, shallow)["differences"] == {}
+
+
 def test_an_infinite_value_stays_valid_json(call):
     other = SPEC.replace("units: 2", "units: .inf")
     differences = call("compare", store("a/1"), store("a/2", spec=other))["differences"]

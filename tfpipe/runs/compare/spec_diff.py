@@ -13,6 +13,8 @@ from tfpipe.files import sha256_of
 from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.folder import SPEC
 from tfpipe.runs.reader import StoredRun
+from tfpipe.spec.hub import SCHEME
+from tfpipe.spec.remote import is_remote
 from tfpipe.spec.templates.merge import long_form, stage_name
 from tfpipe.spec.templates.overrides import layer_names
 from tfpipe.spec.types.imports import IMPORT, PRETRAINED
@@ -58,12 +60,26 @@ def _values(run: StoredRun) -> dict[_Keys, Any]:
     values = dict(_leaves(tree, ()))
     # The record has the defaults too, and the thread count that the machine chose.
     values |= {("seed", key): value for key, value in run.record.get("seed", {}).items()}
-    return {
-        path: _file(run, path, value)
-        if isinstance(value, str) and _is_file(path, values)
-        else value
-        for path, value in values.items()
-    }
+    return {path: _comparable(run, path, values) for path in values}
+
+
+def _comparable(run: StoredRun, path: _Keys, values: dict[_Keys, Any]) -> Any:
+    """A stored spec's paths start from its own run's folder."""
+    value = values[path]
+    if isinstance(value, str) and _is_file(path, values):
+        return _file(run, path, value)
+    match path, value:
+        case ("data", _, "python"), str() if rows := _recorded(run, path, value):
+            return _File(value, rows)
+        case ("data" | "plugins", _, "depends_on"), list():
+            return [_location(run, each) for each in value]
+        case ("data" | "plugins", _, "depends_on") | ("data", _, "inputs", _, "tokenizer"), str():
+            return _location(run, value)
+        case ("graph", *node, "preset" | "checkpoint"), str():
+            return (
+                _location(run, value) if values.get(("graph", *node, "type")) == IMPORT else value
+            )
+    return value
 
 
 def _leaves(tree: Tree, path: _Keys) -> Iterator[tuple[_Keys, Any]]:
@@ -96,7 +112,9 @@ def _names(items: Seq, path: _Keys) -> list[str]:
 
 def _is_file(path: _Keys, values: dict[_Keys, Any]) -> bool:
     match path:
-        case ("data", _, "path" | "files", *_) | ("stages", _, "from") | ("plugins", _):
+        case ("data", _, "path" | "files", *_) | ("stages", _, "from"):
+            return True
+        case ("plugins", _) | ("plugins", _, "path"):
             return True
         case ("graph", *node, "vectors"):
             return values.get(("graph", *node, "type")) == "Embedding" and bool(values[path])
@@ -111,12 +129,19 @@ def _file(run: StoredRun, path: _Keys, written: str) -> _File:
     """A file is known by its hash in the record, or failing that by what it holds now."""
     if path[0] == "plugins" and not written.endswith(".py"):
         return _File(written, _recorded(run, path, written) or written)
-    target = Path(os.path.normpath(run.path.resolve() / written))
-    shown = Path(shown_path(target)).as_posix()
+    shown = _location(run, written)
+    target = Path(shown)
     content = _recorded(run, path, written) or (
         sha256_of(target) if target.is_file() else digest(target)
     )
     return _File(shown, shown if content == _NOTHING else content)
+
+
+def _location(run: StoredRun, written: str) -> str:
+    """From the working folder."""
+    if written.startswith(SCHEME) or is_remote(written):
+        return written
+    return Path(shown_path(Path(os.path.normpath(run.path.resolve() / written)))).as_posix()
 
 
 def _recorded(run: StoredRun, path: _Keys, written: str) -> str | None:
