@@ -8,12 +8,14 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tfpipe import engine, events
 from tfpipe.cli import main
+from tfpipe.runs import provenance
 from tfpipe.tracking import Tracker, tfpipe_export
 
 # Two steps of SGD on (w·1 - 1)² from 0, at a rate of 1/4, give w = 1/2 and then 3/4.
@@ -95,7 +97,8 @@ def served(model, inputs):
         server.wait()
 
 
-def test_a_tracked_run_is_read_back_and_served(lab, capsys):
+def test_a_tracked_run_is_read_back_and_served(lab, capsys, monkeypatch):
+    monkeypatch.setattr(provenance, "git_state", lambda _: {"commit": "c0ffee", "dirty": False})
     assert main(["run", "spec.yaml", "--track", "mlflow", "--out", "tracked", "--json"]) == 0
     shown = capsys.readouterr()
     record = json.loads(shown.out)
@@ -109,6 +112,8 @@ def test_a_tracked_run_is_read_back_and_served(lab, capsys):
     [run] = runs_of("line")
     assert run.info.status == "FINISHED"
     assert run.data.tags["tfpipe.id"] == record["id"]
+    assert run.data.tags["mlflow.source.name"] == "spec.yaml"
+    assert run.data.tags["mlflow.source.git.commit"] == record["git"]["commit"] == "c0ffee"
     assert run.data.params["params.rate"] == "0.25"
     assert run.data.metrics["test.loss"] == 0.0625
     assert curve(run, "fit/loss") == [(1, 1.0), (2, 0.25)]
@@ -138,6 +143,13 @@ def test_a_sweep_nests_its_trials_with_their_curves_and_ends(lab, monkeypatch):
     assert [f.path for f in client().list_artifacts(good.info.run_id, "serve")] == [
         "serve/model.pb"
     ]
+
+
+def test_logging_starts_on_a_system_without_signal_masks(lab, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "windows")
+    monkeypatch.setattr("tfpipe.tracking.tracker.signal", SimpleNamespace())
+    assert main(["run", "spec.yaml", "--track", "mlflow", "--until", "fit"]) == 0
+    assert [run.info.status for run in runs_of("windows")] == ["FINISHED"]
 
 
 def test_ctrl_c_as_logging_starts_is_logged_as_killed(lab, monkeypatch):

@@ -11,7 +11,8 @@ import queue
 import re
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -35,6 +36,7 @@ class Begun:
     event: events.RunStarted
     params: Mapping[str, str]
     name: str
+    spec: Path
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Tracker:
         if isinstance(event, events.RunStarted):
             params = {path: str(value) for path, value in settings_of(plan).items()}
             self._start()
-            event = Begun(event, {**values, **params}, name or event.path.name)
+            event = Begun(event, {**values, **params}, name or event.path.name, plan.loaded.path)
         if isinstance(event, (Begun, *_LOGGED)):
             self._send(trial, event)
 
@@ -116,11 +118,8 @@ class Tracker:
             self._warnings, theirs = self._context.Pipe(duplex=False)
             arguments = self._messages, theirs, self._deadline, self._sweep
             process = self._context.Process(target=_serve, args=arguments, daemon=True)
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)  # which it inherits
-            try:
+            with _interrupts_blocked():
                 process.start()
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError as error:
             self._warning(f"logging to MLflow cannot start: {error}")
         else:
@@ -138,9 +137,23 @@ class Tracker:
             self._warn(Diagnostic(None, message, "The run itself is not affected.", "warning"))
 
 
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """A new process inherits the mask, so it is safe from its start. Windows has no masks."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _serve(
     messages: multiprocessing.Queue[Any], warnings: Connection, deadline: Any, sweep: bool
 ) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # where no mask blocks it
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
     os.dup2(silence, 2)

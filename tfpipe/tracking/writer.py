@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,11 +33,10 @@ os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # the model's needs are
 import mlflow  # noqa: E402
 import mlflow.store.db.utils  # noqa: E402
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag  # noqa: E402
-from mlflow.tracking.context.registry import resolve_tags  # noqa: E402
 
 from tfpipe.tracking.model import saved_as_model  # noqa: E402
 
-mlflow.store.db.utils.MAX_RETRY_COUNT = 1  # no variable sets it
+mlflow.store.db.utils.MAX_RETRY_COUNT = 1  # no public setting shortens the wait for a database
 
 _SECONDS_BETWEEN_TRIES = 30
 _SECONDS_BEFORE_LAST_TRY = 3
@@ -73,11 +73,11 @@ class Writer:
     def add(self, trial: Path | None, seconds: float, event: object) -> None:
         now = int(seconds * 1000)
         match event:
-            case Begun(started, params, name):
+            case Begun(started, params, name, spec):
                 if self._parent and not self._runs:
-                    self._later(self._create, self._parent, started.name, "sweep", now)
+                    self._later(self._create, self._parent, started.name, "sweep", spec, now)
                 run = self._runs[trial] = _Run(started.path)
-                self._later(self._create, run, started.name, name, now)
+                self._later(self._create, run, started.name, name, spec, now)
                 self._later(self._log_params, run, params)
             case events.StageStarted():
                 self._runs[trial].stage, self._runs[trial].has_rows = event.name, False
@@ -177,7 +177,7 @@ class Writer:
             return given
         return mlflow.set_experiment(name or pipeline).experiment_id
 
-    def _create(self, run: _Run, pipeline: str, name: str, now: int) -> None:
+    def _create(self, run: _Run, pipeline: str, name: str, spec: Path, now: int) -> None:
         parent = None if run is self._parent else self._parent
         if not parent and (given := os.environ.get("MLFLOW_RUN_ID")):
             run.id = self._client.get_run(given).info.run_id
@@ -186,7 +186,11 @@ class Writer:
             experiment = self._client.get_run(parent.id).info.experiment_id
         else:
             experiment = self._experiment(pipeline)
-        tags = resolve_tags({"mlflow.parentRunId": parent.id} if parent else {})
+        tags = {"mlflow.source.name": str(spec), "mlflow.source.type": "LOCAL"}
+        with suppress(KeyError, OSError, ImportError):  # a container's user may have no name
+            tags["mlflow.user"] = getpass.getuser()
+        if parent:
+            tags["mlflow.parentRunId"] = parent.id
         run.id = self._client.create_run(experiment, now, tags, name[:250]).info.run_id
 
     def _log_params(self, run: _Run, params: Mapping[str, str]) -> None:
@@ -206,6 +210,8 @@ class Writer:
 
     def _log_record(self, run: _Run, record: dict[str, Any]) -> None:
         tags = {"tfpipe.id": record["id"], "tfpipe.path": str(run.path.resolve())}
+        if git := record.get("git"):
+            tags["mlflow.source.git.commit"] = git["commit"]
         self._client.log_batch(run.id, tags=[RunTag(*pair) for pair in tags.items()])
         self._client.log_text(run.id, to_text(record), RECORD)
         self._client.log_artifact(run.id, str(run.path / SPEC))
