@@ -8,6 +8,7 @@ import numpy as np
 
 from tfpipe.runs.artifacts import npz, predictions
 from tfpipe.runs.artifacts.class_scores import ClassScores
+from tfpipe.runs.artifacts.tables import write_table
 from tfpipe.runs.record import is_text_of, to_text
 
 
@@ -54,12 +55,15 @@ def test_predictions_are_written_a_chunk_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(predictions, "_CELLS_AT_ONCE", 300)
     scores = np.random.default_rng(0).random((10_000, 2), np.float32)
     names = np.array([b"=a", b"b"] * 5000, object)
-    chunks = ({"p": scores[part], "name": names[part]} for part in np.s_[:7, 7:7, 7:])
+    outputs = {"p": scores, "name": names}
     tracemalloc.start()
-    predictions.write_predictions_csv(path := tmp_path / "p.csv", chunks)
+    write_table(
+        path := tmp_path / "p.csv", predictions.csv_header(outputs), predictions.csv_rows(outputs)
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1_000_000
+    assert path.read_bytes().startswith(b"p[0],p[1],name\r\n")
     header, *rows = csv.reader(path.read_text().splitlines())
     assert header == ["p[0]", "p[1]", "name"]
     assert (np.array([row[:2] for row in rows], np.float32) == scores).all()

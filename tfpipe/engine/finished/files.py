@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -17,28 +15,18 @@ from tfpipe.data.storage import Store
 from tfpipe.engine.finished.predictor import alike
 from tfpipe.errors import input_error
 from tfpipe.runs.artifacts.npz import Arrays
-from tfpipe.runs.artifacts.predictions import MOST_COLUMNS, csv_header, csv_lines
-from tfpipe.runs.artifacts.tables import as_text
+from tfpipe.runs.artifacts.predictions import MOST_COLUMNS, csv_header, csv_rows
+from tfpipe.runs.artifacts.tables import as_text, csv_lines
 
 _BYTES_AT_ONCE = 2**23
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def csv_texts(chunks: Iterator[Arrays]) -> Iterator[str]:
+    """Lines end in a bare newline, as the commands of a pipe expect."""
     for number, chunk in enumerate(alike(chunks, typed=False)):
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        if not number:
-            if len(header := csv_header(chunk)) > MOST_COLUMNS + len(chunk):
-                message = f"the outputs have {len(header):,} values a row, too many for a CSV file"
-                hint = "Name a .parquet or .npz file with --out, or fewer outputs with --output."
-                raise input_error(None, message, hint)
-            writer.writerow(header)
-        for line in csv_lines({name: _with_blanks(array) for name, array in chunk.items()}, _safe):
-            if any("\r" in cell for cell in line):  # which the writer quotes only if it ends lines
-                csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(line)
-            else:
-                writer.writerow(line)
-        yield text.getvalue()
+        rows = csv_rows({name: _with_blanks(array) for name, array in chunk.items()}, _safe)
+        yield "".join(csv_lines(rows if number else chain([_header(chunk)], rows), end="\n"))
 
 
 def write_csv(file: BinaryIO, chunks: Iterator[Arrays]) -> None:
@@ -62,12 +50,9 @@ def write_npz(file: BinaryIO, chunks: Iterator[Arrays]) -> None:
     scalars = set()
     for chunk in alike(chunks):
         for name, array in chunk.items():
-            if np.ma.is_masked(array) and array.dtype.kind not in "fO":
-                message = f"the column {name!r} has gaps, which {array.dtype} cannot hold"
-                raise input_error(None, message, "Write CSV or Parquet.")
             if not array.ndim:
                 scalars.add(name)
-            rows = np.ma.filled(np.atleast_1d(array), "" if array.dtype == object else np.nan)
+            rows = np.atleast_1d(_without_mask(name, array))
             if name not in stores:
                 stores[name] = Store(rows)
                 stores[name].move_to_disk()
@@ -95,6 +80,14 @@ WRITERS: dict[str, Callable[[BinaryIO, Iterator[Arrays]], None]] = {
 }
 
 
+def _header(chunk: Arrays) -> list[str]:
+    if len(header := csv_header(chunk)) > MOST_COLUMNS + len(chunk):
+        message = f"the outputs have {len(header):,} values a row, too many for a CSV file"
+        hint = "Name a .parquet or .npz file with --out, or fewer outputs with --output."
+        raise input_error(None, message, hint)
+    return header
+
+
 def _safe(cell: str) -> str:
     """A kept column is text even where it holds numbers, and a number is no formula."""
     return cell if _NEGATIVE.fullmatch(cell) else as_text(cell)
@@ -102,6 +95,15 @@ def _safe(cell: str) -> str:
 
 def _with_blanks(array: Any) -> Any:
     return np.ma.filled(array.astype(object), "") if np.ma.is_masked(array) else np.asarray(array)
+
+
+def _without_mask(name: str, array: Any) -> Any:
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    if array.dtype.kind not in "fO":
+        message = f"the column {name!r} has gaps, which {array.dtype} cannot hold"
+        raise input_error(None, message, "Write CSV or Parquet.")
+    return array.filled("" if array.dtype == object else np.nan)
 
 
 def _arrow(array: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -21,21 +20,13 @@ _CELLS_AT_ONCE = 1 << 16
 def write_predictions(folder: Path, outputs: Arrays, rows: int | None) -> None:
     """`rows` is None unless every output has one value per example."""
     write_arrays(folder / "predictions.npz", outputs)
-    if rows is not None and fits_a_table(outputs):
-        write_predictions_csv(folder / "predictions.csv", [outputs])
+    if rows is not None and _fits_a_table(outputs):
+        write_table(folder / "predictions.csv", csv_header(outputs), csv_rows(outputs))
 
 
-def fits_a_table(outputs: Arrays) -> bool:
+def _fits_a_table(outputs: Arrays) -> bool:
     flat = all(array.ndim in (1, 2) for array in outputs.values())
     return flat and sum(array[:1].size for array in outputs.values()) <= MOST_COLUMNS
-
-
-def write_predictions_csv(path: Path, chunks: Iterable[Arrays]) -> None:
-    """Takes one chunk of rows at a time, of any size. There is at least one, and all are alike."""
-    chunks = iter(chunks)
-    first = next(chunks)
-    lines = (line for chunk in chain([first], chunks) for line in csv_lines(chunk))
-    write_table(path, csv_header(first), lines)
 
 
 def csv_header(chunk: Arrays) -> list[str]:
@@ -47,7 +38,7 @@ def _names(label: str, array: npt.NDArray[Any]) -> list[str]:
     return [label] if width == 1 else [f"{label}[{index}]" for index in range(width)]
 
 
-def csv_lines(chunk: Arrays, escape: Callable[[str], str] = as_text) -> Iterator[list[str]]:
+def csv_rows(chunk: Arrays, escape: Callable[[str], str] = as_text) -> Iterator[list[str]]:
     step = max(_CELLS_AT_ONCE // max(sum(array[:1].size for array in chunk.values()), 1), 1)
     for start in range(0, max(map(len, chunk.values()), default=0), step):
         blocks = [_cells(array[start : start + step], escape) for array in chunk.values()]

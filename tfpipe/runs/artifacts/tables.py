@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import csv
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 from tfpipe.files import writing
 
+HISTORY = "history.csv"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -17,17 +19,16 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def write_table(path: Path, header: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
+def csv_lines(rows: Iterable[Iterable[object]], end: str = "\r\n") -> Iterator[str]:
     """Cells are written as they are: pass users' text through `as_text`."""
+    # The writer quotes only the line breaks that it ends its own lines with, so it gets both.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line.removesuffix("\r\n") + end))
+    return map(writer.writerow, rows)
+
+
+def write_table(path: Path, header: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
     with writing(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        writer = csv.writer(text)
-        writer.writerow(header)
-        writer.writerows(rows)
-        text.detach()
-
-
-HISTORY = "history.csv"
+        file.writelines(line.encode() for line in csv_lines(chain([header], rows)))
 
 
 def write_history(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
