@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
@@ -335,3 +336,19 @@ def test_a_terminals_colour_codes_in_a_cell_are_plain_text(line, predict):
     save("new.csv", id=["\x1b[31ma\x1b[0m"], f1=[0], f2=[1])
     assert predict("run", "new.csv", "--keep", "id")[0]["id"] == "\x1b[31ma\x1b[0m"
     assert not predict.said
+
+
+@pytest.mark.parametrize(
+    ("ids", "out", "said"),
+    [([*range(299), None], "p.npz", "has gaps"), ([b"\xff"] * 300, "p.parquet", "not UTF-8")],
+)
+def test_a_kept_column_that_the_file_cannot_hold_is_refused(line, predict, ids, out, said):
+    pq.write_table(pa.table({"id": ids, "f1": [1] * 300, "f2": [1] * 300}), "new.parquet")
+    predict("run", "new.parquet", "--keep", "id", "--out", out, status=2)
+    assert said in predict.said
+
+
+def test_a_carriage_return_in_a_name_or_a_cell_ends_no_line(line, predict):
+    pq.write_table(pa.table({"i\rd": ["a\rb"], "f1": [0], "f2": [1]}), "new.parquet")
+    predict("run", "new.parquet", "--keep", "i\rd", "--output", "guess", "--out", "p.csv")
+    assert Path("p.csv").read_bytes() == b'"i\rd",guess\n"a\rb",hi\n'

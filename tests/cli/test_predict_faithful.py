@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import soundfile
 
 import tfpipe
 from tfpipe.cli import main
@@ -126,3 +127,29 @@ def test_labels_keep_the_numbers_of_the_training_that_is_evaluated(lab, capsys):
     assert json.loads(said)["metrics"]["right"] == 1
     assert '"c"' in said
     assert '"a"' not in said
+
+
+def tone(file, rate):
+    """A tenth of a second at 200 Hz."""
+    Path(file).parent.mkdir(exist_ok=True)
+    wave = np.sin(2 * np.pi * 200 * np.arange(rate // 10) / rate) / 2
+    soundfile.write(file, wave, rate)
+    return wave
+
+
+def test_new_sounds_get_the_rate_of_the_runs(lab):
+    wave = tone("old/a.wav", 8000)
+    tone("new/b.wav", 44100)
+    source = {"path": "old", "inputs": {"x": {"column": "audio", "pad": 0}}}
+    run = tfpipe.load(predicting(lab, source, {"x": {"shape": [800]}}, {"out": "x + 0"}))
+    assert run.predict("new")["out"][0, 20:-20] == pytest.approx(wave[20:-20], abs=0.01)
+
+
+def test_a_header_overrules_the_names_that_replaced_one_in_training(lab):
+    Path("t.csv").write_text("First,Second\n1,2\n")
+    source = {"path": "t.csv", "skip": 1, "columns": ["a", "b"], "inputs": {"x": ["a", "b"]}}
+    run = tfpipe.load(predicting(lab, source, {"x": {"shape": [2]}}, {"out": "x + 0"}))
+    Path("new.csv").write_text("b,a\n2,1\n")
+    assert (
+        run.predict("new.csv")["out"].tolist() == run.predict("t.csv")["out"].tolist() == [[1, 2]]
+    )

@@ -10,6 +10,7 @@ import yaml
 from PIL import Image
 
 from tfpipe.data.fingerprint import fingerprint
+from tfpipe.data.load import read_data
 from tfpipe.data.source import open_source
 from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
@@ -274,3 +275,16 @@ def test_no_file_is_in_two_parts(folder):
     folder.put({"t/a1.png": 1, "t/b1.png": 2})
     with pytest.raises(InputError, match=r"t/a1.png is in the parts"):
         folder.read("files: {test: 't/a*', train: 't/*1.png'}", image=GREY)
+
+
+def test_sources_that_give_an_input_sounds_of_two_rates_get_a_warning(lab):
+    def notes(**keys):
+        sources = {name: {"path": f"{name}.wav", **keys} for name in "ab"}
+        stages = [{"name": n, "type": "predict", "data": n, "outputs": ["audio"]} for n in "ab"]
+        plan = lab.plan({"data": sources, "graph": {"inputs": {"audio": CLIP}}, "stages": stages})
+        return [note.message for note in read_data(plan).notes]
+
+    soundfile.write("a.wav", np.zeros(8), 8000)
+    soundfile.write("b.wav", np.zeros(8), 16000)
+    assert notes() == ["'b' gives 'audio' sounds of 16,000 Hz, but 'a' of 8,000 Hz"]
+    assert notes(sample_rate=8000) == []

@@ -27,6 +27,7 @@ class PlanData:
     classes: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # by input
     source_classes: dict[str, Mapping[str, tuple[Scalar, ...]]] = field(default_factory=dict)
     columns: dict[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # by source
+    sample_rates: dict[str, Mapping[str, int]] = field(default_factory=dict)  # by source and input
     conflicts: dict[str, Diagnostic] = field(default_factory=dict)  # inputs numbered in two ways
     notes: list[Diagnostic] = field(default_factory=list)
 
@@ -80,6 +81,7 @@ def _read_source(source: DataSource, plan: Plan, data: PlanData) -> None:
     data.columns[source.name] = dataset.columns
     data.notes.extend(dataset.notes)
     _add_classes(dataset.classes, source, data)
+    _add_sample_rates(dataset.sample_rates, source, data)
 
 
 def _finds_classes(name: str, source: DataSource, graph: Graph) -> bool:
@@ -117,3 +119,17 @@ def _add_classes(
                 "If they mean the same classes, give both one list: `classes: [...]`.",
                 "warning",
             )
+
+
+def _add_sample_rates(found: Mapping[str, int], source: DataSource, data: PlanData) -> None:
+    """At another rate, a sound reaches the model at another pitch and speed."""
+    for other, known in data.sample_rates.items():
+        for name, rate in found.items():
+            if known.get(name, rate) != rate:
+                message = (
+                    f"{source.name!r} gives {name!r} sounds of {rate:,} Hz, "
+                    f"but {other!r} of {known[name]:,} Hz"
+                )
+                hint = f"To resample them, give both sources sample_rate: {min(rate, known[name])}."
+                data.notes.append(Diagnostic(source.at, message, hint, "warning"))
+    data.sample_rates[source.name] = found

@@ -23,7 +23,7 @@ from tfpipe.data.row_files import RowFiles
 from tfpipe.data.rows import Rows
 from tfpipe.data.split import SplitKey
 from tfpipe.data.summary import Drift, Summary, drift_warnings
-from tfpipe.data.table.columns import Array, Column, TypedColumn
+from tfpipe.data.table.columns import Array, BytesColumn, Column, TypedColumn
 from tfpipe.data.table.table import Table
 from tfpipe.data.windows import cut_windows, unbroken_runs
 from tfpipe.errors import Diagnostic, InputError, Position, Source, input_error, listing, nearest
@@ -55,6 +55,7 @@ class NewRows:
     note: Callable[[Diagnostic], None]
     keep: Sequence[str] = ()
     unused_columns: Collection[str] = field(default_factory=tuple)  # the labels, say
+    sample_rates: Mapping[str, int] = field(default_factory=dict)  # of the run's sounds, by input
 
     def batches(self, data: Any) -> Iterator[Batch]:
         """`data` is a path, a mapping of columns or a data frame."""
@@ -113,10 +114,12 @@ class NewRows:
         if paired := self._paired(path):
             yield replace(source, paired=paired)
         source = replace(source, path=Located(path, at=_DATA))
-        readings = [replace(own, columns=None), own]
-        if own.columns:
+        readings = [own]
+        if own.columns:  # a header with these names goes first, as its order may be another
             left = tuple(name for name in own.columns.value if name not in self.unused_columns)
-            readings.append(replace(own, columns=replace(own.columns, value=left)))
+            headed = replace(own, columns=None)
+            unlabelled = replace(own, columns=replace(own.columns, value=left))
+            readings = [headed, replace(headed, skip=None), own, unlabelled]
         for reading in dict.fromkeys([*readings, ReadOptions(missing=own.missing), ReadOptions()]):
             yield replace(source, reading=reading)
         # A lone photo, or texts for a run that was trained on a table, which a spec would not take.
@@ -180,7 +183,9 @@ class _Chunk:
     def __init__(self, source: DataSource, rows: NewRows) -> None:
         self._source, self._keep = source, rows.keep
         self.fillers = [
-            Filler(name, decl, source, may_miss=name in rows.may_miss)
+            Filler(
+                name, decl, source, may_miss=name in rows.may_miss, rate=rows.sample_rates.get(name)
+            )
             for name, decl in rows.inputs.items()
         ]
         self.drifts = {
@@ -254,7 +259,7 @@ def _cells(column: Column) -> Array:
     """As the file has them, so that an ID such as 007 stays what it is."""
     if isinstance(column, folders.FileColumn):
         return np.array([shown_path(Path(path)) for path in column.cells], object)
-    if not isinstance(column, TypedColumn):
+    if isinstance(column, BytesColumn) or not isinstance(column, TypedColumn):
         return column.texts()
     if column.absent is None or not column.absent.any():
         return column.cells

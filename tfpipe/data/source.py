@@ -27,6 +27,7 @@ from tfpipe.spec.types import DataSource, InputDecl, Located, Scalar
 class Dataset:
     classes: Mapping[str, tuple[Scalar, ...]]  # by input name, in the order of their indices
     columns: Mapping[str, Sequence[str]]  # by input name, with each glob expanded
+    sample_rates: Mapping[str, int]  # by the name of each input that gets sound
     notes: tuple[Diagnostic, ...]
     _source: DataSource
     _inputs: Mapping[str, Stored]
@@ -90,7 +91,8 @@ def open_source(
     runs = _runs(layout, parts) if source.window else None
     by = {column: (key.values, key.codes()[layout.kept]) for column, key in layout.by.items()}
     count = int(layout.kept.sum())
-    return Dataset(classes, layout.columns, notes, source, stored, count, parts, runs, by)
+    rates = {filler.name: rate for filler in fillers if (rate := filler.sound.rate)}
+    return Dataset(classes, layout.columns, rates, notes, source, stored, count, parts, runs, by)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,8 @@ def _input_facts(name: str, part: StagePlan[Any], plan: Plan, data: PlanData) ->
     source = plan.spec.data[part.stage.data.source]
     columns, binding = data.columns[source.name][name], source.inputs.get(name)
     facts: dict[str, Any] = {"columns": columns}
+    if rate := data.sample_rates[source.name].get(name):
+        facts["sample_rate"] = rate
     if name in data.source_classes[source.name]:
         facts["classes"] = data.source_classes[source.name][name]
     elif isinstance(part.stage, TrainStage) and not (

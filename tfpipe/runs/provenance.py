@@ -72,6 +72,7 @@ def _git(folder: Path, *arguments: str) -> str | None:
 PACKAGES = (
     *("tfpipe", "tensorflow", "keras", "numpy", "scipy", "pyarrow", "h5py", "protobuf"),
     *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime", "keras-hub", "tokenizers"),
+    "soundfile",
 )
 
 

@@ -39,6 +39,7 @@ class Filler:
         *,
         may_miss: bool,
         loaded: tuple[Scalar, ...] = (),
+        rate: int | None = None,
     ) -> None:
         self.name, self._source, self._may_miss = name, source, may_miss
         self._decl = one_row_of(name, decl, source)
@@ -48,7 +49,7 @@ class Filler:
         self.encoder = TextEncoder(name, self._decl, tokenizer) if tokenizer else None
         pad = binding.pad if binding else None
         self.padder = Padder(name, self._decl, pad) if pad else None
-        self._sound = SoundDecoder(name, self._decl, source)
+        self.sound = SoundDecoder(name, self._decl, source, rate)
         self._is_mask = bool(binding and binding.pixels)
         self._mask_warning: Diagnostic | None = None
         self._drained = 0  # rows
@@ -139,12 +140,12 @@ class Filler:
 
     def _add_sounds(self, column: Column, folder: Path) -> Iterator[None]:
         dtype, channels = numpy_dtype(self._decl.dtype), [1] * (len(self._decl.shape) - 1)
-        for some, clips in self._sound.decode(column, folder):
+        for some, clips in self.sound.decode(column, folder):
             if self.padder:
                 samples = np.concatenate(clips).astype(dtype).reshape(-1, *channels)
                 self._keep_lists(samples, np.array([*map(len, clips)]), some)
             else:
-                stacked = self._sound.stacked(some, clips, folder).astype(dtype)
+                stacked = self.sound.stacked(some, clips, folder).astype(dtype)
                 self._keep(stacked.reshape(*stacked.shape, *channels), some)
             yield
 

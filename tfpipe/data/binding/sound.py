@@ -52,11 +52,17 @@ def _holds_sound(column: Column, decl: InputDecl, source: DataSource) -> bool:
 class SoundDecoder:
     """Fills one input, with clips of one rate."""
 
-    def __init__(self, name: str, decl: InputDecl, source: DataSource) -> None:
+    def __init__(self, name: str, decl: InputDecl, source: DataSource, rate: int | None) -> None:
+        """`rate` stands in for a `sample_rate` that the source does not give."""
         self._name, self._decl = name, decl
-        self._wanted = source.sample_rate.value if source.sample_rate else None
+        self._wanted = source.sample_rate.value if source.sample_rate else rate
         self._first: tuple[int, str] | None = None  # a rate, and the file that has it
         self._length: int | None = None
+
+    @property
+    def rate(self) -> int | None:
+        """None if no sound was read."""
+        return self._first[0] if self._first else None
 
     def decode(self, column: Column, folder: Path) -> Iterator[tuple[Column, list[Array]]]:
         """A few rows at a time, each with its clip."""

@@ -67,6 +67,17 @@ class StoredBindings:
             for name, every in found.items()
         }
 
+    def sample_rates(self) -> dict[str, int]:
+        """By input. Where sources differ, the rate that was last trained with."""
+        stages = sorted(self.spec.stages, key=lambda stage: isinstance(stage, TrainStage))
+        return {
+            name: facts["sample_rate"]
+            for stage in stages
+            for inputs in self.facts.get(stage.name, {}).get("sources", {}).values()
+            for name, facts in inputs.items()
+            if "sample_rate" in facts
+        }
+
     def source_for(self, stage: Stage, inputs: Sequence[str]) -> DataSource | None:
         """The stage's own; or else the last to give all these inputs, in training if possible."""
         if stage.data:

@@ -96,6 +96,7 @@ class RestoredModel:
             lambda note: self.listener(events.Noted(note)),
             keep,
             self.bindings.other_columns(source, names),
+            self.bindings.sample_rates(),
         ).batches(data)
 
     @contextmanager
