@@ -1,6 +1,6 @@
 """A search beside a grid of as many trials on the digits pipeline, and what stopping saves.
 
-It counts steps and not seconds. Usage: python benchmarks/search.py [--seeds 3]
+It counts steps and not seconds. Usage: python benchmarks/search.py [--seeds 3] [--method M]
 """
 
 import argparse
@@ -43,9 +43,10 @@ def sweep(flags: list[str], seed: int) -> list[float]:
     words = ["sweep", str(PIPELINES / "digits.yaml"), "--metric", "pretrain.val_loss", "--json"]
     words += [word for change in (*CHANGES, f"seed.value={seed}") for word in ("--set", change)]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        with contextlib.redirect_stdout(io.StringIO()) as out:
-            if status := tfpipe([*words, *flags]):
-                raise SystemExit(status)
+        out, messages = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(messages):
+            if tfpipe([*words, *flags]):
+                raise SystemExit(messages.getvalue())
         document = json.loads(out.getvalue())
         trials = document["trials"]
         best = trials[document["ranking"][0]["trials"][0]]
@@ -63,12 +64,13 @@ def show(method: str, seed: object, figures: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--method", choices=METHODS, help="run only this one")
+    arguments = parser.parse_args()
     print("method            seed  val_loss  test accuracy  steps  stopped")
-    for method, flags in METHODS.items():
+    for method in [arguments.method] if arguments.method else METHODS:
         rows = []
-        for seed in seeds:
-            rows.append(sweep(flags, seed))
+        for seed in range(arguments.seeds):
+            rows.append(sweep(METHODS[method], seed))
             show(method, seed, rows[-1])
         show(method, "mean", [statistics.mean(column) for column in zip(*rows, strict=True)])
 
