@@ -6,6 +6,7 @@ import pytest
 
 import tfpipe
 from tfpipe.cli import main
+from tfpipe.engine.folds import CrossValidation
 
 X = np.arange(9.0) ** 2
 WORDS = np.array(list("abcdefghi"))
@@ -87,3 +88,9 @@ def test_mistakes(crossval, words, cause):
     assert (status, out) == (2, "")
     assert cause in err
     assert not Path("runs").exists()
+
+
+def test_an_edit_of_the_spec_does_not_reach_the_later_folds(crossval, lab):
+    folds = CrossValidation.of(Path("spec.yaml"), [], None, 3, None)
+    lab.write(SPEC.replace("steps: 1", "steps: 2"))
+    assert folds.run(1, None, False, lambda event: None).record["stages"][0]["steps"] == 1

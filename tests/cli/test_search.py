@@ -10,6 +10,7 @@ from tfpipe import extras
 from tfpipe.cli import main
 from tfpipe.engine.sweep import schedule, worker
 from tfpipe.engine.sweep.best import best_spec, check_target
+from tfpipe.engine.sweep.grid import trials_of
 from tfpipe.engine.sweep.hopeless import Cutoff
 from tfpipe.engine.sweep.sampler import draw
 from tfpipe.engine.sweep.space import Observation, read_dimension
@@ -120,6 +121,33 @@ def test_a_hopeless_trial_ends_early_and_can_be_finished(sweep, in_process, lab)
     assert trial["score"] == pytest.approx(0.25 * 0.998**16, rel=1e-4)
 
 
+def test_an_edit_of_the_spec_does_not_reach_a_sweep_that_has_begun(
+    sweep, in_process, lab, monkeypatch
+):
+    def edit_and_begin(self, job, begin=InProcess.begin):
+        lab.write(SPEC.replace("steps: 8", "steps: 1"))
+        begin(self, job)
+
+    monkeypatch.setattr(InProcess, "begin", edit_and_begin)
+    _, document, _ = sweep(*RATES, "--trials", "2", "--best", "best.yaml")
+    expected = [0.25 * (1 - 2 * rate) ** 16 for rate in rates(document)]
+    assert [trial["score"] for trial in document["trials"]] == pytest.approx(expected, rel=1e-2)
+    assert load_plan(Path("best.yaml")).spec.stages[1].steps == 8
+
+
+def test_the_sweeps_own_process_leaves_gpu_memory_to_its_workers(lab, monkeypatch):
+    """A source's function is called there, with TensorFlow started."""
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    Path("p.py").write_text(
+        "import os\n"
+        "def rows():\n"
+        "    assert os.environ['TF_FORCE_GPU_ALLOW_GROWTH'] == 'true'\n"
+        "    return [{'x': 1.0}]\n"
+    )
+    spec = SPEC.replace("values: {x: [1.0, 1.0]}", "python: rows") + "    plugins: [p.py]"
+    assert len(trials_of(lab.write(spec), [], [], None)) == 1
+
+
 def test_jobs_seeds_and_a_space_that_runs_out(sweep, in_process):
     words = ["--search", "params.lr=choice(0.1,0.2)", "--over", "seed.value=1,2", "--jobs", "2"]
     status, document, err = sweep(*words, "--trials", "9", "--best", "best.yaml")
@@ -215,9 +243,13 @@ def test_draws_stay_in_range_and_close_in_on_the_best():
 @pytest.mark.parametrize(
     ("accuracies", "finished", "hopeless"),
     [
-        ([0.1, 0.69], 3, True),
-        ([0.1, 0.71], 3, False),  # behind the median of 0.8, but by less than 0.9 is ahead
+        ([0.68, 0.69], 3, True),
+        ([0.7, 0.71], 3, False),  # behind the median of 0.8, but by less than 0.9 is ahead
         ([0.71, 0.1], 3, False),
+        ([0.1, 0.21], 3, True),
+        ([0.1, 0.22], 3, False),  # six more epochs at this pace would pass 0.9
+        ([0.1, 0.4, 0.6, 0.61], 3, True),  # it has slowed down
+        ([math.nan, 0.1], 3, False),
         ([math.nan, math.nan], 3, True),
         ([0.1], 3, False),
         ([0.1, 0.1], 2, False),
@@ -225,8 +257,8 @@ def test_draws_stay_in_range_and_close_in_on_the_best():
 )
 def test_what_is_hopeless(accuracies, finished, hopeless):
     curves = [[(epoch, -level) for epoch in range(1, 9)] for level in (0.9, 0.8, 0.2)]
-    history = [{"epoch": epoch, "val_a": a} for epoch, a in enumerate(accuracies, 1)]
-    assert Cutoff("val_a", -1, curves[:finished]).is_hopeless(history) == hopeless
+    history = [{"step": 5 * n, "epoch": n, "val_a": a} for n, a in enumerate(accuracies, 1)]
+    assert Cutoff("val_a", -1, curves[:finished]).is_hopeless(history, 40) == hopeless
 
 
 LAYERED = """

@@ -14,7 +14,7 @@ from tfpipe.errors import Diagnostic, RunError, input_error, suggest
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.compare.spread import spread
 from tfpipe.runs.folder import RUNS
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 from tfpipe.spec.types import EvaluateStage, Stage, TrainStage
 
 
@@ -27,7 +27,7 @@ class FoldRun:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    path: Path
+    spec: Snapshot
     overrides: Sequence[Override]
     until: str | None
     count: int
@@ -48,7 +48,8 @@ class CrossValidation:
             raise input_error(None, f"--folds is {count}", "Give 2 or more.")
         plan = load_plan(path, overrides)
         stages = engine.up_to(plan.spec.stages, until)
-        return cls(path, overrides, until, count, stages, *_folded(plan, stages, part))
+        source, part = _folded(plan, stages, part)
+        return cls(plan.loaded.snapshot, overrides, until, count, stages, source, part)
 
     def leaks(self) -> Iterator[Diagnostic]:
         """Warnings for the stages that learn from the rows on which the folds are scored."""
@@ -73,7 +74,7 @@ class CrossValidation:
     def _plan(self, index: int) -> Plan:
         fold = json.dumps({"part": self.part, "count": self.count, "index": index})
         override = Override.parse(f'data."{self.source}".fold={fold}')
-        plan = load_plan(self.path, [*self.overrides, override])
+        plan = load_plan(self.spec, [*self.overrides, override])
         if (how := plan.spec.runtime.distribute) and how.value == "multi_worker":
             hint = "Set runtime.distribute to none."
             raise input_error(how.at, "crossval cannot run on several workers", hint)

@@ -2,5 +2,6 @@
 
 from tfpipe.spec.loading import LoadedSpec, load
 from tfpipe.spec.templates.overrides import Override
+from tfpipe.spec.templates.snapshot import Snapshot
 
-__all__ = ["LoadedSpec", "Override", "load"]
+__all__ = ["LoadedSpec", "Override", "Snapshot", "load"]

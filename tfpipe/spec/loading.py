@@ -14,8 +14,8 @@ from tfpipe.spec.parser import parse_spec
 from tfpipe.spec.plugins import known, read_plugins
 from tfpipe.spec.remote import downloading, is_remote
 from tfpipe.spec.templates.expansion import apply_templates
-from tfpipe.spec.templates.extends import read_extended
 from tfpipe.spec.templates.overrides import Override
+from tfpipe.spec.templates.snapshot import Snapshot
 from tfpipe.spec.templates.stage_order import place_stages
 from tfpipe.spec.types import Plugin, Spec
 from tfpipe.spec.types.imports import IMPORT, PRETRAINED
@@ -42,6 +42,7 @@ class LoadedSpec:
     spec: Spec
     path: Path
     tree: Map
+    snapshot: Snapshot
 
     def resolved(self, folder: Path) -> str:
         """The spec as one self-contained YAML text, which runs as it is when saved in `folder`."""
@@ -63,7 +64,7 @@ def source_of(spec: Mapping[str, Any]) -> Source:
 
 
 def load(
-    file: Path | Source,
+    file: Path | Source | Snapshot,
     overrides: Sequence[Override],
     problems: Problems,
     *,
@@ -73,8 +74,10 @@ def load(
 
     Without `download`, paths in buckets are not looked at, and the spec cannot be run.
     """
+    snapshot = Snapshot.of(file)
+    file, tree = snapshot.file, snapshot.tree
+    problems.add(*snapshot.diagnostics)
     try:
-        tree = read_extended(file, problems)
         for override in overrides:
             with problems.catching():
                 tree = override.apply(tree)
@@ -86,7 +89,7 @@ def load(
     plugins = read_plugins(tree, problems)
     with known(plugins), downloading(download):
         spec = parse_spec(tree, name, problems)
-    return LoadedSpec(replace(spec, plugins=plugins), path, tree)
+    return LoadedSpec(replace(spec, plugins=plugins), path, tree, snapshot)
 
 
 def rebased(tree: Tree, folder: Path) -> Tree:

@@ -26,7 +26,7 @@ from tfpipe.engine.sweep.space import read_dimension
 from tfpipe.engine.sweep.worker import Ended, Stop
 from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, run_error, system_error
 from tfpipe.extras import require_extra
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 from tfpipe.tracking import Tracker
 from tfpipe.wording import counted, duration, named_numbers, shown_path
 
@@ -75,7 +75,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     _check_flags(arguments)
     fixed, axes = options.overrides(arguments), [read_axis(text) for text in arguments.over]
     dimensions = [read_dimension(text) for text in arguments.search]
-    space = Space(arguments.spec, fixed, dimensions, axes, arguments.until)
+    space = Space(Snapshot.of(arguments.spec), fixed, dimensions, axes, arguments.until)
     known = space.probes() if dimensions else space.trials([])
     goal = goal_of(known, arguments.metric, arguments.mode)
     if not goal and (dimensions or arguments.stop_hopeless or arguments.best):
@@ -166,7 +166,7 @@ def _save_best(
     mean = f" over {count} seeds" if count > 1 else ""
     among = counted(len(document["ranking"]), "setting")
     comment = f"{document['metric']} was {metric_text(row['mean'])}{mean}, the best of {among}."
-    check_target(file, space.spec)  # it may have been made meanwhile
+    check_target(file, trial.plan.loaded.path)  # it may have been made meanwhile
     try:
         text = best_spec(space.spec, overrides, file.parent, comment)
     except OSError as error:

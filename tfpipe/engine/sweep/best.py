@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tfpipe.errors import InputError, Position, Problems, input_error
+from tfpipe.errors import InputError, Position, Source, input_error
 from tfpipe.files import is_plain_file, relative_path, same_files
 from tfpipe.graph import load_plan
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 from tfpipe.spec.loading import LoadedSpec, rebased
-from tfpipe.spec.templates.extends import files_of, read_extended
+from tfpipe.spec.templates.extends import files_of
 from tfpipe.spec.templates.merge import long_form, merge, single, stage_name
 from tfpipe.spec.yaml.tree import Leaf, Map, Seq, Tree, parts, text_at
 from tfpipe.spec.yaml.writer import write_yaml
@@ -37,7 +36,9 @@ def check_target(file: Path, spec: Path) -> None:
         raise input_error(None, f"--best names {file}, but {parent} is not a folder", hint)
 
 
-def best_spec(spec: Path, overrides: Sequence[Override], folder: Path, comment: str) -> str:
+def best_spec(
+    spec: Path | Snapshot, overrides: Sequence[Override], folder: Path, comment: str
+) -> str:
     """The text for a file in `folder`. It is spelled out if no short spec means the same."""
     winner = load_plan(spec, overrides).loaded
     short = _extending(winner, overrides, folder)
@@ -52,17 +53,14 @@ def _signed(text: str) -> str:
 
 def _means(text: str, winner: LoadedSpec, folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".yaml") as draft:
-        draft.write(text.encode())
-        draft.flush()
-        with suppress(InputError):
-            read = load_plan(Path(draft.name), ()).loaded
-            return read.resolved(folder) == winner.resolved(folder)
+    draft = Source(str(folder / "<best>"), text, folder.resolve())
+    with suppress(InputError):
+        return load_plan(draft).loaded.resolved(folder) == winner.resolved(folder)
     return False
 
 
 def _extending(winner: LoadedSpec, overrides: Sequence[Override], folder: Path) -> str:
-    base = changed = read_extended(winner.path, Problems())
+    base = changed = winner.snapshot.tree
     for override in overrides:
         changed = override.apply(changed)
     pairs = zip(parts(winner.tree), parts(rebased(winner.tree, folder)), strict=True)

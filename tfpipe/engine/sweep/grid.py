@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.stage_keys import StageKeys
 from tfpipe.runs.folder import RUNS
 from tfpipe.runs.ownership import check_free
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 from tfpipe.spec.types import Stage
 from tfpipe.spec.yaml.reader import read_tree
 from tfpipe.spec.yaml.tree import Seq, plain
@@ -52,13 +53,16 @@ def read_axis(text: str) -> list[Override]:
 
 
 def trials_of(
-    path: Path, fixed: Sequence[Override], axes: Sequence[Sequence[Override]], until: str | None
+    spec: Path | Snapshot,
+    fixed: Sequence[Override],
+    axes: Sequence[Sequence[Override]],
+    until: str | None,
 ) -> list[Trial]:
-    return every_trial(path, fixed, [axes], until)
+    return every_trial(Snapshot.of(spec), fixed, [axes], until)
 
 
 def every_trial(
-    path: Path,
+    spec: Snapshot,
     fixed: Sequence[Override],
     grids: Sequence[Sequence[Sequence[Override]]],
     until: str | None,
@@ -70,17 +74,20 @@ def every_trial(
             hint = "Give all its values in one `--over` or `--search`, and no `--set`."
             raise input_error(first.keys[0].at, f"{first.path} is given twice", hint)
         taken.add(first.path)
+    # The workers inherit it, and a source's function starts TensorFlow in this process too.
+    # Without it, the first to start would take all of a card's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     problems = _DistinctProblems()
     trials = []
     for chosen in (chosen for axes in grids for chosen in itertools.product(*axes)):
         with problems.catching():
-            trials.append(_trial(path, fixed, chosen, until))
+            trials.append(_trial(spec, fixed, chosen, until))
     problems.raise_errors()
     return trials
 
 
 class _DistinctProblems(Problems):
-    """Each trial reads the spec anew, so one mistake comes as several that only read alike."""
+    """Each trial is loaded anew, so one mistake comes as several that only read alike."""
 
     @property
     def diagnostics(self) -> list[Any]:
@@ -88,10 +95,10 @@ class _DistinctProblems(Problems):
 
 
 def _trial(
-    path: Path, fixed: Sequence[Override], chosen: Sequence[Override], until: str | None
+    spec: Snapshot, fixed: Sequence[Override], chosen: Sequence[Override], until: str | None
 ) -> Trial:
     overrides = (*fixed, *chosen)
-    plan = with_local_replicas(load_plan(path, overrides))
+    plan = with_local_replicas(load_plan(spec, overrides))
     stages = up_to(plan.spec.stages, until)
     inputs = HashedInputs.of(plan)
     keys, folder = inputs.keys, RUNS / plan.spec.name / inputs.run_id

@@ -79,7 +79,9 @@ class Schedule:
         only_from = self._runs_by_stage if self.fresh else None
         ended = [(t, self.ended[t.folder]) for t in self.trials if t.folder in self.ended]
         cutoffs = self.cutoffs(trial, ended) if self.cutoffs else {}
-        return Job(trial.plan.loaded.path, trial.overrides, len(trial.stages), only_from, cutoffs)
+        return Job(
+            trial.plan.loaded.snapshot, trial.overrides, len(trial.stages), only_from, cutoffs
+        )
 
     def _may_start(self, trial: Trial) -> bool:
         promised = {work for other in self._busy.values() for work in other.work.values()}

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from tfpipe.engine.sweep.grid import Trial, every_trial, trials_of
@@ -19,7 +18,7 @@ from tfpipe.files import write_atomically
 from tfpipe.runs.cache.digest import ID_LENGTH, digest
 from tfpipe.runs.folder import RECORD, read_json
 from tfpipe.runs.record import RESULTS_REVISION
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 
 JOURNALS = ".searches"  # beside the runs of a name
 
@@ -28,7 +27,7 @@ JOURNALS = ".searches"  # beside the runs of a name
 class Space:
     """Each setting of the dimensions is tried with every combination of the axes."""
 
-    spec: Path
+    spec: Snapshot
     fixed: Sequence[Override]
     dimensions: Sequence[Dimension]
     axes: Sequence[Sequence[Override]]

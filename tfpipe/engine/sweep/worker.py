@@ -21,7 +21,7 @@ from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.lookup import Finished, StageCache
 from tfpipe.runs.cache.stage_keys import Key
-from tfpipe.spec import Override
+from tfpipe.spec import Override, Snapshot
 
 _REPORTED = (
     events.Noted,
@@ -36,7 +36,7 @@ _TERMINATE_KILLS = sys.platform == "win32"  # at once, with no signal to handle
 
 @dataclass(frozen=True)
 class Job:
-    spec: Path
+    spec: Snapshot
     overrides: Sequence[Override]
     stage_count: int
     only_from: Mapping[str, Sequence[Path]] | None  # by stage, the runs to reuse; None for any
@@ -120,8 +120,6 @@ def _await_stop(stops: Connection) -> None:
 
 
 def _serve(pipe: Connection, stops: Connection, gpu: str | None) -> None:
-    # Or the first worker would take all of a card's memory.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if gpu:
         os.environ[gpus.VISIBLE] = gpu
     # Ctrl-C reaches every process. The sweep passes it on, and twice would spoil the checkpoint.
@@ -180,7 +178,7 @@ class _Watch:
                 self._steps = steps
             case events.Measured(row) if cutoff := self._cutoffs.get(self._stage):
                 self._history.append(row)
-                if row["step"] < self._steps and cutoff.is_hopeless(self._history):
+                if row["step"] < self._steps and cutoff.is_hopeless(self._history, self._steps):
                     self.has_stopped = True
                     raise _Hopeless(Stop(self._stage, cutoff.metric, int(row["step"]), self._steps))
 
