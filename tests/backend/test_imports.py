@@ -273,6 +273,26 @@ def test_a_saved_model_of_tensorflow_1_loads_weights_that_hold_unread_variables(
     assert lab.error(spec({"base": {**base, "in": {"image": "x"}}})).hint == "It has features."
 
 
+def test_a_spec_may_name_every_variable_that_tensorflows_loader_lists(lab):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4])
+        y = x * tf.cast(v1.Variable(2, name="count"), tf.float32)
+        v1.Variable(4.0, name="aux/w"), v1.Variable("a", name="label")
+        v1.metrics.mean(y)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, "sm", {"features": x}, {"y": y})
+    listed = tf.saved_model.load("sm").signatures["serving_default"].variables
+    expected = {f"base.model.{v.name[:-2].replace('/', '_')}": v.numpy() for v in listed}
+    lab.arrays("old.npz", **{"base.model.count": np.int32(5)})
+    load = {"type": "load", "from": "old.npz", "only": ["base.model.count"]}
+    nodes = {"base": {**BASE, "path": "sm"}, "head": {"type": "Dense", "units": 1, "in": "base"}}
+    stages = load, train("square(head)", freeze=["base.model.aux_w"]), predict(out="base")
+    run = lab.run(spec(nodes, *stages))
+    assert {n: v for n, v in run.weights("build").items() if n.startswith("base")} == expected
+    close(run.predictions()["out"], X * 5)
+
+
 @pytest.fixture
 def tiny_application(monkeypatch):
     def make(weights="imagenet"):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -122,6 +123,7 @@ class _Request:
     inputs: Mapping[str, str]  # by the keys of `in`
     outputs: Mapping[str, str]  # by label
     defaults: Arrays  # of the other inputs
+    checkpoint: Path | None
     diagnostics: Sequence[Diagnostic]
 
 
@@ -178,7 +180,8 @@ def _request(opened: OpenedGraph, signature: str | None, decl: ImportDecl) -> _R
             raise input_error(None, message, "Add it to `in` or to `constants`.")
     fed = [repr(name) for name in switches if name not in left]
     diagnostics = [each for each in source.diagnostics if not each.message.startswith(tuple(fed))]
-    return _Request(source, inputs, outputs, {n: source.defaults[n] for n in left}, diagnostics)
+    defaults = {name: source.defaults[name] for name in left}
+    return _Request(source, inputs, outputs, defaults, checkpoint or opened.checkpoint, diagnostics)
 
 
 def _unfold(opened: OpenedGraph, request: _Request, node: ImportNode) -> ImportedNodes:
@@ -190,6 +193,10 @@ def _unfold(opened: OpenedGraph, request: _Request, node: ImportNode) -> Importe
     size = _batch_size(list(stored_specs.values()))
     specs = {name: _with_free_batch(spec, size) for name, spec in stored_specs.items()}
     weights = variables.stored_weights(model, opened)
+    others: Arrays = {}
+    if _keeps_signature_names(node.decl):  # a spec may name any that TensorFlow's loader lists
+        weights = {**weights, **variables.feedable(model)}
+        others = {**weights, **variables.unread(model, opened, request.checkpoint)}
     free = rewriting.replace_nodes(model, {node_name(model.inputs[n]): specs[n] for n in specs})
     fed, seeds = rewriting.with_fed_seeds(rewriting.with_fed_weights(free, weights))
     flow = variables.Dataflow(fed.graph, fed.inputs.values())
@@ -198,11 +205,12 @@ def _unfold(opened: OpenedGraph, request: _Request, node: ImportNode) -> Importe
 
     saved = variables.saved_variables(opened)
     statistics = variables.running_statistics(flow, weights)
-    paths = {name: saved.get(name, (name, True))[0] for name in weights}
+    listed = {**weights, **others}
+    paths = {name: saved.get(name, (name, True))[0] for name in listed}
     results = {label: node_name(fed.outputs[name]) for label, name in request.outputs.items()}
     naming = _Naming(node, list(request.inputs), paths, results, parts)
     nodes, named = naming.nodes, naming.of_graph_nodes
-    for name, value in weights.items():
+    for name, value in listed.items():
         may_train = saved.get(name, (name, True))[1] and name not in statistics
         nodes.variable(named[name], value, bool(node.decl.trainable) and may_train)
     for name, own in zip(request.inputs.values(), naming.inputs, strict=True):

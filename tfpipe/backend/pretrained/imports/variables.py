@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import graph_defs
-from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, operands, reachable
-from tfpipe.backend.graphdef.model import Arrays, Model
+from tfpipe.backend.graphdef.graphs import (
+    GraphDef,
+    NodeDef,
+    ancestors,
+    node_name,
+    operands,
+    reachable,
+)
+from tfpipe.backend.graphdef.model import Arrays, Model, to_array
 from tfpipe.backend.graphdef.passes.editing import ADDS, COPIES, DIVIDES
 from tfpipe.backend.pretrained.sources.files import OpenedGraph
+from tfpipe.backend.pretrained.sources.state import read_state
 
 _PRODUCTS = ("Conv", "DepthwiseConv", "MatMul", "BatchMatMul", "Einsum", "Gather", "BlockLSTM")
 _AFFINE = ("Add", "BiasAdd", "Sub", "Mul", "FusedBatchNorm", "BatchNorm")
@@ -57,6 +66,40 @@ def stored_weights(model: Model, opened: OpenedGraph) -> Arrays:
     if not any(constants[name].ndim > 1 for name in found):  # an optimizer has removed the reads
         found.update(_used_as_weights(constants, flow))
     return {name: constants[name] for name in sorted(found)}
+
+
+def feedable(model: Model) -> Arrays:
+    """The variables of any type, but for those that decide a TensorFlow 1 conditional.
+
+    They are baked in, since only a conditional that is decided can be differentiated.
+    """
+    predicates = [node.input[1] for node in model.graph.node if node.op.endswith("Switch")]
+    deciding = {node.name for node in ancestors(model.graph, predicates, control=False)}
+    return {name: value for name, value in model.variables.items() if name not in deciding}
+
+
+def unread(model: Model, opened: OpenedGraph, checkpoint: Path | None) -> Arrays:
+    """The other resource variables of a TensorFlow 1 graph, such as its global step."""
+    if opened.meta.HasField("object_graph_def") or not checkpoint:
+        return {}
+    nodes = [
+        n for n in opened.graph.node if n.op == "VarHandleOp" and n.name not in model.variables
+    ]
+    local = _collection(opened, "local_variables")  # a metric's totals, which are never saved
+    saved = read_state(opened, [node for node in nodes if node.name not in local], checkpoint)
+    return {**saved.variables, **{node.name: _zeros(node) for node in nodes if node.name in local}}
+
+
+def _zeros(variable: NodeDef) -> np.ndarray:
+    shape = [max(axis.size, 0) for axis in variable.attr["shape"].shape.dim]
+    return to_array(tf.zeros(shape, tf.as_dtype(variable.attr["dtype"].type)))
+
+
+def _collection(opened: OpenedGraph, key: str) -> set[str]:
+    """The nodes of the variables in it."""
+    collections = opened.meta.collection_def
+    listed = collections[key].bytes_list.value if key in collections else ()
+    return {node_name(graph_defs.VariableDef.FromString(each).variable_name) for each in listed}
 
 
 def _is_float(value: np.ndarray) -> bool:
@@ -124,8 +167,7 @@ def saved_variables(opened: OpenedGraph) -> Mapping[str, tuple[str, bool]]:
     """By node, the name that the file has for a variable, and whether it was made trainable."""
     meta = opened.meta
     if "trainable_variables" in meta.collection_def:
-        listed = meta.collection_def["trainable_variables"].bytes_list.value
-        trained = {node_name(graph_defs.VariableDef.FromString(v).variable_name) for v in listed}
+        trained = _collection(opened, "trainable_variables")
         variables = (node.name for node in opened.graph.node if node.op.startswith("Var"))
         return {name: (name, name in trained) for name in variables}
     objects, found = meta.object_graph_def, {}
