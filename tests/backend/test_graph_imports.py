@@ -124,10 +124,13 @@ def test_a_loop_is_named_with_the_hold_that_avoids_it(lab):
         start = dense("a", x, A)
         _, end = v1.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, tf.tanh(h)), [0, start])
         tf.identity(dense("b", end, B), name="T3")
-    error = lab.error(spec(OUT, train()))
-    assert "loop 'while'" in error.message
+    lbfgs = {"type": "train", "data": "d", "loss": "square(base.T3)", "optimizer": "LBFGS"}
+    for stage in (train("square(grad(base.T3, x))"), lbfgs, train()):
+        error = lab.error(spec(OUT, stage))
+        assert "loop 'while'" in error.message
     held = error.hint.partition("[")[2].partition("]")[0]
-    assert lab.run(spec(OUT, train(hold=[held]))).moved() == {"base.b.weights"}
+    export = {"type": "export", "outputs": {"out": "base.T3"}}
+    assert lab.run(spec(OUT, train(hold=[held]), export)).moved() == {"base.b.weights"}
 
 
 def binarized(gradient):
@@ -146,6 +149,38 @@ def test_a_straight_through_gradient_is_kept(lab):
 def test_a_gradient_that_the_file_lacks_is_named(lab):
     binarized("ClippedSign")
     assert "the gradient 'ClippedSign'" in lab.error(spec(OUT, train())).message
+
+
+@tf.custom_gradient
+def reversed_gradient(x):
+    return tf.identity(x), lambda upstream: -upstream
+
+
+@pytest.mark.parametrize(
+    ("frozen", "affected"), [([], ["base.a, fc"]), (["base.a"], ["fc"]), (["base.a", "fc"], [])]
+)
+def test_a_lost_custom_gradient_is_reported_where_it_would_train(lab, recwarn, frozen, affected):
+    with checkpoint() as x:
+        tf.identity(dense("b", reversed_gradient(dense("a", x, A)), B), name="T3")
+    fc, twin = {"type": "Dense", "units": 4, "in": "x"}, {"reuse": "base", "in": "fc"}
+    lab.run(spec(OUT, train("square(twin.T3)", freeze=frozen), fc=fc, twin=twin))
+    said = "\n".join(str(each.message) for each in recwarn)
+    assert re.findall(r"spec.yaml:.*custom_gradient.* gradient of (.*) comes", said) == affected
+
+
+def test_a_custom_gradient_is_seen_in_a_loop_of_a_saved_model(lab):
+    module = tf.Module()
+    module.w = tf.Variable(A, name="w")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4], name="x")])
+    def serve(x):
+        for _ in tf.range(2):
+            x = reversed_gradient(x @ module.w)
+        return {"T3": x}
+
+    tf.saved_model.save(module, "sm", serve)
+    with pytest.warns(UserWarning, match="'base' has a tf.custom_gradient"):
+        lab.run(spec(PLAIN | {"path": "sm"}, train()))
 
 
 def test_a_fixed_batch_takes_any_rows(lab):

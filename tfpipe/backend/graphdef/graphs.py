@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,6 +74,12 @@ def called_by(nodes: Iterable[NodeDef], library: Mapping[str, FunctionDef]) -> s
         return [name for name in names if name in library]
 
     return reachable(direct(nodes), lambda name: direct(library[name].node_def))
+
+
+def with_callees(nodes: Sequence[NodeDef], library: Mapping[str, FunctionDef]) -> list[NodeDef]:
+    """These nodes, and those of every function that they call."""
+    called = sorted(called_by(nodes, library))
+    return [*nodes, *(node for name in called for node in library[name].node_def)]
 
 
 def ancestors(graph: GraphDef, tensors: Iterable[str], *, control: bool) -> list[NodeDef]:

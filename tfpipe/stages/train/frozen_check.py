@@ -7,6 +7,7 @@ import hashlib
 import numpy as np
 
 from tfpipe.backend.core.built_model import BuiltModel
+from tfpipe.backend.pretrained.imports.custom_gradients import lost_gradients
 from tfpipe.errors import Diagnostic, RunError, listing, run_error
 from tfpipe.graph.optimizing import unused_selector_warnings
 from tfpipe.graph.partition import NO_GRADIENT, Partition, Reason
@@ -75,7 +76,7 @@ def late_warnings(
         message = f"the loss depends on {names}, but has no gradient for it, so it will not train"
         hint = "Look for an argmax, a comparison or a cast on the way, or list it in `freeze`."
         found.append(Diagnostic(plan.stage.loss.at, message, hint, "warning"))
-    return found
+    return [*found, *lost_gradients(context.model, plan.loss, decided)]
 
 
 def _unfreezes_more_later(stage: TrainStage, context: Context) -> bool:

@@ -20,7 +20,7 @@ from tfpipe.backend.pretrained.imports.rewriting import GRADIENT_OVERRIDE, SEED
 from tfpipe.backend.pretrained.imports.splitting import Subgraph
 from tfpipe.backend.pretrained.imports.wrappers import input_adapter
 from tfpipe.backend.pretrained.sources.source import Source
-from tfpipe.errors import Position, input_error
+from tfpipe.errors import InputError, Position, input_error
 
 # These run as a function of their own. A trace would order the ops of Switch and Merge wrongly,
 # and `jit: auto` passes over a call, so no index or assertion goes unchecked.
@@ -40,6 +40,7 @@ class Original:
     outputs: Mapping[str, str]  # the source's name for each node
     defaults: Arrays  # of the inputs that `in` leaves out
     batch_size: int | None
+    behind_custom_gradients: Sequence[str] = ()  # inputs and weights, named within the import
 
 
 class GraphLayer(keras.layers.Layer):
@@ -124,7 +125,9 @@ class SubgraphCall(GraphLayer):
             return tf.function(self._ops, autograph=False)(operands)
         in_chunks, trial = self._tried(operands)
         compute = self._chunked if in_chunks else self._ops
-        result = imported_ops.recorded(compute, operands, self._backward)
+        result = imported_ops.recorded(compute, operands, _backward)
+        if result.dtype.is_floating and (refusal := self._why_not_differentiable()):
+            result = _raising_if_differentiated(result, refusal)
         ops = (node.op for node in all_nodes(self._part.graph))
         shape = trial.shapes[0] if trial else None
         if shape is None or result.shape.is_subtype_of(shape):
@@ -187,21 +190,14 @@ class SubgraphCall(GraphLayer):
         joined.set_shape(tf.TensorShape([None]).concatenate(results.shape[2:]))
         return joined
 
-    def _backward(
-        self, result: tf.Tensor, watched: list[tf.Tensor], upstream: tf.Tensor
-    ) -> list[tf.Tensor | None]:
-        self._check_differentiable()
-        found = tf.gradients(result, watched, upstream)
-        return [None if each is None else tf.convert_to_tensor(each) for each in found]
-
-    def _check_differentiable(self) -> None:
+    def _why_not_differentiable(self) -> InputError | None:
         name, at = self._known.node, self._known.at
         path = ancestors(self._part.graph, [self._part.result], control=False)
         hint = f"Add `hold: [{name}]` to the stage, and train what comes after it."
         for node in (node for node in path if GRADIENT_OVERRIDE in node.attr):
             if not imported_ops.has_gradient(override := node.attr[GRADIENT_OVERRIDE].s.decode()):
                 message = f"{node.name!r} has the gradient {override!r}, which is not in the file"
-                raise input_error(at, message, hint)
+                return input_error(at, message, hint)
         for op, kind, more in (
             ("Exit", "loop", ""),
             ("Merge", "conditional", " Or decide its condition with `constants`."),
@@ -209,7 +205,24 @@ class SubgraphCall(GraphLayer):
             if found := next((node.name for node in path if node.op == op), None):
                 scope = found.rpartition("/")[0] or found
                 message = f"the TensorFlow 1 {kind} {scope!r} in {name!r} cannot be differentiated"
-                raise input_error(at, message, hint + more)
+                return input_error(at, message, hint + more)
+        return None
+
+
+def _backward(
+    result: tf.Tensor, watched: list[tf.Tensor], upstream: tf.Tensor
+) -> list[tf.Tensor | None]:
+    found = tf.gradients(result, watched, upstream)
+    return [None if each is None else tf.convert_to_tensor(each) for each in found]
+
+
+def _raising_if_differentiated(tensor: tf.Tensor, error: InputError) -> tf.Tensor:
+    """Whether by a tape or by `tf.gradients`, which `grad` and the SciPy fits use."""
+
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        raise error
+
+    return tf.custom_gradient(lambda x: (tf.identity(x), backward))(tensor)
 
 
 @dataclass(frozen=True, eq=False)

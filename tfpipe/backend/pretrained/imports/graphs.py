@@ -17,7 +17,7 @@ from tfpipe.backend.graphdef.graphs import node_name
 from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.backend.graphdef.passes.inject import inject_constants
 from tfpipe.backend.pretrained import opener
-from tfpipe.backend.pretrained.imports import rewriting, saved_models, variables
+from tfpipe.backend.pretrained.imports import custom_gradients, rewriting, saved_models, variables
 from tfpipe.backend.pretrained.imports.graph_layers import GraphInputs, Original, SubgraphCall
 from tfpipe.backend.pretrained.imports.graph_nodes import GraphNodes
 from tfpipe.backend.pretrained.imports.splitting import Subgraph, innermost, split
@@ -229,8 +229,15 @@ def _unfold(opened: OpenedGraph, request: _Request, node: ImportNode) -> Importe
         for key, name in request.inputs.items()
     }
     compared = {named[results[label]]: name for label, name in request.outputs.items()}
+    behind = custom_gradients.nodes_behind(model) & named.keys()
+    behind -= {part.result for part in parts}
     original = Original(
-        request.source, [*request.inputs.values()], compared, request.defaults, size
+        request.source,
+        [*request.inputs.values()],
+        compared,
+        request.defaults,
+        size,
+        sorted(named[name].removeprefix(f"{node.name}.") for name in behind),
     )
     nodes.inputs(naming.entry, naming.inputs, GraphInputs(by_key, original))
     return nodes.finished(naming.entry, naming.outputs)

@@ -78,14 +78,13 @@ def with_fed_weights(model: Model, weights: Arrays) -> Model:
     return make_canonical(_portable(simple.with_graph(graph)))
 
 
+def has_custom_gradient(node: NodeDef) -> bool:
+    return GRADIENT_OVERRIDE in node.attr and b"CustomGradient" in node.attr[GRADIENT_OVERRIDE].s
+
+
 def _portable(model: Model) -> Model:
     """Keeps `gradient_override_map`. The name of a `tf.custom_gradient` died with its process."""
-
-    def kept(node: NodeDef) -> str:
-        override = node.attr.get(GRADIENT_OVERRIDE)
-        return GRADIENT_OVERRIDE if override and b"CustomGradient" not in override.s else ""
-
-    return make_portable(model, kept)
+    return make_portable(model, lambda node: "" if has_custom_gradient(node) else GRADIENT_OVERRIDE)
 
 
 def _with_own_outputs(model: Model, weights: Arrays) -> Model:
