@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,10 +16,11 @@ from tfpipe.backend.core.values import Value, as_tensor, described, is_batched, 
 from tfpipe.backend.lowering import functions, masks, operators, rowwise
 from tfpipe.backend.lowering.gradients import StopGradients
 from tfpipe.backend.lowering.precision import widened
-from tfpipe.backend.runtime.failures import cause_of, in_plugin
+from tfpipe.backend.lowering.visitor import ExpressionVisitor, split_arguments
+from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.backend.runtime.rng import SeedSource
-from tfpipe.errors import TfpipeError, input_error, listing, suggest
+from tfpipe.errors import Position, input_error, listing, suggest
 from tfpipe.graph.graph import ForwardMode, Graph, live_parts
 from tfpipe.graph.nodes import IS_TRAINING, Classes, Ref, Vocabulary, Weight, is_under, join
 from tfpipe.spec import expressions as ex
@@ -29,7 +30,7 @@ Operation: TypeAlias = Callable[["Lowering", list[Value]], tuple[Value, bool]]
 
 
 @dataclass
-class Lowering:
+class Lowering(ExpressionVisitor):
     graph: Graph
     mode: ForwardMode
     model: BuiltModel
@@ -47,8 +48,10 @@ class Lowering:
         value = self.lower_without_widening(part)
         return widened(value) if self.model.runtime.precision else value
 
-    def lower_without_widening(self, part: ex.Expression) -> Value:
-        """With mixed precision, what one layer hands to the next stays in 16 bits."""
+    def static_value(self, condition: ex.Expression) -> Value:
+        return self.mode.static_value(condition, self.node)
+
+    def leaf(self, part: ex.Expression) -> Value:
         match part:
             case ex.Literal():
                 return part.value
@@ -60,21 +63,7 @@ class Lowering:
                 return self._classes(part)
             case Vocabulary():
                 return self._vocabulary(part)
-            case ex.Items():
-                return [self.lower(item) for item in part.operands]
-            case ex.Dictionary():
-                return dict(zip(part.keys, map(self.lower, part.operands), strict=True))
-            case ex.Slice():
-                return slice(*map(self.lower, part.operands))
-            case ex.Operation():
-                return self._operation(part)
-            case ex.Conditional():
-                return self._conditional(part)
-            case ex.Index():
-                return self._index(part)
-            case ex.Call():
-                return self._grad(part) if part.function.text == "grad" else self._call(part)
-        return ...
+        return ...  # the `...` of an index
 
     def apply(self, operation: Operation, operands: list[Value]) -> Value:
         result, keeps_rows = operation(self, operands)
@@ -91,7 +80,7 @@ class Lowering:
         return tf.ensure_shape(tf.zeros_like(source) if result is None else result, source.shape)
 
     def _variable(self, weight: Weight) -> Any:
-        return find_variable(self.model.variables, weight.variable, weight).value
+        return find_variable(self.model.variables, weight.variable, weight.at).value
 
     def _classes(self, part: Classes) -> tf.Tensor:
         if not (labels := self.model.classes.get(part.input)):
@@ -109,8 +98,7 @@ class Lowering:
             raise input_error(part.at, f"{part.layer!r} has no vocabulary", hint)
         return tf.constant(tokens.tolist(), tf.int64 if tokens.dtype.kind in "iu" else tf.string)
 
-    def _operation(self, part: ex.Operation) -> Value:
-        operands = [self.lower(operand) for operand in part.operands]
+    def operation(self, part: ex.Operation, operands: list[Value]) -> Value:
         with _applying(part, f"`{part.operator}`", operands):
             if len(operands) == 1:
                 result = operators.unary(part.operator, operands[0], self.floatx)
@@ -118,20 +106,14 @@ class Lowering:
                 return result
             return self.apply(partial(_binary, part), operands)
 
-    def _conditional(self, part: ex.Conditional) -> Value:
-        condition, if_true, if_false = part.operands
-        decided = self.mode.static_value(condition, self.node)
-        test = self.lower(condition) if decided is None else decided
-        if isinstance(test, int | float):
-            return self.lower(if_true if test else if_false)
-        operands = [test, self.lower(if_true), self.lower(if_false)]
+    def select(self, part: ex.Conditional, operands: list[Value]) -> Value:
         with _applying(part, "`if`", operands):
             return self.apply(partial(_select, part), operands)
 
-    def _index(self, part: ex.Index) -> Value:
+    def index(self, part: ex.Index) -> Value:
         before = self.rowwise
         target = part.operands[0]
-        operands = [self.lower(operand) for operand in part.operands]
+        operands = self.operands(part)
         with _applying(part, "the index", operands[:1]):
             result = self.apply(_indexed, operands)
         of_shape = isinstance(target, ex.Call) and target.function.text == "shape"
@@ -139,9 +121,10 @@ class Lowering:
             self.rowwise = before  # a fixed size says nothing of the batch
         return result
 
-    def _call(self, part: ex.Call) -> Value:
-        name = part.function.text
-        operands = [self.lower(each) for each in (*part.arguments, *part.keywords.values())]
+    def call(self, part: ex.Call) -> Value:
+        if (name := part.function.text) == "grad":
+            return self._grad(part)
+        operands = self.operands(part)
         with _applying(part, name, operands):
             if name == "shape" and name not in offered():
                 return self.shape(*operands)
@@ -205,8 +188,8 @@ def _indexed(lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
 
 
 def _called(part: ex.Call, lowering: Lowering, operands: list[Value]) -> tuple[Value, bool]:
-    name, count = part.function.text, len(part.arguments)
-    arguments, keywords = operands[:count], dict(zip(part.keywords, operands[count:], strict=True))
+    name = part.function.text
+    arguments, keywords = split_arguments(part, operands)
     if name in functions.RANDOM_FUNCTIONS:
         result = functions.RANDOM_FUNCTIONS[name](
             lowering.next_seed, lowering.floatx, *arguments, **keywords
@@ -223,23 +206,15 @@ def _called(part: ex.Call, lowering: Lowering, operands: list[Value]) -> tuple[V
     return result, rowwise.function(name, bound, result)
 
 
-def find_variable(variables: Mapping[str, Any], name: str, place: Any) -> Any:
-    """`place` is anything with an `at`."""
+def find_variable(variables: Mapping[str, Any], name: str, at: Position) -> Any:
     if name not in variables:
         layer = name.rpartition(".")[0]
         known = [other for other in variables if is_under(other, layer)] or variables
-        raise input_error(
-            place.at, f"there is no variable {name!r}", suggest(name, known, "variables")
-        )
+        raise input_error(at, f"there is no variable {name!r}", suggest(name, known, "variables"))
     return variables[name]
 
 
-@contextmanager
-def _applying(part: ex.Expression, what: str, operands: list[Value]) -> Iterator[None]:
-    try:
-        yield
-    except TfpipeError:
-        raise
-    except Exception as error:
-        message = f"{what} cannot be applied to {described(operands)}: {cause_of(error)}"
-        raise input_error(part.at, message, in_plugin(error)) from error
+def _applying(
+    part: ex.Expression, what: str, operands: list[Value]
+) -> AbstractContextManager[None]:
+    return errors_at(part.at, f"{what} cannot be applied to {described(operands)}")

@@ -27,7 +27,7 @@ def apply_updates(
         forward = ForwardPass(model, replace(mode, stopped=frozenset()), rng_context, batch)
         results = []
         for update in entry:
-            variable = find_variable(model.variables, update.variable, update)
+            variable = find_variable(model.variables, update.variable, update.at)
             value = forward.value(update.node)
             with errors_at(update.at, f"{update.variable!r} cannot take this value"):
                 value = cast_and_broadcast(value, variable.dtype, tuple(variable.shape))

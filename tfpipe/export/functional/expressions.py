@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from tfpipe.backend.compat.keras_layers import get_keras_mask, set_keras_mask
 from tfpipe.backend.core.values import Value, tensors_in
-from tfpipe.backend.lowering import functions, integers, masks, operators
+from tfpipe.backend.lowering import functions, integers
 from tfpipe.backend.lowering.expressions import Lowering
+from tfpipe.backend.lowering.visitor import ExpressionVisitor, split_arguments
 from tfpipe.backend.runtime.plugins import offered
 from tfpipe.export.functional import operations
 from tfpipe.export.functional.operations import cast, is_symbolic, symbolic_in
@@ -23,7 +25,7 @@ from tfpipe.spec import expressions as ex
 
 
 @dataclass
-class KerasLowering:
+class KerasLowering(ExpressionVisitor):
     plain: Lowering  # on the same values; it computes whatever depends on no input
     read_weight: Callable[[Weight], Value]
 
@@ -31,32 +33,13 @@ class KerasLowering:
         value = self.lower_without_widening(part)
         return widened(value) if self.plain.model.runtime.precision else value
 
-    def lower_without_widening(self, part: ex.Expression) -> Value:
-        match part:
-            case Weight():
-                return self.read_weight(part)
-            case ex.Items():
-                return [self.lower(item) for item in part.operands]
-            case ex.Dictionary():
-                return dict(zip(part.keys, map(self.lower, part.operands), strict=True))
-            case ex.Slice():
-                return slice(*map(self.lower, part.operands))
-            case ex.Operation():
-                return self._operation(part)
-            case ex.Conditional():
-                return self._conditional(part)
-            case ex.Index():
-                return self._index(part)
-            case ex.Call():
-                return self._call(part)
-        return self.plain.lower_without_widening(part)
+    def static_value(self, condition: ex.Expression) -> Value:
+        return self.plain.static_value(condition)
 
-    def _as_in_a_run(self, part: ex.Operation | ex.Index) -> Callable[[list[Value]], Value]:
-        return lambda operands: self.plain.lower(replace(part, operands=_literals(operands, part)))
+    def leaf(self, part: ex.Expression) -> Value:
+        return self.read_weight(part) if isinstance(part, Weight) else self.plain.leaf(part)
 
-    def _operation(self, part: ex.Operation) -> Value:
-        operands = [self.lower(operand) for operand in part.operands]
-
+    def operation(self, part: ex.Operation, operands: list[Value]) -> Value:
         def in_keras(expected: Value) -> Value:
             if len(operands) == 1:
                 return operations.unary(part.operator, operands[0], expected.dtype.name)
@@ -65,54 +48,39 @@ class KerasLowering:
                 part.operator, left, right, expected.dtype.name, self.plain.floatx
             )
 
-        return mirrored(operands, self._as_in_a_run(part), in_keras)
+        return mirrored(operands, partial(self.plain.operation, part), in_keras)
 
-    def _conditional(self, part: ex.Conditional) -> Value:
-        condition, if_true, if_false = part.operands
-        decided = self.plain.mode.static_value(condition, self.plain.node)
-        test = self.lower(condition) if decided is None else decided
-        if isinstance(test, int | float):
-            return self.lower(if_true if test else if_false)
-        yes, no = self.lower(if_true), self.lower(if_false)
-
-        def in_a_run(given: list[Value]) -> Value:
-            result = operators.select(given[0], given[1], given[2], self.plain.floatx, part.at)
-            masks.inherit(given, result)
-            return result
-
+    def select(self, part: ex.Conditional, operands: list[Value]) -> Value:
+        test, yes, no = operands
         return mirrored(
-            [test, yes, no],
-            in_a_run,
+            operands,
+            partial(self.plain.select, part),
             lambda like: operations.select(test, yes, no, like.dtype.name),
         )
 
-    def _index(self, part: ex.Index) -> Value:
-        value, *items = operands = [self.lower(operand) for operand in part.operands]
+    def index(self, part: ex.Index) -> Value:
+        value, *items = operands = self.operands(part)
         is_list = isinstance(value, list | tuple) and isinstance(items[0], int | slice)
         if isinstance(value, Mapping) or (is_list and len(items) == 1):
             return value[items[0]]
         return mirrored(
             operands,
-            self._as_in_a_run(part),
+            lambda given: self.plain.lower(replace(part, operands=_literals(given, part))),
             lambda _: operations.index(value, items, self.plain.floatx),
         )
 
-    def _call(self, part: ex.Call) -> Value:
-        name, count = part.function.text, len(part.arguments)
+    def call(self, part: ex.Call) -> Value:
+        name = part.function.text
         if name == "grad" or name in functions.RANDOM_FUNCTIONS:
             raise TypeError(f"Keras has no operation for {name}")
-        operands = [self.lower(each) for each in (*part.arguments, *part.keywords.values())]
-        arguments, keywords = (
-            operands[:count],
-            dict(zip(part.keywords, operands[count:], strict=True)),
-        )
+        operands = self.operands(part)
+        arguments, keywords = split_arguments(part, operands)
         if name == "shape" and name not in offered() and is_symbolic(operands[0]):
             return operations.shape(operands[0])
 
         def in_a_run(given: list[Value]) -> Value:
-            literals = _literals(given, part)
-            named = dict(zip(part.keywords, literals[count:], strict=True))
-            return self.plain.lower(replace(part, arguments=literals[:count], keywords=named))
+            placed, named = split_arguments(part, list(_literals(given, part)))
+            return self.plain.lower(replace(part, arguments=tuple(placed), keywords=named))
 
         def in_keras(expected: Value) -> Value:
             if name in offered():
