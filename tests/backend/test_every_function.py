@@ -131,7 +131,7 @@ def test_no_function_wraps_a_narrow_integer(in_float64, dtype):
         if not given or name.startswith(keep_their_type):
             continue
         cases = [given]
-        if functions.is_elementwise(name, functions.bind(name, given, {})) and name != "clip":
+        if functions.broadcasts(name, functions.bind(name, given, {})) and name != "clip":
             cases += [] if small else [[first, 40_000], [-3, second]]
         for case in cases:
             if (wanted := numpys(name, tf.nest.map_structure(widest, case))) is None:

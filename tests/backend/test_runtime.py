@@ -7,7 +7,7 @@ import pytest
 
 import tfpipe
 from tfpipe.backend.compat import tracing
-from tfpipe.backend.lowering import precision
+from tfpipe.backend.training import loss_scale
 from tfpipe.backend.training.loop import Loop
 from tfpipe.backend.training.trainer import Trainer
 from tfpipe.backend.xla import jit
@@ -160,7 +160,7 @@ def test_a_fused_update_is_that_of_keras(lab, spec, monkeypatch, optimizer):
 def test_mixed_precision_computes_in_16_bits_and_keeps_float32_weights(
     lab, spec, policy, monkeypatch
 ):
-    monkeypatch.setattr(precision, "INITIAL_SCALE", 2.0**10)
+    monkeypatch.setattr(loss_scale, "INITIAL_SCALE", 2.0**10)
     stages = spec + "      - {type: predict, data: d, outputs: [out]}"
     changes = {"stages.train.optimizer": "SGD"}
     plain, mixed = (

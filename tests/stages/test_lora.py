@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.layers.lora import Adapter, kernel_of
+from tfpipe.backend.layers.lora import LoraAdapter, kernel_of
 from tfpipe.errors import RunError
 from tfpipe.spec.types import Lora
 
@@ -92,7 +92,7 @@ def test_a_wrong_merge_fails_the_proof(lab, monkeypatch):
     def without_the_scale(self):
         return self.kernel.value + self.a.value @ self.b.value
 
-    monkeypatch.setattr(Adapter, "merged_kernel", without_the_scale)
+    monkeypatch.setattr(LoraAdapter, "merged_kernel", without_the_scale)
     with pytest.raises(RunError, match="differs from the original in 'head'"):
         lab.run(spec(lab, chain(alpha=4), train(), export()), out=lab.folder / "out")
     assert not list(lab.folder.rglob("saved_model.pb"))
@@ -218,7 +218,7 @@ def test_each_layer_computes_as_keras_does_with_the_updated_kernel(make, shape, 
     x = tf.constant(random.uniform(0, 7, (2, *shape)), "float32")
     layer(x), plain(x), plain.set_weights(layer.get_weights())
     kernel = kernel_of(layer)
-    adapter = Adapter(layer, kernel, Lora(rank=2, alpha=1.0, layers=(), at=None))
+    adapter = LoraAdapter(layer, kernel, Lora(rank=2, alpha=1.0, layers=(), at=None))
     a, b = (random.normal(size=each.shape).astype("float32") for each in (adapter.a, adapter.b))
     adapter.a.assign(a), adapter.b.assign(b)
     if getattr(layer, "equation", "") == "abc,bcd->abd":

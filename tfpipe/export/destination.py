@@ -20,6 +20,9 @@ from tfpipe.runs.manifest import HASHES, WrittenHashes, read_manifest
 
 _ONNX_GRAPH_NAME = b"\x12\x06tfpipe"  # field 2, of 6 bytes
 _CALL_OUTPUT = re.compile(rb"PartitionedCall(_\d+)?:\d+\0")  # as `tf.saved_model.save` names them
+_OWN_FILES = frozenset({"saved_model.pb"})
+_LARGE_WEIGHTS = frozenset({"variables/variables.index", "variables/variables.data-00000-of-00001"})
+_HINT = "Choose another --out."
 
 
 def is_export(file: Path) -> bool:
@@ -57,11 +60,6 @@ def _is_graph_def(content: bytes) -> bool:
     graph = GraphDef.FromString(content)
     is_frozen = not any(node.op in ("VariableV2", "VarHandleOp") for node in graph.node)
     return bool(graph.node) and is_frozen and graph.SerializeToString(deterministic=True) == content
-
-
-_OWN_FILES = frozenset({"saved_model.pb"})
-_LARGE_WEIGHTS = frozenset({"variables/variables.index", "variables/variables.data-00000-of-00001"})
-_HINT = "Choose another --out."
 
 
 def check(out: Path, names: Iterable[str], sources: Sequence[Path]) -> None:

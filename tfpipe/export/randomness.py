@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from tfpipe.backend.graphdef import graphs, passes
-from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef
+from tfpipe.backend.graphdef.graphs import NodeDef
 from tfpipe.backend.graphdef.model import Model
 from tfpipe.backend.graphdef.passes.dropout import constant_noise
 from tfpipe.backend.graphdef.passes.editing import bodies_of
@@ -35,14 +35,14 @@ def kept_draws(model: Model) -> list[str]:
 def stray_random_ops(model: Model) -> Iterator[NodeDef]:
     for body in bodies_of(model):
         yield from (node for node, _ in constant_noise(body))
-    graph = model.graph
+    graph, library = model.graph, graphs.functions(model.graph)
     inputs = {graphs.node_name(tensor) for tensor in model.inputs.values()}
     for node in graph.node:
-        for inner in _with_callees(graph, [node]):
+        for inner in graphs.with_callees([node], library):
             if not graphs.RANDOM_OP.search(inner.op) or _is_stateful(inner):
                 continue
             sources = _seed_inputs(node) if inner is node else [node.name]
-            before = _with_callees(graph, graphs.ancestors(graph, sources, control=False))
+            before = graphs.with_callees(graphs.ancestors(graph, sources, control=False), library)
             if not any(_is_stateful(n) or (inner is node and n.name in inputs) for n in before):
                 yield inner
 
@@ -54,10 +54,10 @@ def unrepeatable_outputs(model: Model) -> list[str]:
     The ops of a graph made elsewhere are not restarted for the comparison, seeded or not.
     """
     model = _without_dead_random_ops(model)
-    graph = model.graph
+    graph, library = model.graph, graphs.functions(model.graph)
 
     def unrepeatable(node: NodeDef) -> bool:
-        random_ops = filter(_is_stateful, _with_callees(graph, [node]))
+        random_ops = filter(_is_stateful, graphs.with_callees([node], library))
         return any(not (d is node and _is_fresh_seed(d) and _is_seeded(d)) for d in random_ops)
 
     return [
@@ -97,10 +97,3 @@ def _is_fresh_seed(node: NodeDef) -> bool:
 
 def _is_seeded(node: NodeDef) -> bool:
     return any(key in node.attr and node.attr[key].i for key in ("seed", "seed2"))
-
-
-def _with_callees(graph: GraphDef, nodes: list[NodeDef]) -> Iterator[NodeDef]:
-    yield from nodes
-    library = graphs.functions(graph)
-    for name in sorted(graphs.called_by(nodes, library)):
-        yield from library[name].node_def

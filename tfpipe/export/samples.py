@@ -17,6 +17,18 @@ from tfpipe.backend.graphdef.model import Arrays, Model
 from tfpipe.seeds import derive
 
 FREE_AXIS_SIZE = 16
+EXTREME_ROWS = 64
+# By bytes. Neighbours of the last two are equal in float32, and the very last is beyond int32.
+_MAGNITUDES = {1: 2**5, 2: 2**13, 4: 2**26, 8: 2**33}
+
+# A large operand gives these a small result.
+_BOUNDED = {"Greater", "GreaterEqual", "Less", "LessEqual", "Equal", "NotEqual", "Shape"}
+_ELEMENTWISE = {
+    *("Add", "AddV2", "Sub", "Mul", "Neg", "Abs", "FloorDiv", "FloorMod", "Maximum", "Minimum"),
+    *("ClipByValue", "SelectV2", "Identity", "Pack"),
+}
+# The other operands of these are axes, sizes or indices.
+_DATA_FIRST = {"StridedSlice", "Reshape", "ExpandDims", "Squeeze", "Min", "Max", "GatherV2"}
 
 
 def seeded_samples(specs: Mapping[str, tf.TensorSpec], rows: int = 8) -> dict[str, np.ndarray]:
@@ -62,20 +74,6 @@ def _values(shape: list[int], dtype: tf.DType, key: int) -> np.ndarray:
     return bits.astype(str).astype(object) if dtype == tf.string else bits.astype(dtype.name)
 
 
-ROWS = 64
-# By bytes. Neighbours of the last two are equal in float32, and the very last is beyond int32.
-_MAGNITUDES = {1: 2**5, 2: 2**13, 4: 2**26, 8: 2**33}
-
-# A large operand gives these a small result.
-_BOUNDED = {"Greater", "GreaterEqual", "Less", "LessEqual", "Equal", "NotEqual", "Shape"}
-_ELEMENTWISE = {
-    *("Add", "AddV2", "Sub", "Mul", "Neg", "Abs", "FloorDiv", "FloorMod", "Maximum", "Minimum"),
-    *("ClipByValue", "SelectV2", "Identity", "Pack"),
-}
-# The other operands of these are axes, sizes or indices.
-_DATA_FIRST = {"StridedSlice", "Reshape", "ExpandDims", "Squeeze", "Min", "Max", "GatherV2"}
-
-
 def extreme_batch(model: Model, samples: Arrays, any_batch: bool) -> Arrays | None:
     """The samples, with such values in each integer input that can take any. None if none can."""
     consumers = defaultdict(list)
@@ -91,7 +89,7 @@ def extreme_batch(model: Model, samples: Arrays, any_batch: bool) -> Arrays | No
         return None
     batch = dict(samples)
     for name in batched_inputs(model, samples) if any_batch else ():
-        batch[name] = samples[name][np.arange(ROWS) % len(samples[name])]
+        batch[name] = samples[name][np.arange(EXTREME_ROWS) % len(samples[name])]
     for name, dtype in chosen.items():
         random, shape = np.random.default_rng(derive(0, "extreme", name)), batch[name].shape
         signs = random.choice([1, -1 if dtype.kind == "i" else 1], shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.core.built_model import BuiltModel
-from tfpipe.backend.layers.lora import Adapter, kernel_of
+from tfpipe.backend.layers.lora import LoraAdapter, kernel_of
 from tfpipe.backend.runtime.rng import seeded
 from tfpipe.errors import Problems
 from tfpipe.graph.lora import lora_scopes, targets
@@ -36,7 +36,7 @@ def add_adapters(model: BuiltModel, problems: Problems) -> None:
 
 def _add(model: BuiltModel, layer: Any, kernel: str, lora: Lora) -> None:
     node = model.info[kernel].node
-    adapter = model.adapters[kernel] = Adapter(layer, model.variables[kernel], lora)
+    adapter = model.adapters[kernel] = LoraAdapter(layer, model.variables[kernel], lora)
     # A second `kernel` under one name is `kernel_2`, and its adapter `lora_a_2`.
     path, _, number = kernel.rpartition(adapter.kernel.name)
     a, b = (path + variable.name + number for variable in (adapter.a, adapter.b))

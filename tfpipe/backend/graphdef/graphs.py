@@ -107,6 +107,13 @@ def constant(name: str, value: np.ndarray) -> NodeDef:
     return node
 
 
+def placeholder(name: str, spec: tf.TensorSpec) -> NodeDef:
+    node = NodeDef(name=name, op="Placeholder")
+    node.attr["dtype"].type = spec.dtype.as_datatype_enum
+    node.attr["shape"].shape.CopyFrom(spec.shape.as_proto())
+    return node
+
+
 def decided_branches(graph: GraphDef) -> list[tuple[NodeDef, bool]]:
     """Each `If` whose condition is a constant, with that condition."""
     decided = []

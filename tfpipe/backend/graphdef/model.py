@@ -66,6 +66,15 @@ class Model:
 
         return of(self.inputs), of(self.outputs)
 
+    def signature_def(self) -> Any:
+        signature = tf.compat.v1.MetaGraphDef().signature_def["new"]  # its class is not public
+        ends = (signature.inputs, self.inputs), (signature.outputs, self.outputs)
+        for (infos, tensors), specs in zip(ends, self.specs(), strict=True):
+            for name, spec in specs.items():
+                infos[name].name, infos[name].dtype = tensors[name], spec.dtype.as_datatype_enum
+                infos[name].tensor_shape.CopyFrom(spec.shape.as_proto())
+        return signature
+
 
 Pass: TypeAlias = Callable[[Model], Model]
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.graphdef.graphs import NodeDef, constant
+from tfpipe.backend.graphdef.graphs import NodeDef, constant, placeholder
 from tfpipe.backend.graphdef.model import Model
 
 LARGE_MODEL_BYTES = 2**24
@@ -21,11 +21,8 @@ def is_large(value: np.ndarray) -> bool:
     return value.nbytes >= LARGE_WEIGHT_BYTES and value.dtype.kind in "fV"  # V is bfloat16
 
 
-def placeholder(name: str, value: np.ndarray) -> NodeDef:
-    node = NodeDef(name=name, op="Placeholder")
-    node.attr["dtype"].type = tf.as_dtype(value.dtype).as_datatype_enum
-    node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
-    return node
+def placeholder_for(name: str, value: np.ndarray) -> NodeDef:
+    return placeholder(name, tf.TensorSpec(value.shape, value.dtype))
 
 
 def separate_weights(model: Model) -> Model:
@@ -46,7 +43,7 @@ def separate_weights(model: Model) -> Model:
             graph.node.append(node)
         elif large and is_large(value):
             weights[node.name] = value
-            graph.node.append(placeholder(node.name, value))
+            graph.node.append(placeholder_for(node.name, value))
         else:
             graph.node.append(constant(node.name, value))
     return replace(model, graph=graph, weights=weights, is_large=large)

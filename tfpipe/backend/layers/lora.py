@@ -36,7 +36,7 @@ def kernel_of(layer: Any) -> Any | None:
     return None
 
 
-class Adapter:
+class LoraAdapter:
     """Makes the layer compute as if its kernel were `kernel + alpha / rank * a @ b`.
 
     `a` has the kernel's input axes and `b` its output axes, whatever the heads of an attention.

@@ -51,7 +51,7 @@ def bind(name: str, arguments: list[Value], keywords: dict[str, Value]) -> inspe
     return inspect.signature(lookup(name)).bind(*arguments, **keywords)
 
 
-def is_elementwise(name: str, bound: inspect.BoundArguments) -> bool:
+def broadcasts(name: str, bound: inspect.BoundArguments) -> bool:
     """Whether it combines several tensors by broadcasting them."""
     pairwise = {"x1", "x2"} <= bound.signature.parameters.keys()
     return name == "clip" or (pairwise and name not in _NOT_ELEMENTWISE)
@@ -63,7 +63,7 @@ def call(name: str, bound: inspect.BoundArguments, floatx: tf.DType, at: Positio
     for parameter in given.keys() & _DATA:
         if any(isinstance(leaf, inexact) for leaf in tf.nest.flatten(given[parameter])):
             given[parameter] = as_dtype(given[parameter], floatx)
-    if is_elementwise(name, bound) or _ALSO_BROADCASTS.search(name):
+    if broadcasts(name, bound) or _ALSO_BROADCASTS.search(name):
         check_broadcast(list(given.values()), at)
     if name in _AS_OPERATORS and integers.are_integers(list(given.values())):
         result = operators.binary(_AS_OPERATORS[name], given["x1"], given["x2"], floatx, at)

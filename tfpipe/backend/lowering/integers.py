@@ -5,6 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpipe.backend.core.values import Value, as_dtype, common_dtype, tensors_in
+from tfpipe.graph.graph import depth_first
 
 # These widen as the operators do.
 _ARITHMETIC = {
@@ -64,17 +65,15 @@ def as_total(narrow: tf.Tensor) -> tf.Tensor:
 
 def is_widened_total(tensor: tf.Tensor) -> bool:
     """Whether it is int64 only because a total of narrower integers went into it."""
-    waiting, seen, found = [tensor], set(), False
-    while waiting and tf.is_symbolic_tensor(tensor):
-        if (op := waiting.pop().op) in seen:
-            continue
-        seen.add(op)
-        wide = [operand for operand in op.inputs if operand.dtype == tf.int64]
-        if not wide and op.type not in ("Const", "Cast"):
-            return False
-        found |= op.name.rpartition("/")[2].startswith(_ACCUMULATOR)
-        waiting += wide
-    return found
+    if not tf.is_symbolic_tensor(tensor):
+        return False
+
+    def wide_sources(op: tf.Operation) -> list[tf.Operation]:
+        return [operand.op for operand in op.inputs if operand.dtype == tf.int64]
+
+    ops = depth_first([tensor.op], wide_sources)
+    has_total = any(op.name.rpartition("/")[2].startswith(_ACCUMULATOR) for op in ops)
+    return has_total and all(wide_sources(op) or op.type in ("Const", "Cast") for op in ops)
 
 
 def _as_integer_tensor(value: Value, dtype: tf.DType) -> tf.Tensor:

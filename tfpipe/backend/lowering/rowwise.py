@@ -212,7 +212,7 @@ def is_elementwise(name: str, bound: inspect.BoundArguments) -> bool:
         return False
     if "y_pred" in bound.signature.parameters or axes_of(name, bound) is not None:
         return False
-    several = functions.is_elementwise(name, bound) or short in _ALSO_ELEMENTWISE
+    several = functions.broadcasts(name, bound) or short in _ALSO_ELEMENTWISE
     return several or _takes_one_tensor(bound)
 
 

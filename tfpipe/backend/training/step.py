@@ -19,7 +19,6 @@ from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replic
 from tfpipe.backend.distribute.strategy import strategy_of
 from tfpipe.backend.kernels.onednn import use_onednn
 from tfpipe.backend.lowering.forward_pass import ForwardPass
-from tfpipe.backend.lowering.precision import LossScale
 from tfpipe.backend.lowering.updates import apply_updates
 from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
 from tfpipe.backend.optimizers.optimizer import Optimizer
@@ -27,6 +26,7 @@ from tfpipe.backend.optimizers.schedules import curve
 from tfpipe.backend.runtime.failures import errors_at
 from tfpipe.backend.runtime.rng import RngContext
 from tfpipe.backend.training.loss import Loss
+from tfpipe.backend.training.loss_scale import LossScale
 from tfpipe.backend.training.turn_batches import TurnBatches
 from tfpipe.data.rows import Rows
 from tfpipe.errors import Diagnostic

@@ -41,8 +41,7 @@ def refuse_random_ops(model: Model) -> None:
     """Another runtime generates other random numbers, so no proof could hold."""
     library = graphs.functions(model.graph)
     for node in model.graph.node:
-        called = (n for f in graphs.called_by([node], library) for n in library[f].node_def)
-        if any(graphs.RANDOM_OP.search(inner.op) for inner in (node, *called)):
+        if any(graphs.RANDOM_OP.search(inner.op) for inner in graphs.with_callees([node], library)):
             raise UnsupportedGraph("a random op", [node.name])
 
 

@@ -117,7 +117,7 @@ def _unshare_lists(model: Model) -> Model:
     """tf2onnx deletes the empty list that a loop fills, though another may start from it too."""
     graph = model.copy_of_graph()
     nodes = {node.name: node for node in graph.node}
-    for loop in [node for node in graph.node if node.op in ("While", "StatelessWhile")]:
+    for loop in [node for node in graph.node if node.op in graphs.LOOPS]:
         for index, operand in enumerate(loop.input):
             if (empty := nodes[graphs.node_name(operand)]).op == "TensorListReserve":
                 own = graph.node.add()

@@ -6,7 +6,6 @@ rename its tensors and number its functions differently each time.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,10 +30,8 @@ def write(model: Model, path: Path) -> None:
     head.meta_info_def.tags.append(tf.saved_model.SERVING)
     head.meta_info_def.tensorflow_version = tf.__version__
     signature = tail.signature_def[_SIGNATURE]
+    signature.CopyFrom(model.signature_def())
     signature.method_name = tf.saved_model.PREDICT_METHOD_NAME
-    input_specs, output_specs = model.specs()
-    _describe(signature.inputs, model.inputs, input_specs)
-    _describe(signature.outputs, model.outputs, output_specs)
     path.mkdir()
     if not wire.fits(model):
         model = _with_variables(model, tail, path / _VARIABLES)
@@ -91,10 +88,3 @@ def _with_variables(model: Model, meta_graph: Any, folder: Path) -> Model:
         tensors=[tf.constant(model.weights[name]) for name in variables],
     )
     return replace(model, graph=graph, weights={})
-
-
-def _describe(infos: Any, tensors: Mapping[str, str], specs: Mapping[str, tf.TensorSpec]) -> None:
-    for name, tensor in tensors.items():
-        infos[name].name = tensor
-        infos[name].dtype = specs[name].dtype.as_datatype_enum
-        infos[name].tensor_shape.CopyFrom(specs[name].shape.as_proto())

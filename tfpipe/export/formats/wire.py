@@ -12,7 +12,7 @@ import numpy as np
 
 from tfpipe.backend.graphdef.graphs import NodeDef
 from tfpipe.backend.graphdef.model import Model
-from tfpipe.backend.graphdef.weights import placeholder
+from tfpipe.backend.graphdef.weights import placeholder_for
 
 Pieces: TypeAlias = list[bytes | memoryview]
 
@@ -54,7 +54,7 @@ def write(path: Path, pieces: Pieces) -> None:
 
 
 def _constant(name: str, value: np.ndarray) -> Pieces:
-    described = placeholder(name, value).attr
+    described = placeholder_for(name, value).attr
     node = NodeDef(name=name, op="Const", attr={"dtype": described["dtype"]})
     attr = described["value"]
     attr.tensor.dtype = described["dtype"].type

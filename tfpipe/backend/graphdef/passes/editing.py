@@ -21,7 +21,7 @@ from tfpipe.backend.graphdef.graphs import (
     unused_name,
 )
 from tfpipe.backend.graphdef.model import Model
-from tfpipe.backend.graphdef.weights import is_large, placeholder
+from tfpipe.backend.graphdef.weights import is_large, placeholder_for
 
 ADDS = frozenset({"Add", "AddV2"})
 DIVIDES = frozenset({"Div", "RealDiv"})
@@ -115,7 +115,7 @@ class Body:
             node = constant(name, value)
             node.input.append(f"^{node_name(beside)}")
         elif self._weights is not None and is_large(value):
-            node, self._weights[name] = placeholder(name, value), value
+            node, self._weights[name] = placeholder_for(name, value), value
         else:
             node = constant(name, value)
         self._nodes.append(node)

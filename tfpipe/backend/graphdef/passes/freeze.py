@@ -5,7 +5,7 @@ from dataclasses import replace
 from tfpipe.backend.compat import graph_defs
 from tfpipe.backend.graphdef.graphs import constant, node_name
 from tfpipe.backend.graphdef.model import Model
-from tfpipe.backend.graphdef.weights import is_large, placeholder
+from tfpipe.backend.graphdef.weights import is_large, placeholder_for
 
 _REFERENCE_VARIABLES = frozenset({"Variable", "VariableV2"})
 _REFERENCE_OPS = frozenset(
@@ -39,5 +39,5 @@ def freeze_variables(model: Model) -> Model:
     for node in graph.node:
         if node.name in large:
             weights[node.name] = large[node.name]
-            node.CopyFrom(placeholder(node.name, large[node.name]))
+            node.CopyFrom(placeholder_for(node.name, large[node.name]))
     return replace(model, graph=graph, variables={}, weights=weights)

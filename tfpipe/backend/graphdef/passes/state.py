@@ -30,6 +30,7 @@ from tfpipe.backend.graphdef.passes.updates import (
     WRITES,
     compute_without_writing,
 )
+from tfpipe.backend.graphdef.weights import placeholder_for
 
 _HANDLE_COPIES = frozenset({"Identity", "Switch", "Enter", "RefSwitch", "RefEnter", "RefIdentity"})
 _MOST_NESTED_BRANCHES = 8
@@ -127,10 +128,7 @@ def _thread(graph: GraphDef, variable: StateVariable, value: np.ndarray) -> str:
         else:
             continue
         use.attr["T"].type = dtype
-    placeholder = NodeDef(name=variable.node, op="Placeholder")
-    placeholder.attr["dtype"].type = dtype
-    placeholder.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
-    nodes[variable.node].CopyFrom(placeholder)
+    nodes[variable.node].CopyFrom(placeholder_for(variable.node, value))
     return writes[-1].name
 
 

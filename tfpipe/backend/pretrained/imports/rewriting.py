@@ -16,6 +16,7 @@ from tfpipe.backend.graphdef.graphs import (
     all_nodes,
     ancestors,
     node_name,
+    placeholder,
     unused_name,
 )
 from tfpipe.backend.graphdef.model import Arrays, Model
@@ -41,13 +42,6 @@ _STATELESS = {
     "RandomStandardNormal": "StatelessRandomNormal",
     "TruncatedNormal": "StatelessTruncatedNormal",
 }
-
-
-def placeholder(name: str, spec: tf.TensorSpec) -> NodeDef:
-    node = NodeDef(name=name, op="Placeholder")
-    node.attr["dtype"].type = spec.dtype.as_datatype_enum
-    node.attr["shape"].shape.CopyFrom(spec.shape.as_proto())
-    return node
 
 
 def replace_nodes(model: Model, specs: Mapping[str, tf.TensorSpec]) -> Model:

@@ -71,8 +71,7 @@ def _stored_signature(opened: OpenedGraph, name: str) -> Source | None:
     tensors = [info.name for info in signature.outputs.values()]
     if not all(tensors):  # a sparse or ragged output
         return None
-    ops = list(graphs.ancestors(opened.graph, tensors, control=True))
-    ops += [op for called in graphs.called_by(ops, library) for op in library[called].node_def]
+    ops = graphs.with_callees(graphs.ancestors(opened.graph, tensors, control=True), library)
     if any(_UNREPEATABLE_OP.search(each.op) for each in ops):
         return None
     try:

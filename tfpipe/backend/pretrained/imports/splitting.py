@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfpipe.backend.graphdef import graphs
-from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, reachable
+from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, placeholder, reachable
 from tfpipe.backend.graphdef.model import Model
-from tfpipe.backend.pretrained.imports.rewriting import placeholder, replace_nodes
+from tfpipe.backend.pretrained.imports.rewriting import replace_nodes
 from tfpipe.backend.pretrained.imports.variables import Dataflow
 from tfpipe.graph.graph import depth_first
 

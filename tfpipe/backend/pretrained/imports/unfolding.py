@@ -29,6 +29,9 @@ from tfpipe.graph.nodes import (
 from tfpipe.spec.expressions import Expression, Index, Items, Literal, Slice
 
 _RESERVED = re.compile(r"\d.*|and|or|not|if|else|in|true|false|null|True|False|None|")
+OPAQUE = "model"  # the one child of an import whose layers cannot be told apart
+
+_Values = dict[int, Expression]  # by the `id` of a symbolic tensor
 
 
 class Names:
@@ -50,11 +53,6 @@ class Names:
         )
         self._taken.add(name)
         return join(self._scope, name)
-
-
-OPAQUE = "model"  # the one child of an import whose layers cannot be told apart
-
-_Values = dict[int, Expression]  # by the `id` of a symbolic tensor
 
 
 class Unfolder:

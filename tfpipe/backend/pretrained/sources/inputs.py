@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import tensorflow as tf
 
+from tfpipe.backend.graphdef import graphs
 from tfpipe.backend.graphdef.graphs import GraphDef, NodeDef, node_name, operands, unused_name
 from tfpipe.backend.pretrained.sources import subgraph
 from tfpipe.errors import InputError, input_error
@@ -46,9 +47,9 @@ def _bare(placeholder: NodeDef) -> NodeDef:
 
 
 def _placeholder(name: str, spec: tf.TensorSpec) -> NodeDef:
-    node = NodeDef(name=name, op="PlaceholderV2" if spec.shape.rank == 0 else "Placeholder")
-    node.attr["dtype"].type = spec.dtype.as_datatype_enum  # in old graphs only V2 can be a scalar
-    node.attr["shape"].shape.CopyFrom(spec.shape.as_proto())
+    node = graphs.placeholder(name, spec)
+    if spec.shape.rank == 0:
+        node.op = "PlaceholderV2"  # in old graphs only it can be a scalar
     return node
 
 

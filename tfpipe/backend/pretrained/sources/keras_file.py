@@ -19,6 +19,7 @@ from tfpipe.backend.pretrained.sources.files import OpenedGraph
 from tfpipe.backend.pretrained.sources.source import Source, unreached, unused_input
 from tfpipe.backend.runtime.failures import cause_of
 from tfpipe.errors import input_error
+from tfpipe.graph.graph import depth_first
 from tfpipe.spec.model_files import FileKind, kind_of
 
 _TRAINING = "training"
@@ -31,13 +32,7 @@ def open_graph(path: Path) -> OpenedGraph:
     model = _load(path)
     outputs = _outputs(model)
     traced = function_source.read(_trace(_fed(model, outputs, {}), outputs, training=False))
-    signature = tf.compat.v1.MetaGraphDef().signature_def["serving_default"]
-    ends = (signature.inputs, traced.inputs), (signature.outputs, traced.outputs)
-    for (infos, tensors), specs in zip(ends, traced.specs(), strict=True):
-        for name, spec in specs.items():
-            infos[name].name, infos[name].dtype = tensors[name], spec.dtype.as_datatype_enum
-            infos[name].tensor_shape.CopyFrom(spec.shape.as_proto())
-    return OpenedGraph("Keras", traced.graph, {"serving_default": signature})
+    return OpenedGraph("Keras", traced.graph, {"serving_default": traced.signature_def()})
 
 
 def read(
@@ -107,9 +102,8 @@ def _chosen(model: Any, wanted: Sequence[str]) -> dict[str, Any]:
 
 def _named(model: Any, wanted: Sequence[str], usual: Sequence[str]) -> dict[str, Any]:
     # Not `layer.output`, which is that of the layer's first call, maybe in another model.
-    known = {_name_of(tensor): tensor for tensor in _upstream(model.outputs).values()} | _outputs(
-        model
-    )
+    known = {_name_of(tensor): tensor for tensor in _upstream(model.outputs).values()}
+    known |= _outputs(model)
     for name in wanted:
         if names.plain(name) not in known:
             raise names.unknown(name, "output or layer", known, usual)
@@ -156,11 +150,15 @@ def _trace(inputs: Mapping[str, Any], outputs: Mapping[str, Any], *, training: b
 
 
 def _upstream(tensors: Any, stops: Container[int] = ()) -> dict[int, Any]:
-    """These Keras tensors and all that they are computed from, by id."""
-    seen, waiting = {}, list(tensors)
-    while waiting:
-        if id(tensor := waiting.pop()) not in seen:
-            seen[id(tensor)] = tensor
-            if id(tensor) not in stops:
-                waiting.extend(keras_layers.keras_origin(tensor)[2])
-    return seen
+    """These Keras tensors and all that they are computed from, by id.
+
+    They are in the order of discovery, which decides the call that a shared layer's name means.
+    """
+    found = {}
+
+    def sources(tensor: Any) -> list[Any]:
+        found[id(tensor)] = tensor
+        return [] if id(tensor) in stops else keras_layers.keras_origin(tensor)[2][::-1]
+
+    depth_first(reversed(list(tensors)), sources, id)
+    return found

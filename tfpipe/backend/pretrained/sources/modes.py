@@ -129,8 +129,7 @@ class _Body:
         return [self.nodes[name] for name in graphs.reachable(firsts, inside)]
 
     def _called(self, callee: FunctionDef) -> list[NodeDef]:
-        names = graphs.called_by([NodeDef(op=callee.name)], self.library)
-        return [node for name in names for node in self.library[name].node_def]
+        return graphs.with_callees([NodeDef(op=callee.name)], self.library)[1:]
 
     def _before(self, reference: str) -> set[str]:
         def inputs(name: str) -> Iterable[str]:

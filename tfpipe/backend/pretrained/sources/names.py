@@ -20,6 +20,7 @@ _AUXILIARY_OP = re.compile(
 )
 _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _PLUMBING = re.compile(r"Placeholder|Switch|Exit|Shape|Size|Assign|Assert|NoOp|Random|ZerosLike")
+_MOST_CANDIDATES = 30
 
 
 def last_tensors(graph: GraphDef) -> list[str]:
@@ -60,9 +61,6 @@ def last_tensors(graph: GraphDef) -> list[str]:
 def _sizes(graph: GraphDef, names: list[str], counted: Container[str]) -> dict[str, int]:
     inputs = {n.name: [i for i in map(node_name, n.input) if i in counted] for n in graph.node}
     return {name: len(reachable([name], inputs.__getitem__)) for name in names}
-
-
-_MOST_CANDIDATES = 30
 
 
 @dataclass(frozen=True)

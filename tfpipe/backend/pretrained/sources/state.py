@@ -61,9 +61,7 @@ def with_tables_hoisted(opened: OpenedGraph) -> OpenedGraph:
     library, tables = graphs.functions(opened.graph), {}
     for node in opened.graph.node:
         if node.op in _CALLS and not node.input and len(node.attr["Tout"].list.type) == 1:
-            inner = [
-                n for name in graphs.called_by([node], library) for n in library[name].node_def
-            ]
+            inner = graphs.with_callees([node], library)
             work = [n for n in inner if n.op not in (*_CALLS, "Identity", "NoOp")]
             if len(work) == 1 and work[0].op in _TABLES:
                 tables[node.name] = NodeDef(name=node.name, op=work[0].op, attr=work[0].attr)
