@@ -3,11 +3,14 @@ import sys
 
 import pytest
 
-from tfpipe.backend import runtime
+from tfpipe import importing
 from tfpipe.backend.runtime import startup
 from tfpipe.cli import command, main
 
 KERAS = """
+import gc
+
+was_collecting = gc.isenabled()
 try:
     import optional_package
 except ImportError:
@@ -36,32 +39,53 @@ graph:
 stages: [{type: predict, data: d, outputs: [y]}]
 """
 
+FROM_A_TABLE = """
+version: 1
+data: {d: {path: rows.csv}}
+graph: {inputs: {x: {}}}
+stages: [{type: predict, data: d, outputs: [x]}]
+"""
+
+IMPORTS = """
+import sys
+from tfpipe.cli import command
+
+status = command()
+print(status, *sorted({"idna", "multiprocessing", "numpy", "pandas"} & sys.modules.keys()))
+"""
+
 
 def test_only_the_command_changes_its_process(monkeypatch):
     calls = []
     monkeypatch.setattr(gc, "set_threshold", lambda count: calls.append("tuned"))
     monkeypatch.setattr(gc, "freeze", lambda: calls.append("frozen"))
-    monkeypatch.setattr(runtime, "hidden_at_import", frozenset())
+    monkeypatch.setattr(importing, "owns_process", False)
     monkeypatch.setattr(sys, "argv", ["tfpipe", "no-such-command"])
-    assert (main(), calls, runtime.hidden_at_import) == (2, [], frozenset())
+    assert (main(), calls, importing.owns_process) == (2, [], False)
     assert (command(), calls) == (2, ["tuned", "frozen"])
-    assert "scipy" in runtime.hidden_at_import
+    assert importing.owns_process
 
 
-@pytest.mark.parametrize("plugins", [[], ["a plugin"]])
-def test_a_package_is_hidden_only_while_keras_is_imported_and_not_for_plugins(
-    tmp_path, monkeypatch, plugins
+@pytest.mark.parametrize(("owned", "plugins"), [(True, []), (True, ["a plugin"]), (False, [])])
+def test_only_the_command_hides_packages_and_pauses_collection_while_keras_is_imported(
+    tmp_path, monkeypatch, owned, plugins
 ):
     (tmp_path / "keras.py").write_text(KERAS)
     (tmp_path / "optional_package.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "keras")
     monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
-    monkeypatch.setattr(runtime, "hidden_at_import", frozenset({"optional_package"}))
+    monkeypatch.setattr(importing, "owns_process", owned)
+    monkeypatch.setattr(startup, "_OPTIONAL", ["optional_package"])
+    calls = []
+    monkeypatch.setattr(gc, "collect", lambda: calls.append("collected"))
+    monkeypatch.setattr(gc, "freeze", lambda: calls.append("frozen"))
     finders = list(sys.meta_path)
     startup.import_tensorflow(plugins)
     found = sys.modules["keras"].optional_package
-    assert (found is not None, sys.meta_path) == (bool(plugins), finders)
+    assert (found is not None, sys.meta_path) == (bool(plugins) or not owned, finders)
+    assert (sys.modules["keras"].was_collecting, gc.isenabled()) == (not owned, True)
+    assert calls == ["collected", "frozen"] * owned
     assert __import__("optional_package") is sys.modules.pop("optional_package")
 
 
@@ -70,3 +94,14 @@ def test_a_plugin_can_use_a_part_of_keras_that_needs_scipy(lab):
     (lab.folder / "spec.yaml").write_text(SPEC)
     done = lab.python("-m", "tfpipe", "run", "spec.yaml")
     assert done.returncode == 0, done.stderr
+
+
+def test_a_run_imports_no_pandas_and_a_reused_one_no_numpy(lab):
+    (lab.folder / "rows.csv").write_text("x\n1\n2\n")
+    (lab.folder / "spec.yaml").write_text(FROM_A_TABLE)
+    fresh, reused = (
+        lab.python("-c", IMPORTS, "run", "spec.yaml").stdout.splitlines()[-1].split()
+        for _ in range(2)
+    )
+    assert (fresh[0], "numpy" in fresh, "pandas" in fresh) == ("0", True, False)
+    assert reused == ["0"]

@@ -125,7 +125,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(lab, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(tfpipe.TfpipeError, match="No space left"):
-        patch.setattr("tfpipe.runs.checkpoints.write_arrays", full)
+        patch.setattr("tfpipe.runs.artifacts.npz.write_arrays", full)
         lab.run(SMALL, out="out")
     assert lab.run(SMALL, out="out").stage("train")["resumed_from_step"] == 4
 

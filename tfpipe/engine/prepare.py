@@ -11,6 +11,7 @@ from tfpipe import events
 from tfpipe.backend.runtime.startup import import_tensorflow, start
 from tfpipe.engine.python_sources import call_sources
 from tfpipe.graph import Plan
+from tfpipe.importing import hiding
 from tfpipe.spec.types import Located
 
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ def started(plan: Plan, listener: events.Listener) -> PlanData:
     from tfpipe.data.load import read_data  # pyarrow, which a reused run does without
 
     call_sources(plan)
-    data = read_data(plan)
+    with hiding(
+        () if plan.spec.plugins else ["pandas"]
+    ):  # pyarrow imports it, to test for its types
+        data = read_data(plan)
     for note in data.notes:
         listener(events.Noted(note))
     listener(events.Working("starting TensorFlow"))

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfpipe import events
 from tfpipe.backend.distribute.cluster import read_cluster
 from tfpipe.backend.runtime.startup import start
@@ -21,7 +19,6 @@ from tfpipe.engine.interrupts import ending_on_ctrl_c
 from tfpipe.engine.prepare import built, with_replicas
 from tfpipe.errors import Diagnostic, input_error, listing
 from tfpipe.graph import Plan
-from tfpipe.runs.artifacts.npz import read_arrays
 from tfpipe.runs.cache.stage_keys import CAUSES, Key
 from tfpipe.runs.checkpoints import Checkpoint, Checkpoints
 from tfpipe.runs.folder import WEIGHTS
@@ -83,6 +80,8 @@ def start_stage(
     _send(group, {"stage": checkpoints.stage, "key": key, "checkpoint": progress})
     group.broadcast(weights.read_bytes())
     if found:
+        import numpy as np  # which a reused run does without
+
         np.savez(packed := io.BytesIO(), allow_pickle=False, **found.arrays)
         group.broadcast(packed.getvalue())
     return _ChiefCheckpoints(**vars(checkpoints), start=found, is_chief=True)
@@ -133,6 +132,8 @@ def run_as_worker(
 def _received(group: WorkerGroup, progress: Mapping[str, Any] | None) -> Checkpoint | None:
     if not progress:
         return None
+    from tfpipe.runs.artifacts.npz import read_arrays  # NumPy
+
     arrays = read_arrays(io.BytesIO(group.broadcast()))
     return Checkpoint(progress["step"], arrays, progress["notes"])
 

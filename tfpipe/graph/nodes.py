@@ -83,7 +83,6 @@ class Node(Positioned):
         return self
 
 
-@dataclass(frozen=True, kw_only=True)
 class InvalidNode(Node):
     """Its mistake has been reported; nothing that reads it is checked further."""
 
@@ -143,7 +142,6 @@ class LayerNode(CallNode):
     vectors: Located[Path] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class MetricNode(CallNode):
     pass
 

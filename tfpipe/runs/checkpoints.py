@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from tfpipe.errors import Diagnostic
 from tfpipe.files import TEMPORARY, is_plain_file
-from tfpipe.runs.artifacts.npz import Arrays, read_arrays, write_arrays
 from tfpipe.runs.folder import CHECKPOINTS
+
+if TYPE_CHECKING:
+    from tfpipe.runs.artifacts.npz import Arrays
 
 KEPT = 2  # the latest, and one to fall back on
 _NOTES = "notes"
@@ -44,6 +44,10 @@ class Checkpoints:
         return self.run / CHECKPOINTS / self.stage
 
     def save(self, checkpoint: Checkpoint) -> None:
+        import numpy as np  # which a reused run does without
+
+        from tfpipe.runs.artifacts.npz import write_arrays
+
         self.folder.mkdir(parents=True, exist_ok=True)
         notes = np.frombuffer(json.dumps(checkpoint.notes).encode(), np.uint8)
         path = self.folder / f"{self.key}-{checkpoint.step}.npz"
@@ -54,6 +58,8 @@ class Checkpoints:
             other.unlink()
 
     def latest(self) -> Checkpoint | None:
+        from tfpipe.runs.artifacts.npz import read_arrays  # NumPy
+
         for step, path in self._listed(self.elsewhere):
             try:
                 with zipfile.ZipFile(path) as archive:

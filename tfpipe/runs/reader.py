@@ -9,18 +9,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import numpy.typing as npt
+from typing import TYPE_CHECKING, Any
 
 from tfpipe.errors import InputError, Problems, TfpipeError, cannot_read, input_error
-from tfpipe.runs.artifacts.npz import read_arrays
 from tfpipe.runs.artifacts.tables import HISTORY, read_history
 from tfpipe.runs.folder import BUILD, LOCK, NODES, RECORD, RUNS, SPEC, WEIGHTS, locked, read_json
 from tfpipe.runs.manifest import MANIFEST
 from tfpipe.runs.record import FORMAT
 from tfpipe.spec.yaml.reader import read_file, read_source
 from tfpipe.spec.yaml.tree import plain
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
 _AGAIN = "Restore it from a copy, or run the spec again."
 
@@ -59,6 +59,8 @@ class StoredRun:
 
     def weights(self, stage: str) -> dict[str, npt.NDArray[Any]]:
         """The variables as `build` or that stage left them; empty if it stored none."""
+        from tfpipe.runs.artifacts.npz import read_arrays  # NumPy, which a reused run does without
+
         path = self.path / stage / WEIGHTS
         if not self.has_files(stage) or not path.is_file():
             return {}

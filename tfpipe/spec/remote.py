@@ -13,7 +13,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
@@ -135,6 +134,8 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 def _download(store: Any, scheme: str, keys: Sequence[str]) -> Path:
     """The snapshot that holds the present version of each object."""
+    from concurrent.futures import ThreadPoolExecutor  # which `validate` does without
+
     if odd := [key for key in keys if not _is_plain(key)]:
         raise ValueError(f"the key {odd[0]!r} cannot be a file's name")
     pool = ThreadPoolExecutor(_THREADS)

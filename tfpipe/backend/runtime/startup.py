@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tfpipe.backend import runtime
 from tfpipe.errors import input_error
+from tfpipe.importing import hiding, without_garbage_collection
 from tfpipe.spec.types import Plugin, SeedPolicy
 
 _NOISE = re.compile(
@@ -20,6 +20,10 @@ _NOISE = re.compile(
     rb"|.*(oneDNN custom operations|Could not find cuda drivers|computation placer already"
     rb"|Unable to register cu\w+ factory|failed call to cuInit|Could not find TensorRT)"
 )
+
+# TensorFlow, TensorBoard and Keras need none of these, but import those they find, for helpers
+# that only a plugin can reach, such as the audio loader.
+_OPTIONAL = ("boto3", "botocore", "fsspec", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 
 
 def available_cores() -> int:
@@ -36,20 +40,24 @@ def import_tensorflow(plugins: Sequence[Plugin] = ()) -> None:
     """A plugin may use any part of Keras, so no package is hidden for a spec that has one."""
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _hiding(frozenset() if plugins else runtime.hidden_at_import):
-        if "tensorflow" not in sys.modules:
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            with _without_noise():
-                importlib.import_module("tensorflow")
-            logging.getLogger("tensorflow").setLevel(logging.ERROR)
-            logging.getLogger("absl").setLevel(logging.ERROR)
-        keras = importlib.import_module("keras")
-    if (backend := keras.config.backend()) != "tensorflow":
+        with hiding(() if plugins else _OPTIONAL), without_garbage_collection():
+            _import_quietly()
+    if (backend := sys.modules["keras"].config.backend()) != "tensorflow":
         raise input_error(
             None,
             f"Keras already runs on {backend} in this process",
             "Set KERAS_BACKEND=tensorflow, or run the spec with the `tfpipe` command.",
         )
+
+
+def _import_quietly() -> None:
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        with _without_noise():
+            importlib.import_module("tensorflow")
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    importlib.import_module("keras")
 
 
 def start(policy: SeedPolicy, plugins: Sequence[Plugin] = ()) -> None:
@@ -72,20 +80,6 @@ def start(policy: SeedPolicy, plugins: Sequence[Plugin] = ()) -> None:
                 "in this process, and the count changes the result",
                 f"Run it in a new process, or set seed.threads to {current}.",
             ) from None
-
-
-@contextmanager
-def _hiding(packages: frozenset[str]) -> Iterator[None]:
-    class Finder:
-        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-            if name in packages:
-                raise ModuleNotFoundError(f"tfpipe starts TensorFlow without {name}", name=name)
-
-    sys.meta_path.insert(0, finder := Finder())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
 
 
 @contextmanager

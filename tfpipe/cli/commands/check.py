@@ -15,6 +15,7 @@ from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.tables import table
 from tfpipe.cli.terminal import Line, Span, Terminal
+from tfpipe.engine.prepare import started
 from tfpipe.errors import Diagnostic, RunError, listing
 from tfpipe.graph import Plan, load_plan
 from tfpipe.graph.nodes import lineage
@@ -42,8 +43,6 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _check(plan: Plan, listener: events.Listener) -> list[StageCheck]:
-    from tfpipe.engine.prepare import started  # NumPy and pyarrow, once the spec is valid
-
     for warning in plan.warnings:
         listener(events.Noted(warning))
     if (how := plan.spec.runtime.distribute) and how.value == "multi_worker":

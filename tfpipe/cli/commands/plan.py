@@ -14,6 +14,8 @@ from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.overview import overview_lines
 from tfpipe.cli.options import save
 from tfpipe.cli.terminal import Span, Terminal
+from tfpipe.engine import built
+from tfpipe.engine.inputs import HashedInputs
 from tfpipe.errors import input_error, listing, suggest
 from tfpipe.files import same_files
 from tfpipe.graph import Plan, load_plan
@@ -65,8 +67,6 @@ def _check_file(file: Path) -> None:
 
 
 def _check_not_an_input(file: Path, plan: Plan) -> None:
-    from tfpipe.engine.inputs import HashedInputs  # NumPy and pyarrow
-
     if same_files([file], [plan.loaded.path, *HashedInputs.of(plan).files]):
         raise input_error(None, f"--graph names {file}, which is an input", "Name another file.")
 
@@ -81,8 +81,6 @@ def _check_stage(name: str, file: Path | None, plan: Plan) -> None:
 
 
 def _overview(plan: Plan, listener: events.Listener) -> dict[str, Any]:
-    from tfpipe.engine import built  # NumPy and pyarrow, once the spec is valid
-
     for warning in plan.warnings:
         listener(events.Noted(warning))
     with built(plan, listener) as pipeline:

@@ -6,7 +6,7 @@ import argparse
 import sys
 from contextlib import closing, nullcontext, redirect_stdout
 
-from tfpipe import events
+from tfpipe import engine, events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.profile import Profile
@@ -30,12 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     profile = Profile()
     plan = load_plan(arguments.spec, options.overrides(arguments))
-    # Only now, so that a mistake in the spec is reported without the wait for NumPy and pyarrow.
-    from tfpipe import engine
-    from tfpipe.tracking import Tracker
+    display, tracker = RunDisplay(terminal), None
+    if arguments.track:
+        from tfpipe.tracking import Tracker  # multiprocessing, which other runs do without
 
-    display = RunDisplay(terminal)
-    tracker = Tracker(lambda warning: display(events.Noted(warning))) if arguments.track else None
+        tracker = Tracker(lambda warning: display(events.Noted(warning)))
 
     def listener(event: events.Event) -> None:
         profile(event)

@@ -13,6 +13,7 @@ from tfpipe.cli.terminal import Line, Span, Style, display_width
 from tfpipe.errors import listing
 from tfpipe.events import RunFinished, StageFinished, TrainingStarted, VariableGroup
 from tfpipe.graph.variables import covering_scopes
+from tfpipe.runs.checkpoints import latest_step
 from tfpipe.wording import counted, duration, number, shown_path
 
 
@@ -131,8 +132,6 @@ def _metrics(metrics: Mapping[str, float | None]) -> Iterator[Line]:
 
 
 def _checkpoint(state: StageState, folder: Path) -> Iterator[Line]:
-    from tfpipe.runs.checkpoints import latest_step  # NumPy, which checking a spec does without
-
     # One from before the last report of progress is not of this attempt.
     if 0 < state.step <= (step := latest_step(folder, state.started.name)):
         yield [Span(f"a checkpoint after step {step:,}")]

@@ -26,7 +26,6 @@ class Expression:
             pending.extend(reversed(part.children()))
 
 
-@dataclass(frozen=True)
 class Invalid(Expression):
     """Stands where a mistake has been reported already, so that it is not reported again."""
 
@@ -43,7 +42,6 @@ class Name(Expression):
     text: str
 
 
-@dataclass(frozen=True)
 class Ellipsis_(Expression):
     """`...` in an index."""
 
@@ -59,7 +57,6 @@ class Compound(Expression):
         return replace(self, operands=tuple(map(change, self.operands)))
 
 
-@dataclass(frozen=True)
 class Items(Compound):
     """A list or a tuple."""
 
@@ -78,17 +75,14 @@ class Operation(Compound):
     operator: str
 
 
-@dataclass(frozen=True)
 class Conditional(Compound):
     """The operands are the condition, the value if it is true, and the value if it is false."""
 
 
-@dataclass(frozen=True)
 class Index(Compound):
     """The first operand is indexed by the others, one an axis."""
 
 
-@dataclass(frozen=True)
 class Slice(Compound):
     """The operands are start, stop and step; one left out is `Literal(None)`."""
 

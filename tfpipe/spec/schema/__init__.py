@@ -13,13 +13,21 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from jsonschema import Draft202012Validator
-
 from tfpipe.errors import Position, Problems, nearest
+from tfpipe.importing import hiding
 from tfpipe.resources import SCHEMAS
 from tfpipe.spec.schema.keys import Keys
 from tfpipe.spec.schema.messages import explain
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree
+
+# jsonschema imports these for the keyword `format`, which the schema does not use. Jupyter has all.
+_FORMAT_CHECKERS = (
+    "fqdn", "idna", "isoduration", "jsonpointer", "rfc3339_validator", "rfc3986_validator",
+    "rfc3987", "rfc3987_syntax", "uri_template", "webcolors",
+)  # fmt: skip
+
+with hiding(_FORMAT_CHECKERS):
+    from jsonschema import Draft202012Validator
 
 SCHEMA = SCHEMAS / "pipeline.schema.json"
 

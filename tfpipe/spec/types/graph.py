@@ -32,7 +32,6 @@ class Decl(Positioned):
     seed: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class InvalidDecl(Decl):
     """A declaration too wrong to read. Its name, and any name beneath it, still resolves."""
 

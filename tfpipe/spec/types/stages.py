@@ -319,7 +319,6 @@ class TrainStage(Stage):
         return f"{turn}_loss" if is_turn else "loss"
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScipyFitStage(TrainStage):
     """Runs a SciPy method to convergence. For LeastSquares, `loss` holds the residuals."""
 
