@@ -21,6 +21,7 @@ from tfpipe.data.chunks import kept_rows
 from tfpipe.data.limits import ROW_BYTES
 from tfpipe.data.readers import Shard
 from tfpipe.data.readers.folders import FileColumn
+from tfpipe.data.readers.tables.file import checked_encoding
 from tfpipe.data.table.columns import Array, Column, WrittenColumn
 from tfpipe.data.table.table import Table
 from tfpipe.data.windows import one_row_of
@@ -30,7 +31,6 @@ from tfpipe.spec.types import DataSource, InputDecl
 from tfpipe.wording import counted, shown_path
 
 _MOST_LISTED = 100
-_THREADS = min(8, os.cpu_count() or 1)
 
 
 def file_columns(
@@ -160,7 +160,8 @@ class RowFiles:
     def _texts(
         self, column: Column, kept: Array, folder: Path, unread: list[tuple[int, Diagnostic]]
     ) -> Column:
-        texts, encoding = [""] * len(kept), self._encoding()
+        given = self._source.reading.encoding
+        texts, encoding = [""] * len(kept), checked_encoding(given) if given else "utf-8"
         for row in np.flatnonzero(kept).tolist():
             try:
                 texts[row] = _text(column, row, folder, encoding)
@@ -168,16 +169,6 @@ class RowFiles:
                 unread.append((row, error.diagnostics[0]))
         cells = pa.array(texts, pa.large_string())
         return WrittenColumn(column.name, column.origin, column.row_numbers, column.at, cells)
-
-    def _encoding(self) -> str:
-        if not (given := self._source.reading.encoding):
-            return "utf-8"
-        try:
-            "".encode(given.value)
-        except (LookupError, ValueError):
-            hint = "Common ones are utf-8, utf-16, cp1252, cp1251 and shift_jis."
-            raise input_error(given.at, f"unknown encoding {given.value!r}", hint) from None
-        return given.value
 
     def _undecodable(
         self, columns: list[tuple[str, Column]], kept: Array, shard: Shard
@@ -187,7 +178,7 @@ class RowFiles:
             if kind != "text":
                 extra, what = ("audio", "sound") if kind == "audio" else ("images", "images")
                 require_extra(extra, f"reading {what}", column.at)
-                with ThreadPoolExecutor(_THREADS) as pool:
+                with ThreadPoolExecutor(pixels.THREADS) as pool:
                     faults = pool.map(partial(self._fault, kind, column, shard.folder), rows)
                     found += [(row, f) for row, f in zip(rows, faults, strict=True) if f]
         return found

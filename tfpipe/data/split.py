@@ -18,6 +18,8 @@ from tfpipe.data.table.table import Table
 from tfpipe.errors import input_error
 from tfpipe.spec.types import DataSource, Fold, Located, Scalar, Split
 
+_WHOLE = re.compile(r"^(-?\d+)\.0*$")  # 1.0 is the same group as 1
+
 
 def split_rows(
     split: Split, count: int, seed: int, strata: Array | None = None, groups: Array | None = None
@@ -159,9 +161,6 @@ def _assign_groups(groups: Array, strata: Array | None, fractions: list[float], 
         owners[group] = part
         empty.discard(part)
     return owners
-
-
-_WHOLE = re.compile(r"^(-?\d+)\.0*$")  # 1.0 is the same group as 1
 
 
 class SplitKey:

@@ -26,6 +26,12 @@ _GIT_TIMEOUT = 10  # seconds
 _GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 # Set inside a hook, where they may point to another repository than the spec's.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# Those that compute a result, read data or write an export.
+PACKAGES = (
+    *("tfpipe", "tensorflow", "keras", "numpy", "scipy", "pyarrow", "h5py", "protobuf"),
+    *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime", "keras-hub", "tokenizers"),
+    "soundfile",
+)
 
 
 def git_state(folder: Path) -> dict[str, Any] | None:
@@ -66,14 +72,6 @@ def _git(folder: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return os.fsdecode(done.stdout)
-
-
-# Those that compute a result, read data or write an export.
-PACKAGES = (
-    *("tfpipe", "tensorflow", "keras", "numpy", "scipy", "pyarrow", "h5py", "protobuf"),
-    *("pillow", "openpyxl", "ai-edge-litert", "tf2onnx", "onnxruntime", "keras-hub", "tokenizers"),
-    "soundfile",
-)
 
 
 def provenance(

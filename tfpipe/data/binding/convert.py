@@ -11,6 +11,8 @@ from tfpipe.data.table.columns import EXACT_IN_FLOAT64, Array, Column, TypedColu
 from tfpipe.errors import Diagnostic, InputError
 from tfpipe.spec.types import InputDecl
 
+_EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": EXACT_IN_FLOAT64}
+
 
 class MissingValueError(InputError):
     """A cell has no value where one is needed."""
@@ -62,9 +64,6 @@ def _check_whole(column: Column, cells: Array, target: np.dtype[np.generic]) -> 
     if cells.dtype.kind == "f" and not isinstance(column, TypedColumn):
         hint = "Write every number of the column in plain digits."
         column.refuse(np.abs(cells) >= EXACT_IN_FLOAT64, "cannot be read exactly", hint)
-
-
-_EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": EXACT_IN_FLOAT64}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _MASKS_SAMPLED = 4
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values
 _LARGE_PIXELS, _ONE_AT_A_TIME = 1 << 24, Lock()
-_THREADS = min(8, os.cpu_count() or 1)
+THREADS = min(8, os.cpu_count() or 1)
 
 
 class _PillowLimitLifted:
@@ -107,7 +107,7 @@ def decode(column: Column, decl: InputDecl, folder: Path, labels: bool = False) 
             raise _error(column, row, sources[row], cause, hint)
         images[row] = image
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(store, range(1, len(sources))))  # in order, so the first fault is named
     return images.reshape(*images.shape[:3], *([-1] if len(decl.shape) == 3 else []))
 
@@ -215,17 +215,13 @@ def _unreadable(column: Column, row: int, source: Path | bytes, error: Exception
     from PIL import UnidentifiedImageError
 
     if isinstance(error, FileNotFoundError):
-        return _absent(column, row, source)
+        hint = "A path starts from the folder of the table that holds it."
+        return _error(column, row, source, "does not exist", hint)
     if isinstance(error, UnidentifiedImageError):
         hint = f"Replace or remove it. The formats are {', '.join(_FORMATS)}."
         return _error(column, row, source, "is not an image", hint)
     cause = f"cannot be read as an image: {getattr(error, 'strerror', None) or error}"
     return _error(column, row, source, cause, "Replace or remove it.")
-
-
-def _absent(column: Column, row: int, source: Path | bytes) -> InputError:
-    hint = "A path starts from the folder of the table that holds it."
-    return _error(column, row, source, "does not exist", hint)
 
 
 def _error(

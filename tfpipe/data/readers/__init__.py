@@ -13,11 +13,7 @@ from tfpipe.data.readers.python import read_saved_rows
 from tfpipe.data.readers.tables import TableReader, jsonl, parquet, workbook
 from tfpipe.data.readers.values import read_values
 from tfpipe.data.table.table import Table, found_by
-from tfpipe.errors import (
-    Position,
-    cannot_read,
-    input_error,
-)
+from tfpipe.errors import Position, cannot_read, input_error
 from tfpipe.spec.types import DataSource, ReadOptions
 
 # A reader takes the file, its name in messages, its place in the spec, and the reading keys.

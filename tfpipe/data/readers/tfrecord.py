@@ -38,6 +38,9 @@ from tfpipe.runs.tensorboard import masked_crc32c
 from tfpipe.spec.types import ReadOptions
 
 _HEADER = struct.Struct("<Q4s")
+SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
+
+_DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int64}
 
 
 def read_records(
@@ -124,11 +127,6 @@ def _read_chunk(file: BufferedIOBase, records: list[bytes], verify: bool, most: 
 def _length(header: bytes) -> int | None:
     length, checksum = _HEADER.unpack(header)
     return length if masked_crc32c(header[:8]) == checksum and length < 2**31 else None
-
-
-SUFFIXES = (".tfrecord", ".tfrecords", ".tfrec")
-
-_DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int64}
 
 
 def read_tfrecord(path: Path, origin: str, at: Position, reading: ReadOptions) -> Iterator[Table]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpipe.data.table.columns import Array
+from tfpipe.data.table.columns import Array, to_numpy
 
 _ISO = (
     r"^\s*(?P<day>\d{4}-\d\d?-\d\d?)"
@@ -45,25 +45,22 @@ def parse_dates(texts: Array) -> Dates | None:
     def part(name: str) -> Any:
         return pc.struct_field(parts, name).fill_null("")
 
-    def array(cells: Any) -> Array:
-        return cells.to_numpy(zero_copy_only=False)
-
     def number(name: str) -> Array:
-        return array(pc.utf8_lpad(part(name), 1, "0").cast(pa.int64()))
+        return to_numpy(pc.utf8_lpad(part(name), 1, "0").cast(pa.int64()))
 
     days = pc.strptime(part("day"), "%Y-%m-%d", "s", error_is_null=True).cast(pa.int64())
     clock = number("hour") * 3600 + number("minute") * 60 + number("second")
     offset = number("zone_hour") * 3600 + number("zone_minute") * 60
     return Dates(
-        valid=array(days.is_valid()),
-        seconds=array(days.fill_null(0)) + clock,
-        nanoseconds=array(pc.utf8_rpad(part("fraction"), 9, "0").cast(pa.int64())),
-        has_zone=array(pc.not_equal(part("zone"), "")),
-        offset=np.where(array(pc.equal(part("sign"), "-")), -offset, offset),
+        valid=to_numpy(days.is_valid()),
+        seconds=to_numpy(days.fill_null(0)) + clock,
+        nanoseconds=to_numpy(pc.utf8_rpad(part("fraction"), 9, "0").cast(pa.int64())),
+        has_zone=to_numpy(pc.not_equal(part("zone"), "")),
+        offset=np.where(to_numpy(pc.equal(part("sign"), "-")), -offset, offset),
     )
 
 
 def are_other_dates(texts: Array) -> Array:
     """Marks those such as `3/2/2024`, whose order as text is not that of time."""
     found = pc.match_substring_regex(pa.array(texts.ravel(), pa.string()), _NOT_ISO)
-    return found.to_numpy(zero_copy_only=False)
+    return to_numpy(found)

@@ -17,12 +17,21 @@ import chardet
 from tfpipe.data.limits import ROW_BYTES
 from tfpipe.data.readers.typed import WRITE_AGAIN, allow_only
 from tfpipe.errors import Diagnostic, InputError, Position, input_error
-from tfpipe.spec.types import ReadOptions
+from tfpipe.spec.types import Located, ReadOptions
 
 CHUNK_BYTES = 1 << 22
 
 _SAMPLE_BYTES = 1 << 16
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
+
+def checked_encoding(given: Located[str]) -> str:
+    try:
+        "".encode(given.value)
+    except (LookupError, ValueError):
+        hint = "Common ones are utf-8, utf-16, cp1252, cp1251 and shift_jis."
+        raise input_error(given.at, f"unknown encoding {given.value!r}", hint) from None
+    return given.value
 
 
 def chunk_bytes(usual: int, columns: int) -> int:
@@ -86,12 +95,7 @@ class TableFile:
     @cached_property
     def encoding(self) -> str:
         if given := self.reading.encoding:
-            try:
-                "".encode(given.value)
-            except (LookupError, ValueError):
-                hint = "Common ones are utf-8, utf-16, cp1252, cp1251 and shift_jis."
-                raise input_error(given.at, f"unknown encoding {given.value!r}", hint) from None
-            return codecs.lookup(given.value).name
+            return codecs.lookup(checked_encoding(given)).name
         found = chardet.detect(self._sample, include_encodings=_ENCODINGS)["encoding"]
         return codecs.lookup(found or "utf-8").name
 

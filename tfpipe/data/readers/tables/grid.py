@@ -19,6 +19,7 @@ from tfpipe.data.table.table import Table
 Rows: TypeAlias = Sequence[Sequence[str]]
 
 SAMPLE_ROWS = 500
+_TOTAL = re.compile(r"\s*(grand )?(totals?|totale|sum|summe|gesamt):?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -146,9 +147,6 @@ def _filled(cells: Any) -> Array:
     return pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy(zero_copy_only=False)
 
 
-_LABEL = re.compile(r"\s*(grand )?(totals?|totale|sum|summe|gesamt):?\s*", re.IGNORECASE)
-
-
 def ends_in_totals(last: Table, every: Iterable[Table]) -> bool:
     """Whether the last row is labelled so, and adds up a column. Only then is `every` read."""
     written = {
@@ -156,7 +154,7 @@ def ends_in_totals(last: Table, every: Iterable[Table]) -> bool:
         for index, column in enumerate(last.columns)
         if isinstance(column, WrittenColumn) and not column.row_shape
     }
-    if not any(_LABEL.fullmatch(str(each.cell(last.count - 1))) for each in written.values()):
+    if not any(_TOTAL.fullmatch(str(each.cell(last.count - 1))) for each in written.values()):
         return False
     row = {index: each.take(np.array([last.count - 1])) for index, each in written.items()}
     sums, terms = dict.fromkeys(row, 0.0), dict.fromkeys(row, 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -25,8 +24,7 @@ def read_json_array(file: TableFile) -> Iterator[Table]:
 def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
     rows: dict[int, Row] = {}
     number = size = 0
-    encoding = "utf-8-sig" if file.encoding == "utf-8" else file.encoding
-    with io.TextIOWrapper(file.open(), encoding) as text:  # `open_text` limits a line's length
+    with file.open_text() as text:
         scanner = _Scanner(text, ROW_BYTES.most(file.at))
         scanner.take("[")
         more = not scanner.take("]")
