@@ -14,7 +14,7 @@ from tfpipe.errors import Diagnostic, RunError, input_error, suggest
 from tfpipe.graph import Plan, load_plan
 from tfpipe.runs.compare.spread import spread
 from tfpipe.runs.folder import RUNS
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 from tfpipe.spec.types import EvaluateStage, Stage, TrainStage
 
 
@@ -27,7 +27,7 @@ class FoldRun:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    spec: Snapshot
+    spec: SpecSnapshot
     overrides: Sequence[Override]
     until: str | None
     count: int

@@ -28,7 +28,7 @@ from tfpipe.graph.optimizing import check_optimizing
 from tfpipe.graph.stages import StageBinder, StagePlan, with_mode_and_inputs
 from tfpipe.graph.tokenizers import check_tokenizers
 from tfpipe.graph.variables import Variables
-from tfpipe.spec import LoadedSpec, Override, Snapshot, load
+from tfpipe.spec import LoadedSpec, Override, SpecSnapshot, load
 from tfpipe.spec.plugins import known
 from tfpipe.spec.types import DataRef, ExportStage, Spec, Stage, TrainStage
 
@@ -116,7 +116,7 @@ class Plan:
 
 
 def load_plan(
-    file: Path | Source | Snapshot, overrides: Sequence[Override] = (), *, download: bool = True
+    file: Path | Source | SpecSnapshot, overrides: Sequence[Override] = (), *, download: bool = True
 ) -> Plan:
     """Raises one `InputError` with every mistake in the spec. Only `download` uses the network."""
     problems = Problems()

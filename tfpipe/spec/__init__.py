@@ -2,6 +2,6 @@
 
 from tfpipe.spec.loading import LoadedSpec, load
 from tfpipe.spec.templates.overrides import Override
-from tfpipe.spec.templates.snapshot import Snapshot
+from tfpipe.spec.templates.snapshot import SpecSnapshot
 
-__all__ = ["LoadedSpec", "Override", "Snapshot", "load"]
+__all__ = ["LoadedSpec", "Override", "SpecSnapshot", "load"]

@@ -15,7 +15,7 @@ from tfpipe.spec.plugins import known, read_plugins
 from tfpipe.spec.remote import downloading, is_remote
 from tfpipe.spec.templates.expansion import apply_templates
 from tfpipe.spec.templates.overrides import Override
-from tfpipe.spec.templates.snapshot import Snapshot
+from tfpipe.spec.templates.snapshot import SpecSnapshot
 from tfpipe.spec.templates.stage_order import place_stages
 from tfpipe.spec.types import Plugin, Spec
 from tfpipe.spec.types.imports import IMPORT, PRETRAINED
@@ -42,7 +42,7 @@ class LoadedSpec:
     spec: Spec
     path: Path
     tree: Map
-    snapshot: Snapshot
+    snapshot: SpecSnapshot
 
     def resolved(self, folder: Path) -> str:
         """The spec as one self-contained YAML text, which runs as it is when saved in `folder`."""
@@ -64,7 +64,7 @@ def source_of(spec: Mapping[str, Any]) -> Source:
 
 
 def load(
-    file: Path | Source | Snapshot,
+    file: Path | Source | SpecSnapshot,
     overrides: Sequence[Override],
     problems: Problems,
     *,
@@ -74,7 +74,7 @@ def load(
 
     Without `download`, paths in buckets are not looked at, and the spec cannot be run.
     """
-    snapshot = Snapshot.of(file)
+    snapshot = SpecSnapshot.of(file)
     file, tree = snapshot.file, snapshot.tree
     problems.add(*snapshot.diagnostics)
     try:

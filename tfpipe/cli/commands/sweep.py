@@ -26,7 +26,7 @@ from tfpipe.engine.sweep.space import read_dimension
 from tfpipe.engine.sweep.worker import Ended, Stop
 from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, run_error, system_error
 from tfpipe.extras import require_extra
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 from tfpipe.tracking import Tracker
 from tfpipe.wording import counted, duration, named_numbers, shown_path
 
@@ -75,7 +75,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     _check_flags(arguments)
     fixed, axes = options.overrides(arguments), [read_axis(text) for text in arguments.over]
     dimensions = [read_dimension(text) for text in arguments.search]
-    space = Space(Snapshot.of(arguments.spec), fixed, dimensions, axes, arguments.until)
+    space = Space(SpecSnapshot.of(arguments.spec), fixed, dimensions, axes, arguments.until)
     known = space.probes() if dimensions else space.trials([])
     goal = goal_of(known, arguments.metric, arguments.mode)
     if not goal and (dimensions or arguments.stop_hopeless or arguments.best):

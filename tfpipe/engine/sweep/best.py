@@ -12,7 +12,7 @@ from pathlib import Path
 from tfpipe.errors import InputError, Position, Source, input_error
 from tfpipe.files import is_plain_file, relative_path, same_files
 from tfpipe.graph import load_plan
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 from tfpipe.spec.loading import LoadedSpec, rebased
 from tfpipe.spec.templates.extends import files_of
 from tfpipe.spec.templates.merge import long_form, merge, single, stage_name
@@ -37,7 +37,7 @@ def check_target(file: Path, spec: Path) -> None:
 
 
 def best_spec(
-    spec: Path | Snapshot, overrides: Sequence[Override], folder: Path, comment: str
+    spec: Path | SpecSnapshot, overrides: Sequence[Override], folder: Path, comment: str
 ) -> str:
     """The text for a file in `folder`. It is spelled out if no short spec means the same."""
     winner = load_plan(spec, overrides).loaded

@@ -19,7 +19,7 @@ from tfpipe.runs.cache.digest import digest
 from tfpipe.runs.cache.stage_keys import StageKeys
 from tfpipe.runs.folder import RUNS
 from tfpipe.runs.ownership import check_free
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 from tfpipe.spec.types import Stage
 from tfpipe.spec.yaml.reader import read_tree
 from tfpipe.spec.yaml.tree import Seq, plain
@@ -53,16 +53,16 @@ def read_axis(text: str) -> list[Override]:
 
 
 def trials_of(
-    spec: Path | Snapshot,
+    spec: Path | SpecSnapshot,
     fixed: Sequence[Override],
     axes: Sequence[Sequence[Override]],
     until: str | None,
 ) -> list[Trial]:
-    return every_trial(Snapshot.of(spec), fixed, [axes], until)
+    return every_trial(SpecSnapshot.of(spec), fixed, [axes], until)
 
 
 def every_trial(
-    spec: Snapshot,
+    spec: SpecSnapshot,
     fixed: Sequence[Override],
     grids: Sequence[Sequence[Sequence[Override]]],
     until: str | None,
@@ -95,7 +95,7 @@ class _DistinctProblems(Problems):
 
 
 def _trial(
-    spec: Snapshot, fixed: Sequence[Override], chosen: Sequence[Override], until: str | None
+    spec: SpecSnapshot, fixed: Sequence[Override], chosen: Sequence[Override], until: str | None
 ) -> Trial:
     overrides = (*fixed, *chosen)
     plan = with_local_replicas(load_plan(spec, overrides))

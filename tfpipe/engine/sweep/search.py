@@ -18,7 +18,7 @@ from tfpipe.files import write_atomically
 from tfpipe.runs.cache.digest import ID_LENGTH, digest
 from tfpipe.runs.folder import RECORD, read_json
 from tfpipe.runs.record import RESULTS_REVISION
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 
 JOURNALS = ".searches"  # beside the runs of a name
 
@@ -27,7 +27,7 @@ JOURNALS = ".searches"  # beside the runs of a name
 class Space:
     """Each setting of the dimensions is tried with every combination of the axes."""
 
-    spec: Snapshot
+    spec: SpecSnapshot
     fixed: Sequence[Override]
     dimensions: Sequence[Dimension]
     axes: Sequence[Sequence[Override]]

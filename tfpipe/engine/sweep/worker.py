@@ -21,7 +21,7 @@ from tfpipe.errors import Diagnostic, TfpipeError
 from tfpipe.graph import load_plan
 from tfpipe.runs.cache.lookup import Finished, StageCache
 from tfpipe.runs.cache.stage_keys import Key
-from tfpipe.spec import Override, Snapshot
+from tfpipe.spec import Override, SpecSnapshot
 
 _REPORTED = (
     events.Noted,
@@ -36,7 +36,7 @@ _TERMINATE_KILLS = sys.platform == "win32"  # at once, with no signal to handle
 
 @dataclass(frozen=True)
 class Job:
-    spec: Snapshot
+    spec: SpecSnapshot
     overrides: Sequence[Override]
     stage_count: int
     only_from: Mapping[str, Sequence[Path]] | None  # by stage, the runs to reuse; None for any

@@ -11,7 +11,7 @@ from tfpipe.spec.yaml.tree import Map
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SpecSnapshot:
     """A sweep loads its spec again and again, and must not see an edit that is made meanwhile."""
 
     file: Path | Source
@@ -19,9 +19,9 @@ class Snapshot:
     diagnostics: tuple[Diagnostic, ...]
 
     @classmethod
-    def of(cls, file: Path | Source | Snapshot) -> Snapshot:
+    def of(cls, file: Path | Source | SpecSnapshot) -> SpecSnapshot:
         """If nothing can be read, raises the mistakes found so far."""
-        if isinstance(file, Snapshot):
+        if isinstance(file, SpecSnapshot):
             return file
         problems = Problems()
         try:
