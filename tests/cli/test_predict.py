@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -352,3 +353,16 @@ def test_a_carriage_return_in_a_name_or_a_cell_ends_no_line(line, predict):
     pq.write_table(pa.table({"i\rd": ["a\rb"], "f1": [0], "f2": [1]}), "new.parquet")
     predict("run", "new.parquet", "--keep", "i\rd", "--output", "guess", "--out", "p.csv")
     assert Path("p.csv").read_bytes() == b'"i\rd",guess\n"a\rb",hi\n'
+
+
+def test_a_hint_asks_for_no_key_since_predict_takes_none(line, predict):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet()):
+        sheet.append(["f1", "f2"])
+    book.save("new.xlsx")
+    predict("run", "new.xlsx", status=2)
+    assert "as a file of its own" in predict.said
+    Path("new.csv").write_text("f1,f2\n1,2\n1,2\n1,2,3\n")
+    predict("run", "new.csv", status=2)
+    assert "needs quotes" in predict.said
+    assert "'delimiter'" not in predict.said

@@ -34,6 +34,20 @@ from tfpipe.wording import shown_path
 _BATCH_ROWS = 256
 _BATCH_BYTES = 2**24
 _DATA = Position(Source("DATA", ""), 0, 0)  # no file holds the path, so errors at it have no place
+_SPEC_ONLY_ADVICE = (
+    "A path starts from the spec's folder.",
+    "To leave broken files out, give the source skip_broken: true.",
+    "If the cut or the header is wrong, set 'delimiter' or 'skip'.",
+)
+# By the words with which a reader's own hint asks for a key of the source.
+_HINTS_WITHOUT_A_SPEC = {
+    "with where:": "Fill it in, or leave the row out.",
+    "with `where`": "Fill it in, or leave the row out.",
+    "classes: auto": "Correct the cell. For no value, leave it empty.",
+    "with 'sheet'": "Save the one with the rows as a file of its own.",
+    "encoding: cp125": "Save the data as UTF-8.",
+    "Name the decimal mark": "Write a point for the decimal mark, and no mark between thousands.",
+}
 
 
 @dataclass(frozen=True)
@@ -152,7 +166,7 @@ class NewRows:
         absent += [name for name in self.keep if name not in table and name not in absent]
         if not absent:
             return
-        spare = [name for name in table.names if name not in self._columns]
+        spare = [name for name in table.names if name not in (*self._columns, *self.keep)]
         if close := nearest(absent[0], spare):
             hint = f"Is {close[0]!r} meant to be {absent[0]!r}?"
         else:
@@ -273,11 +287,10 @@ def concatenated(parts: Sequence[Array]) -> Array:
 
 def _for_new_data(problem: Diagnostic) -> Diagnostic:
     """The message names the file and the row. The run's stored spec is not there to be edited."""
-    hint = problem.hint.replace("A path starts from the spec's folder.", "")
+    hint = problem.hint
+    for advice in _SPEC_ONLY_ADVICE:
+        hint = hint.replace(advice, "").strip()
+    hint = next((own for words, own in _HINTS_WITHOUT_A_SPEC.items() if words in hint), hint)
     if isinstance(problem, MissingNumber):
         hint = f"Fill it in, or train a model that passes {problem.input!r} through `Impute`."
-    elif "with where:" in hint:
-        hint = "Fill it in, or leave the row out."
-    elif "classes: auto" in hint:
-        hint = "Correct the cell. For no value, leave it empty."
     return Diagnostic(None, problem.message, hint, problem.severity)

@@ -49,6 +49,7 @@ def test_json_arrays_however_they_are_cut(read, monkeypatch, size, indent, encod
         ('[{"x": 1} {"x": 2}]', "after row 1: expected , or ]"),
         ('[{"x": 1}][{"x": 2}]', "goes on after the end of its array"),
         ("[[1, 2]]", "row 1: this is not a JSON object"),
+        ('[{"x": 1},\n]', "after row 1: a comma ends the array"),
         ("[]", "is empty"),
         ('// rows\n[{"x": 1}]', "starts with a comment"),
         ('{\n "data": [{"x": 1}]\n}', "this object spans several lines"),

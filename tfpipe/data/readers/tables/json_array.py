@@ -41,6 +41,8 @@ def _chunks(file: TableFile) -> Iterator[dict[int, Row]]:
             if not (more := scanner.take(",")) and not scanner.take("]"):
                 cause = "expected , or ]" if scanner.peek() else "the file is cut short"
                 raise file.error(f", after row {number}: {cause}", _HINT)
+            if more and scanner.peek() == "]":
+                raise file.error(f", after row {number}: a comma ends the array", "Remove it.")
             if (size := size + length) >= CHUNK_BYTES and more:
                 yield rows
                 rows, size = {}, 0
