@@ -1,10 +1,11 @@
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpipe.backend.pretrained.opener import open_source
+from tfpipe.backend.pretrained.opener import open_graph, open_source
 from tfpipe.backend.pretrained.sources.modes import find_modes
 from tfpipe.backend.pretrained.sources.values import constant_for
 from tfpipe.errors import InputError
@@ -104,6 +105,16 @@ def test_a_checkpoint_that_is_not_read_gets_a_warning(tmp_path):
     assert not open_source(frozen, ["y"]).diagnostics
     [warning] = open_source(frozen, ["y"], checkpoint=Path(prefix)).diagnostics
     assert "nothing is taken from" in warning.message
+
+
+def test_every_output_of_a_shared_layer_has_a_name(tmp_path):
+    a, b = keras.Input([1], name="a"), keras.Input([1], name="b")
+    inner, outer = keras.layers.Rescaling(2, name="inner"), keras.layers.Rescaling(5, name="tower")
+    keras.Model([a, b], [outer(inner(a)), outer(inner(b))]).save(path := tmp_path / "m.keras")
+    names = sorted(open_graph(path).signatures["serving_default"].outputs)
+    results = open_source(path, [*names, "inner"]).run({"a": np.ones((1, 1)), "b": [[3.0]]})
+    found = {name: result.item() for name, result in results.items()}
+    assert found == {"tower_output_0": 10, "tower": 30, "inner": 2}
 
 
 def test_a_table_that_nothing_fills_is_refused(tmp_path):

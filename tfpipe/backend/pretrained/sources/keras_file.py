@@ -85,7 +85,10 @@ def _outputs(model: Any) -> dict[str, Any]:
     structure = keras_layers.functional(model).output
     if isinstance(structure, dict) and not any(map(keras.tree.is_nested, structure.values())):
         return dict(structure)
-    return {_name_of(tensor): tensor for tensor in model.outputs}
+    layers = [_name_of(tensor) for tensor in model.outputs]
+    # Where one shared layer gives several, its name means the last.
+    keys = [f"{n}_output_{i}" if n in layers[i + 1 :] else n for i, n in enumerate(layers)]
+    return dict(zip(keys, model.outputs, strict=True))
 
 
 def _name_of(tensor: Any) -> str:
