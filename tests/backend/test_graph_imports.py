@@ -246,6 +246,12 @@ def test_mistakes(lab, keys, words):
     assert words in str(error)
 
 
+def test_the_format_keras_is_refused(lab):
+    three_tensors()
+    export = {"type": "export", "outputs": {"out": "base.T3"}, "formats": ["keras"]}
+    assert "an imported TensorFlow graph" in lab.error(spec(BASE, export)).message
+
+
 def test_a_held_part_is_cached_and_the_fast_paths_agree(lab, capsys):
     three_tensors()
     path = str(lab.write(spec(BASE, train(hold=["base.T1"], steps=4))))

@@ -25,6 +25,7 @@ from tfpipe.backend.lowering.forward_pass import (
     constant,
     layer_arguments,
 )
+from tfpipe.backend.pretrained.imports.graph_layers import GraphLayer
 from tfpipe.backend.pretrained.imports.wrappers import MASKS, Adapter
 from tfpipe.backend.runtime.failures import cause_of, op_scope
 from tfpipe.backend.runtime.rng import BUILD
@@ -220,6 +221,8 @@ class _Builder:
 
     def _layer(self, node: nodes.LayerNode, lowering: KerasLowering) -> Value:
         layer = self.model.layers[node.origin]
+        if isinstance(layer, GraphLayer):
+            raise TypeError("it is part of an imported TensorFlow graph, which has no Keras layers")
         if node.name in self.plan.mode.training and rowwise.uses_training_mode(layer):
             raise TypeError("it is in training mode, and Keras predicts in inference mode")
         arguments, keywords = layer_arguments(node, lowering.lower, lowering.lower_without_widening)
