@@ -18,4 +18,10 @@ def derive(root: int, *name: str | int) -> int:
 def permutation(key: int, count: int) -> npt.NDArray[np.intp]:
     """A shuffled `range(count)`."""
     # NumPy keeps a bit generator's raw output stable across its versions, but not its shuffles.
-    return np.argsort(np.random.Philox(key=key).random_raw(count), kind="stable")
+    return _stable_order(np.random.Philox(key=key).random_raw(count))
+
+
+def _stable_order(draws: npt.NDArray[np.uint64]) -> npt.NDArray[np.intp]:
+    """The default sort is several times faster, and gives the same unless two draws are equal."""
+    order = np.argsort(draws)
+    return order if np.diff(draws[order]).all() else np.argsort(draws, kind="stable")

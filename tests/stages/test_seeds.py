@@ -6,7 +6,7 @@ import yaml
 
 import tfpipe
 from tfpipe.backend.training.batches import Batches
-from tfpipe.seeds import derive, permutation
+from tfpipe.seeds import _stable_order, derive, permutation
 
 NOISY = """
     seed: {value: 5, threads: 2}
@@ -126,3 +126,8 @@ def test_a_thread_count_that_can_no_longer_be_set_is_refused(lab, noisy):
     lab.run(noisy)
     with pytest.raises(tfpipe.TfpipeError, match="threads: 1"):
         lab.run(noisy, {"seed.threads": 1})
+
+
+def test_equal_draws_keep_their_order_in_a_shuffle():
+    draws = np.random.default_rng(0).integers(5, size=300).astype(np.uint64)
+    assert _stable_order(draws).tolist() == sorted(range(300), key=draws.__getitem__)
