@@ -12,16 +12,23 @@ from tfpipe.backend.compat.tf_kernels import onednn_is_idle
 from tfpipe.backend.kernels import onednn
 from tfpipe.backend.kernels.batch_norm import fused_batch_norms
 from tfpipe.backend.kernels.lstm import fused_lstms
+from tfpipe.backend.kernels.rewrite import rewrite_for_cpu
 from tfpipe.backend.kernels.strided import safe_strided_gradients
+from tfpipe.backend.kernels.traced_ops import TracedOps
 from tfpipe.backend.training import trainer as training
+from tfpipe.graph.graph import depth_first
 
 needs_idle_onednn = pytest.mark.skipif(
     not onednn.is_wanted(), reason="TensorFlow chooses oneDNN's kernels itself here, or has none"
 )
 
 
-def both_ways(layer, shape, *, varying=False, **keywords):
-    """Checks the results and all gradients against plain Keras. Gives the fast way's op types."""
+def both_ways(layer, shape, **keywords):
+    return {op.type for op in ops_that_agree(layer, shape, **keywords)}
+
+
+def ops_that_agree(layer, shape, *, varying=False, **keywords):
+    """Checks the results and all gradients against plain Keras. Gives the fast way's ops."""
     random = np.random.default_rng(0)
     # Whole numbers, so that a pooling window often has two largest values.
     x = tf.constant(random.integers(-2, 3, shape), tf.float32)
@@ -30,13 +37,14 @@ def both_ways(layer, shape, *, varying=False, **keywords):
     sources = [weight.value for weight in layer.trainable_weights]
 
     def compute(x, fast):
+        ops = TracedOps()
         with tf.GradientTape() as tape, fused_lstms() if fast else nullcontext():
             tape.watch(x)
             results = tf.nest.flatten(layer(x, **keywords))
             loss = sum(tf.reduce_sum(tf.sin(result)) for result in results)
         results = [tf.identity(each) for each in (*results, *tape.gradient(loss, [x, *sources]))]
         if fast:
-            onednn.use_onednn()
+            rewrite_for_cpu(ops)
         return results
 
     spec = tf.TensorSpec([None, None if varying else shape[1], *shape[2:]])
@@ -44,11 +52,7 @@ def both_ways(layer, shape, *, varying=False, **keywords):
     for found, expected in zip(traced(x), compute(x, False), strict=True):
         assert found.shape == expected.shape
         np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
-    return {op.type for op in traced.graph.get_operations() if any(map(is_read, op.outputs))}
-
-
-def is_read(tensor):
-    return bool(tensor.consumers())
+    return depth_first((t.op for t in traced.graph.outputs), lambda op: (t.op for t in op.inputs))
 
 
 @needs_idle_onednn
@@ -76,14 +80,48 @@ def test_onednn_is_left_out_where_it_cannot_help(monkeypatch):
         return tf.nn.conv2d(x, tf.ones([3, 3, 2, 8]), 1, "SAME")
 
     with tf.Graph().as_default() as graph:
+        ops = TracedOps()
         grouped(tf.ones([3, 25, 24, 4]))
-        onednn.use_onednn()
+        onednn.use_onednn(ops)
     assert not any(op.type.startswith("_") for op in graph.get_operations())
     assert "Conv2D" in both_ways(layers.Conv2D(8, 3), (3, 25, 24, 4), varying=True)
     assert "Conv2D" in both_ways(layers.Conv2D(2, 3), (3, 5, 5, 4))
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     assert onednn_is_idle()
     assert "Conv2D" in both_ways(layers.Conv2D(8, 3), (3, 25, 24, 4))
+
+
+def heights(ops, *types):
+    """Of the images that the ops of these types are given."""
+    return {op.inputs[0].shape[1] for op in ops if op.type in types}
+
+
+@pytest.mark.parametrize(
+    "convolution", [{"activation": "relu"}, {"activation": "relu", "use_bias": False}, {}]
+)
+@pytest.mark.parametrize("pooling", [(2, 2, "valid"), (3, 2, "same")])
+def test_pooling_comes_before_the_bias_and_the_relu(convolution, pooling):
+    model = keras.Sequential()
+    for filters in (4, 3):
+        model.add(layers.Conv2D(filters, 3, padding="same", **convolution))
+        model.add(layers.MaxPooling2D(*pooling))
+    model.add(layers.MaxPooling2D())
+    ops = ops_that_agree(model, (3, 24, 24, 2))
+    assert heights(ops, "BiasAdd", "Relu") == heights(ops, "BiasAddGrad", "ReluGrad") == {12, 3}
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda x: layers.Conv2D(4, 3, padding="same", activation="gelu")(x),  # it is not monotonic
+        lambda x: layers.Conv2D(4, 3, padding="same", activation="relu")(x),
+        lambda x: layers.Conv2D(4, 3, padding="same")(x),
+    ],
+)
+def test_pooling_stays_behind_what_something_else_reads(before):
+    full = before(x := keras.Input((8, 8, 2)))
+    model = keras.Model(x, [layers.MaxPooling2D()(full), layers.Conv2D(1, 3, use_bias=False)(full)])
+    assert heights(ops_that_agree(model, (3, 8, 8, 2)), "BiasAdd", "Relu", "BiasAddGrad") == {8}
 
 
 @pytest.mark.parametrize("rows", [1, 4, 5])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -33,18 +33,31 @@ def onednn_is_idle() -> bool:
 def replace_with_onednn(op: Any, more_inputs: Sequence[tf.Tensor] = (), **flags: bool) -> Any:
     """Adds oneDNN's version of the op, as TensorFlow's rewrite would, and rewires its consumers."""
     value = tf.compat.v1.AttrValue
-    attributes = {**op.node_def.attr, "_kernel": value(s=b"MklNameChangeOp")}
-    attributes |= {name: value(b=flag) for name, flag in flags.items()}
-    with tf.device(op.device), tf.name_scope(f"{op.name}/"):
-        replacement = op.graph._create_op_internal(
-            _ONEDNN + op.type, [*op.inputs, *more_inputs], attrs=attributes, name="oneDNN"
-        )
+    attributes = {name: value(b=flag) for name, flag in flags.items()}
+    attributes["_kernel"] = value(s=b"MklNameChangeOp")
+    replacement = _added(op, _ONEDNN + op.type, [*op.inputs, *more_inputs], attributes)
     replacement.outputs[0].set_shape(op.outputs[0].shape)
     for old, new in zip(op.outputs, replacement.outputs, strict=False):  # it may add a workspace
-        for consumer in old.consumers():
-            for index in [i for i, tensor in enumerate(consumer.inputs) if tensor is old]:
-                consumer._update_input(index, new)
+        redirect(old, new)
     return replacement
+
+
+def copy_op(op: Any, inputs: Sequence[tf.Tensor]) -> Any:
+    """The same op on other inputs."""
+    return _added(op, op.type, inputs, {})
+
+
+def redirect(old: tf.Tensor, new: tf.Tensor) -> None:
+    """The ops that read `old` now read `new`."""
+    for consumer in old.consumers():
+        for index in [i for i, tensor in enumerate(consumer.inputs) if tensor is old]:
+            consumer._update_input(index, new)
+
+
+def _added(op: Any, op_type: str, inputs: Sequence[tf.Tensor], more: Mapping[str, Any]) -> Any:
+    """Under the op's name, so that its time and its errors go to the same node."""
+    with tf.device(op.device), tf.name_scope(f"{op.name}/"):
+        return op.graph._create_op_internal(op_type, [*inputs], attrs={**op.node_def.attr, **more})
 
 
 @contextmanager

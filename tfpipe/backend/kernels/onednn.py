@@ -14,19 +14,20 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import tf_kernels
 from tfpipe.backend.kernels import runs_on_cpu_kernels
+from tfpipe.backend.kernels.pooling import gradients_of
+from tfpipe.backend.kernels.traced_ops import TracedOps
 
 FEWEST_VALUES = 2**11  # of one example; below that, calling oneDNN costs more than it saves
 
 
-def use_onednn() -> None:
-    """Rewrites the graph being traced. Call it last, as the new ops cannot be differentiated."""
+def use_onednn(traced: TracedOps) -> None:
     if not is_wanted():
         return
-    for op in tf.compat.v1.get_default_graph().get_operations():
+    for op in traced.ops():
         if op.type.startswith("Conv2D") and _convolution_gains(op):
             tf_kernels.replace_with_onednn(op)
         elif op.type == "MaxPool" and _gains(op, op.inputs[0]) and op.get_attr("ksize")[3] == 1:
-            _replace_pooling(op)
+            _replace_pooling(op, traced)
         elif op.type == "FusedBatchNormV3" and op.get_attr("is_training"):
             _replace_batch_norm(op)
 
@@ -40,14 +41,9 @@ def is_wanted() -> bool:
     )
 
 
-def _replace_pooling(op: Any) -> None:
+def _replace_pooling(op: Any, traced: TracedOps) -> None:
     """oneDNN notes where each maximum was, so that the gradient need not search again."""
-    gradients = [
-        consumer
-        for consumer in op.outputs[0].consumers()
-        if consumer.type == "MaxPoolGrad" and consumer.inputs[1] is op.outputs[0]
-    ]
-    if gradients:
+    if gradients := gradients_of(op, traced):
         _, workspace = tf_kernels.replace_with_onednn(op, workspace_enabled=True).outputs
         for gradient in gradients:
             tf_kernels.replace_with_onednn(gradient, [workspace], workspace_enabled=True)

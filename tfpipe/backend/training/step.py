@@ -17,7 +17,8 @@ from tfpipe.backend.core.built_model import BuiltModel
 from tfpipe.backend.core.values import Gradients
 from tfpipe.backend.distribute.shards import Pass, ReplicaShard, on_every_replica
 from tfpipe.backend.distribute.strategy import strategy_of
-from tfpipe.backend.kernels.onednn import use_onednn
+from tfpipe.backend.kernels.rewrite import rewrite_for_cpu
+from tfpipe.backend.kernels.traced_ops import TracedOps
 from tfpipe.backend.lowering.forward_pass import ForwardPass
 from tfpipe.backend.lowering.updates import apply_updates
 from tfpipe.backend.optimizers.frozen_slices import FrozenSlices
@@ -73,6 +74,7 @@ class Step:
         `rows` is the size of the whole batch, of which a worker is given only its shard.
         """
         model, stage = self.model, self.plan.stage
+        traced = TracedOps()
         forward = self.forward(batch, step, writes_state=True)
         given = dict(forward.values)
         if self._strategy and batch:
@@ -100,7 +102,7 @@ class Step:
             apply_gradients(gradients)
         apply_updates(model, self.plan.updates, forward.mode, forward.rng_context, given)
         if model.runtime.special_kernels:
-            use_onednn()
+            rewrite_for_cpu(traced)
         return means
 
     def _pass(self, forward: ForwardPass, fraction: tf.Tensor | None = None) -> Pass:
