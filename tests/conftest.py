@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import tfpipe
-from tfpipe.backend.runtime.startup import start
+from tfpipe.backend.runtime.startup import import_tensorflow, set_threads
 from tfpipe.errors import InputError
 from tfpipe.graph import load_plan
 from tfpipe.spec.types import Located, SeedPolicy
@@ -23,7 +23,8 @@ THREADS = 2  # as in the shipped pipelines; a process has one count
 def pytest_configure(config):
     # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    start(SeedPolicy(threads=Located(THREADS, at=None)))
+    import_tensorflow()
+    set_threads(SeedPolicy(threads=Located(THREADS, at=None)))
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,6 @@
 import gc
+import json
+import os
 import sys
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from tfpipe import importing
 from tfpipe.backend.runtime import startup
 from tfpipe.cli import command, main
+from tfpipe.graph import load_plan
 
 KERAS = """
 import gc
@@ -105,3 +108,29 @@ def test_a_run_imports_no_pandas_and_a_reused_one_no_numpy(lab):
     )
     assert (fresh[0], "numpy" in fresh, "pandas" in fresh) == ("0", True, False)
     assert reused == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("owned", "shape", "chosen", "expected"),
+    [
+        (True, [28, 28, 1], None, "true"),
+        (True, [None, None, 3], None, "true"),
+        (True, [28, 28, 1], "false", "false"),
+        (True, [8, 8, 1], None, None),
+        (True, [64, 64], None, None),
+        (False, [28, 28, 1], None, None),
+    ],
+)
+def test_only_the_command_pools_memory_and_only_for_images(
+    lab, monkeypatch, owned, shape, chosen, expected
+):
+    monkeypatch.setattr(os, "environ", {"TF_CPU_ALLOCATOR_USE_BFC": chosen} if chosen else {})
+    monkeypatch.setattr(importing, "owns_process", owned)
+    spec = f"""
+        data: {{d: {{path: data.npz}}}}
+        graph: {{inputs: {{x: {{shape: {json.dumps(shape)}}}}}}}
+        stages: [{{type: predict, data: d, outputs: [x]}}]
+    """
+    lab.arrays(x=[0])
+    startup.start(load_plan(lab.write(spec), []).spec)
+    assert os.environ.get("TF_CPU_ALLOCATOR_USE_BFC") == expected

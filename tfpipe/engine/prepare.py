@@ -32,7 +32,7 @@ def started(plan: Plan, listener: events.Listener) -> PlanData:
     for note in data.notes:
         listener(events.Noted(note))
     listener(events.Working("starting TensorFlow"))
-    start(plan.spec.seed, plan.spec.plugins)
+    start(plan.spec)
     # TensorFlow, which `start` has to import first.
     from tfpipe.backend.distribute.strategy import strategy_of
     from tfpipe.backend.runtime.devices import unused_gpu

@@ -25,7 +25,7 @@ def call_sources(plan: Plan, *, for_hashing: bool = False) -> None:
     for source in (plan.spec.data[name] for name in sorted(sources_read(plan))):
         call = source.python
         if call and not call.result.rows and not (for_hashing and call.depends_on is not None):
-            start(plan.spec.seed, plan.spec.plugins)
+            start(plan.spec)
             rows = _call(source, plan)
             call.result.rows = _SAVED.setdefault((rows.sha256, rows.folder), rows)
 

@@ -46,7 +46,7 @@ def distributed(plan: Plan, listener: events.Listener) -> Iterator[tuple[Plan, W
     if not (cluster := read_cluster(how.at)):
         raise input_error(how.at, _EVALUATOR_HAS_NO_WORK, "Start only the chief and the workers.")
     listener(events.Working("starting TensorFlow"))
-    start(plan.spec.seed, plan.spec.plugins)
+    start(plan.spec)
     from tfpipe.backend.distribute import strategy  # TensorFlow, which `start` has to import first
 
     with ExitStack() as stack:

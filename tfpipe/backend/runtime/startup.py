@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import math
 import os
 import re
 import sys
@@ -11,9 +12,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tfpipe import importing
 from tfpipe.errors import input_error
-from tfpipe.importing import hiding, without_garbage_collection
-from tfpipe.spec.types import Plugin, SeedPolicy
+from tfpipe.spec.types import InputDecl, Plugin, SeedPolicy, Spec
+
+FEWEST_POOLED_VALUES = 2**9  # of one image
 
 _NOISE = re.compile(
     rb"WARNING: All log messages before absl|I\d{4} |To enable the following instructions"
@@ -40,7 +43,7 @@ def import_tensorflow(plugins: Sequence[Plugin] = ()) -> None:
     """A plugin may use any part of Keras, so no package is hidden for a spec that has one."""
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-        with hiding(() if plugins else _OPTIONAL), without_garbage_collection():
+        with importing.hiding(() if plugins else _OPTIONAL), importing.without_garbage_collection():
             _import_quietly()
     if (backend := sys.modules["keras"].config.backend()) != "tensorflow":
         raise input_error(
@@ -60,9 +63,29 @@ def _import_quietly() -> None:
     importlib.import_module("keras")
 
 
-def start(policy: SeedPolicy, plugins: Sequence[Plugin] = ()) -> None:
+def start(spec: Spec) -> None:
     """Makes TensorFlow ready for a run."""
-    import_tensorflow(plugins)
+    if importing.owns_process and any(map(_is_image, spec.graph.inputs.values())):
+        _pool_memory()
+    import_tensorflow(spec.plugins)
+    set_threads(spec.seed)
+
+
+def _is_image(declared: object) -> bool:
+    shape = declared.shape if isinstance(declared, InputDecl) else ()
+    return len(shape) > 2 and math.prod(size or math.inf for size in shape) >= FEWEST_POOLED_VALUES
+
+
+def _pool_memory() -> None:
+    """`malloc` returns a large tensor's pages to the system, and each step faults them in again.
+
+    TensorFlow's BFC allocator keeps them. It is slower for small tensors, and never shrinks.
+    """
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))  # or it would stop at 64 GB
+
+
+def set_threads(policy: SeedPolicy) -> None:
     threading = sys.modules["tensorflow"].config.threading
     wanted = threads_of(policy)
     try:

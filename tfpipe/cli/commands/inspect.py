@@ -54,7 +54,7 @@ def _listed(arguments: argparse.Namespace) -> dict[str, Any]:
     target, plan = arguments.target, None
     if target.suffix.lower() in _SPEC_SUFFIXES and not target.is_dir():
         plan = load_plan(target, options.overrides(arguments))
-        start(plan.spec.seed, plan.spec.plugins)
+        start(plan.spec)
         call_sources(plan)
     elif not (target.exists() or find_checkpoints(target)):
         raise input_error(None, f"{target} does not exist", "Name a spec or a model.")

@@ -111,7 +111,7 @@ class RestoredModel:
         if "tensorflow" in sys.modules:  # a program's own count of threads is no reason to refuse
             import_tensorflow(spec.plugins)
         else:
-            start(spec.seed, spec.plugins)
+            start(spec)
         from tfpipe.backend.build.builder import building
         from tfpipe.backend.runtime.failures import running
         from tfpipe.stages.context import Context
