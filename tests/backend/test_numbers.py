@@ -116,50 +116,6 @@ def test_the_error_names_the_node_and_the_index(lab, node, outside):
     assert f"= {outside} is not in [0, 3)" in diagnostic.message
 
 
-def accuracy(labels, type="SparseCategoricalAccuracy", nodes=None, **keys):
-    """Of two rows, in which class 2 has the highest score."""
-    values = {"y": labels, "w": [1, 0], "p": ROWS.numpy().tolist()}
-    metric = {"type": type, "in": ["y", "p"], **keys}
-    inputs = {"y": {"dtype": "int32"}, "w": {}, "p": {"shape": [3]}}
-    whole = spec(inputs, values, {"right": metric, **(nodes or {})})
-    return whole | {"stages": [{"type": "evaluate", "data": "d", "metrics": ["right"]}]}
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {},
-        {"type": "SparseTopKCategoricalAccuracy", "k": 1},
-        {"in": ["y[:, null]", "p", "1 - w"]},
-    ],
-)
-def test_an_accuracy_reports_a_label_past_the_last_class(lab, keys):
-    with pytest.raises(InputError, match=r"'right' .* = 3 is not in \[0, 3\)"):
-        lab.run(accuracy([2, 3], **keys))
-
-
-MASKED = {
-    "step": {"type": "Embedding", "in": "w[:, null]", "input_dim": 2, "output_dim": 3},
-    "scores": "0 * step + p[:, null]",
-}
-MASKED["step"]["mask_zero"] = True
-IGNORING = {"loss": "losses.sparse_categorical_crossentropy(y, p, ignore_class=255)"}
-
-
-@pytest.mark.parametrize(
-    ("padding", "keys", "expected"),
-    [
-        (-1, {}, 0.5),
-        (-1, {"in": ["y", "p", "w"]}, 1),
-        (255, {"in": {"y_true": "y[:, null]", "y_pred": "p", "sample_weight": "y != 255"}}, 1),
-        (255, {"in": ["y[:, null]", "scores"], "nodes": MASKED}, 1),
-        (255, {"nodes": IGNORING}, 0.5),
-    ],
-)
-def test_an_accuracy_allows_padding(lab, padding, keys, expected):
-    assert lab.run(accuracy([2, padding], **keys)).metrics()["right"] == expected
-
-
 def test_minus_one_is_no_class(lab):
     run = lab.run(spec({"k": {"dtype": "int8"}}, {"k": [-1, 2]}, {"hot": "one_hot(k, 3)"}))
     assert run.predictions()["hot"].tolist() == [[0, 0, 0], [0, 0, 1]]

@@ -19,10 +19,11 @@ from tfpipe.backend.core.values import (
     as_dtype,
     as_tensor,
     described,
+    is_batched,
     tensors_in,
     to_float,
 )
-from tfpipe.backend.lowering import masks, metrics, rowwise
+from tfpipe.backend.lowering import masks, rowwise
 from tfpipe.backend.lowering.expressions import Lowering
 from tfpipe.backend.lowering.gradients import StopGradients
 from tfpipe.backend.lowering.precision import widened
@@ -34,6 +35,33 @@ from tfpipe.graph.graph import ForwardMode
 from tfpipe.spec.expressions import Expression
 from tfpipe.spec.keras import catalog
 from tfpipe.spec.types import Constant
+
+_MEANS_OVER_THE_LAST_AXIS = {
+    *("MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanSquaredError", "LogCoshError"),
+    *("MeanSquaredLogarithmicError", "BinaryCrossentropy", "Hinge", "SquaredHinge", "Poisson"),
+}
+_COMPARED = ("y_true", "y_pred")
+
+
+def with_feature_axis(
+    metric: str, arguments: list[Value], keywords: dict[str, Value]
+) -> tuple[list[Value], dict[str, Value]]:
+    """Makes a column of flat labels and predictions, for the class named `metric`.
+
+    It would take a flat batch for one example, and so count a short batch as much as a full one.
+    """
+    if metric not in _MEANS_OVER_THE_LAST_AXIS:
+        return arguments, keywords
+    return (
+        [*map(_column, arguments[: len(_COMPARED)]), *arguments[len(_COMPARED) :]],
+        {key: _column(value) if key in _COMPARED else value for key, value in keywords.items()},
+    )
+
+
+def _column(value: Value) -> Value:
+    is_flat = tf.is_tensor(value) and value.shape.rank == 1 and is_batched(value)
+    return value[:, None] if is_flat else value
+
 
 _NEEDS_AN_AXIS = "If it needs an axis of features, write `in: x[:, null]`, or give x `shape: [1]`."
 
@@ -208,12 +236,9 @@ class ForwardPass:
         lowering.rowwise = False
         operands = described([*arguments, *keywords.values()])
         with errors_at(node.at, f"{node.config.type} {node.name!r} cannot take {operands}"):
-            arguments, keywords = metrics.with_feature_axis(node.config.type, arguments, keywords)
+            arguments, keywords = with_feature_axis(node.config.type, arguments, keywords)
             metric = self.metric(node, arguments, keywords)
             arguments, keywords = tf.nest.map_structure(self.all_gather, (arguments, keywords))
-            arguments, keywords = metrics.with_checked_labels(
-                metric, node, self.graph, arguments, keywords
-            )
             with nullcontext() if self.writes_state else keras.StatelessScope():
                 if not self.writes_state:
                     metric.reset_state()
