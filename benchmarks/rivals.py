@@ -8,10 +8,11 @@ PyTorch and JAX need an environment of their own:
     python -m venv ../rivals && ../rivals/bin/pip install torch jax
     python benchmarks/rivals.py --python ../rivals/bin/python
 
-In each round every contender has one process for all rows, two threads, float32, Adam, and the same
+In each round every contender has a process of its own, two threads, float32, Adam, and the same
 data, shuffled in each epoch. The time is that of a few seconds of steps, after compiling and
 warming up. tfpipe has its default settings, and a stage of 100 epochs that is stopped early. The
-table has the medians of the rounds. `--check` runs `tfpipe check` on the same specs.
+table has the medians of the rounds, and the range of their ratios.
+`--check` runs `tfpipe check` on the same specs.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from measure import Command
 from speed import found, succeeded, write_inputs
 from workloads import THREADS, WORKLOADS
 
@@ -33,25 +35,31 @@ RIVALS = ("torch", "jax")
 Timings = dict[str, list[tuple[float, str]]]  # by contender: each round's seconds a step, and note
 
 
-def compare(rows: list[str], folder: Path, python: str, rounds: int) -> dict[str, Timings]:
+def compare(folder: Path, python: str, rounds: int) -> Timings:
     """The contenders take turns, so that a busy spell hits them all."""
-    taken: dict[str, Timings] = {row: {who: [] for who in CONTENDERS} for row in rows}
+    taken: Timings = {who: [] for who in CONTENDERS}
     for _ in range(rounds):
-        for who in CONTENDERS:
+        for who, timings in taken.items():
             script = Path(__file__).with_name(f"rivals_{who}.py")
-            done = succeeded([python if who in RIVALS else sys.executable, script, folder, *rows])
-            for row in rows:
-                seconds, _, note = found(rf"^a step of {row}: (.*)", done.output).partition(" ")
-                taken[row][who].append((float(seconds), note))
-                print(row, who, seconds, note, file=sys.stderr)
+            timings.append(timed([python if who in RIVALS else sys.executable, script, folder]))
+            print(folder.name, who, *timings[-1], file=sys.stderr)
     return taken
+
+
+def timed(command: Command) -> tuple[float, str]:
+    seconds, _, note = found(r"^a step: (.*)", succeeded(command).output).partition(" ")
+    return float(seconds), note
 
 
 def cells(timings: Timings) -> list[str]:
     step = {who: median(seconds for seconds, _ in taken) for who, taken in timings.items()}
     shown = [f"{step[who] * 1e6:,.0f} µs {timings[who][-1][1]}".strip() for who in CONTENDERS]
     rival = min(RIVALS, key=step.__getitem__)
-    return [*shown, f"**{step[rival] / step['tfpipe']:.2f}** ({CONTENDERS[rival]})"]
+    ratios = [
+        theirs[0] / ours[0] for theirs, ours in zip(timings[rival], timings["tfpipe"], strict=True)
+    ]
+    spread = f"{CONTENDERS[rival]}; {min(ratios):.2f} to {max(ratios):.2f}"
+    return [*shown, f"**{step[rival] / step['tfpipe']:.2f}** ({spread})"]
 
 
 def check(rows: list[str], folder: Path) -> bool:
@@ -82,7 +90,7 @@ def main() -> None:
             write_inputs(WORKLOADS[row]._replace(epochs=EPOCHS), Path(scratch, row))
         if arguments.check:
             sys.exit(not check(rows, Path(scratch)))
-        results = compare(rows, Path(scratch), arguments.python, arguments.rounds)
+        results = {r: compare(Path(scratch, r), arguments.python, arguments.rounds) for r in rows}
     head = ["A step", *CONTENDERS.values(), "tfpipe's speed over the faster rival"]
     lines = [head, ["---"] * len(head), *([WORKLOADS[r].title, *cells(results[r])] for r in rows)]
     print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")

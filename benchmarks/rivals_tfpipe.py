@@ -6,11 +6,12 @@ from pathlib import Path
 
 from rivals_timing import Stopwatch, report
 
-from tfpipe import engine, events
+from tfpipe import engine, events, importing
 from tfpipe.graph import load_plan
 
 
 def timed(row: str, folder: Path) -> tuple[float, str]:
+    importing.owns_process = True  # as the command does
     watch = Stopwatch()
 
     def listener(event: events.Event) -> None:

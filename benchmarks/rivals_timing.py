@@ -1,4 +1,4 @@
-"""How each contender of rivals.py is timed. Their usage: rivals_NAME.py FOLDER ROW ..."""
+"""How each contender of rivals.py is timed. Their usage: rivals_NAME.py FOLDER"""
 
 import sys
 import time
@@ -41,7 +41,6 @@ def steady(calls: Iterable[int]) -> float:
 
 
 def report(timed: Callable[[str, Path], tuple[float, str]]) -> None:
-    """`timed` takes a row and its folder, and gives the seconds of a step and a note."""
-    folder, *rows = sys.argv[1:]
-    for row in rows:
-        print(f"\na step of {row}:", *timed(row, Path(folder, row)), flush=True)
+    """`timed` takes a row and the folder named after it. It gives a step's seconds, and a note."""
+    folder = Path(sys.argv[1])
+    print("\na step:", *timed(folder.name, folder), flush=True)

@@ -24,6 +24,7 @@ from measure import Command, Measurement, once
 from workloads import BASE, CLASSES, DATA, THREADS, WORKLOADS, Workload
 
 KERAS = [sys.executable, Path(__file__).with_name("speed_keras.py")]
+ROWS = [name for name in WORKLOADS if name != "large_images"]  # which is for kernels.py
 FITS = {"default": "default `fit`", "tuned": "tuned `fit`", "xla": "`fit` with XLA"}
 
 
@@ -146,7 +147,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if set(arguments.rows) - set(WORKLOADS) or arguments.rounds < 1:
         parser.error(f"give at least one round, and rows among {', '.join(WORKLOADS)}")
-    results = {name: compare(name, arguments.rounds) for name in arguments.rows or WORKLOADS}
+    results = {name: compare(name, arguments.rounds) for name in arguments.rows or ROWS}
     for title, cells in (("a step", step_cells), ("the whole command", command_cells)):
         lines = [[title, "tfpipe", *FITS.values()], ["---"] * (2 + len(FITS))]
         lines += [[WORKLOADS[n].title, *cells(WORKLOADS[n], results[n])] for n in results]

@@ -108,6 +108,15 @@ WORKLOADS = {
         epochs=2,
         body=residual_blocks(2),
     ),
+    "large_images": Workload(
+        "one such block on 112x112, batch 32",
+        (112, 112, 3),
+        [{"type": "GlobalAveragePooling2D"}, *dense()],
+        batch_size=32,
+        steps_per_epoch=8,
+        epochs=2,
+        body=residual_blocks(1),
+    ),
     "frozen": Workload(
         "a new head on a frozen MobileNetV2, 20 epochs",
         (96, 96, 3),
