@@ -96,6 +96,16 @@ def test_a_classifier_shows_its_mistakes_and_the_order_of_its_probabilities(caps
     assert json.loads(capsys.readouterr().out)["confusion"]["matrix"] == expected
 
 
+@pytest.mark.parametrize(("rows", "parts"), [(299, "train test"), (300, "train val test")])
+def test_enough_rows_get_a_validation_part_to_stop_on(rows, parts):
+    save({"size": [n % 7 for n in range(rows)], "t": [n % 11 + 0.5 for n in range(rows)]})
+    spec = init("t")
+    assert list(spec["data"]["table"]["split"]) == parts.split()
+    train = load_plan(Path("new.yaml")).spec.stages[0]
+    watched = train.early_stopping and (str(train.validation.data), train.early_stopping.metric)
+    assert watched == (("table.val", "val_loss") if "val" in parts else None)
+
+
 @pytest.mark.parametrize(("count", "has_matrix"), [(2000, True), (2001, False)])
 def test_too_many_classes_get_no_confusion_matrix(count, has_matrix):
     save({"size": [n % 7 for n in range(3 * count)], "t": [f"c{n}" for n in range(count)] * 3})

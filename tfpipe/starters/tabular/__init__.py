@@ -16,7 +16,7 @@ from tfpipe.files import relative_path
 from tfpipe.spec import schema
 from tfpipe.spec.parser.presets import parse_preset
 from tfpipe.spec.types import Located, ReadOptions
-from tfpipe.spec.yaml.tree import Leaf, Seq
+from tfpipe.spec.yaml.scalars import from_python
 from tfpipe.starters.starter import NOWHERE, Starter, name_line
 from tfpipe.starters.tabular.design import design, design_of_photos
 from tfpipe.starters.tabular.fine_tuning import PhotoWriter, TextWriter
@@ -97,10 +97,8 @@ def _checked(reading: Mapping[str, Any]) -> ReadOptions:
     rules, problems, at = schema.rule("source").properties, Problems(), NOWHERE
     keys: dict[str, Any] = {}
     for key, value in reading.items():
-        many = isinstance(value, list)
-        tree = Seq(tuple(Leaf(each, at) for each in value), at) if many else Leaf(value, at)
-        schema.check(tree, rules[key], f"--{key}", at, problems)
-        keys[key] = Located(tuple(value) if many else value, at=at)
+        schema.check(from_python(value, at), rules[key], f"--{key}", at, problems)
+        keys[key] = Located(tuple(value) if isinstance(value, list) else value, at=at)
     problems.raise_errors()
     return ReadOptions(**keys)
 

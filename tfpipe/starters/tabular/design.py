@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-import keyword
 import math
 import shlex
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfpipe.data.binding.labels import find_classes, likely_spellings, respell
 from tfpipe.errors import input_error, listing
-from tfpipe.spec.expressions.syntax import KEYWORDS
 from tfpipe.spec.types import Located, Scalar
 from tfpipe.starters.tabular.roles import (
     FEW,
@@ -26,12 +22,13 @@ from tfpipe.starters.tabular.roles import (
     has_phrases,
     refuse_stray_text,
     role_of,
-    words,
 )
 from tfpipe.starters.tabular.survey import Profile
 from tfpipe.wording import abridged
 
 _FEWEST_ROWS = 10
+_IF_TOO_FEW = f"To train on some and test on others takes at least {_FEWEST_ROWS}."
+_FEWEST_TO_VALIDATE = 300  # rows; a tenth of fewer would stop the training by chance
 _IF_MISSING = "Correct it or, if it means no value, give it with --missing."
 
 
@@ -50,6 +47,16 @@ class Design:
     @property
     def rows(self) -> int:
         return self.target.rows - self.target.missing
+
+    @property
+    def split(self) -> dict[str, float]:
+        if self.rows < _FEWEST_TO_VALIDATE:
+            return {"train": 0.8, "test": 0.2}
+        return {"train": 0.7, "val": 0.1, "test": 0.2}
+
+    @property
+    def training_rows(self) -> float:
+        return self.rows * self.split["train"]
 
     def target_scale(self) -> tuple[float, float]:
         """The mean and the standard deviation, rounded to two digits of the second."""
@@ -101,12 +108,11 @@ def design(
 
 def design_of_photos(label: Profile) -> Design:
     """`label` holds the names of the photos' folders."""
-    hint = "Sort the photos into one subfolder a class."
     if len(label.counts) < 2:
+        hint = "Sort the photos into one subfolder a class."
         raise input_error(None, "the photos have fewer than two classes", hint)
     if label.rows < _FEWEST_ROWS:
-        hint = f"To train on some and test on others takes at least {_FEWEST_ROWS}."
-        raise input_error(None, f"the photos number {label.rows}", hint)
+        raise input_error(None, f"the photos number {label.rows}", _IF_TOO_FEW)
     spellings = likely_spellings(label.chunks)
     classes = _classes(label, spellings)
     why = f"Classification: {label.rows:,} photos of {listing(map(repr, classes))}."
@@ -130,8 +136,7 @@ def _check_target(target: Profile) -> None:
     if target.shape:
         raise input_error(None, f"{name} has several values a row", "Choose another --target.")
     if rows < _FEWEST_ROWS:
-        hint = f"To train on some and test on others takes at least {_FEWEST_ROWS}."
-        raise input_error(None, f"the rows with a value for {name} number {rows}", hint)
+        raise input_error(None, f"the rows with a value for {name} number {rows}", _IF_TOO_FEW)
     if len(target.counts) == 1:
         raise input_error(None, f"{name} is the same in every row", "Choose another --target.")
     if target.missing and "`" in target.name:
@@ -215,25 +220,3 @@ def _uses(features: Mapping[Role, Sequence[Profile]]) -> Iterator[str]:
 def _rows_left_out(target: Profile) -> Iterator[str]:
     if target.missing:
         yield f"Left out (no {target.name!r}): {target.missing:,} of {target.rows:,} rows."
-
-
-class Names:
-    """Hands out each name once. They are ASCII, as a SavedModel's inputs have to be."""
-
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self._taken = {*reserved, *KEYWORDS, *keyword.kwlist, "is_training", "pi", "self"}
-
-    def claim(self, wish: str) -> str:
-        letters = unicodedata.normalize("NFKD", wish.replace("ß", "ss"))
-        plain = "".join(c if c.isascii() else " " for c in letters if not unicodedata.combining(c))
-        stem = "_".join(words(plain)) or "column"
-        stem = f"column_{stem}" if stem[0].isdigit() else stem
-        choices = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
-        name = next(choice for choice in choices if choice not in self._taken)
-        self._taken.add(name)
-        return name
-
-
-def in_where(column: str) -> str:
-    is_plain = column.isascii() and column.isidentifier() and not keyword.iskeyword(column)
-    return column if is_plain and column not in KEYWORDS else f"`{column}`"

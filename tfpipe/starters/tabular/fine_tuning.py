@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfpipe.starters.starter import flow
-from tfpipe.starters.tabular.design import Design, Names
+from tfpipe.starters.tabular.design import Design
+from tfpipe.starters.tabular.names import Names
 from tfpipe.starters.tabular.roles import Role
 from tfpipe.starters.tabular.survey import Profile
 from tfpipe.starters.tabular.writing import OWN_NAMES, Writer
@@ -56,10 +57,11 @@ class _FineTuning(Writer, ABC):
         yield from self.export("merges the adapters into the model")
 
     def _train(self, name: str, rate: str, steps: int, most_epochs: int) -> Iterator[str]:
-        epochs = min(math.ceil(steps / math.ceil(self.design.rows * 0.8 / 16)), most_epochs)
+        epochs = min(math.ceil(steps / math.ceil(self.design.training_rows / 16)), most_epochs)
         yield from ("- type: train", f"  name: {name}", f"  data: {self.source_name}.train")
         yield from ("  loss: loss", f"  optimizer: {{type: Adam, learning_rate: {rate}}}")
         yield from (f"  epochs: {epochs}", "  batch_size: 16")
+        yield from self.validation(epochs)
 
 
 class TextWriter(_FineTuning):

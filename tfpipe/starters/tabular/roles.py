@@ -29,6 +29,7 @@ _WITH_UNIT = re.compile(
 )
 TOO_LARGE = "infinite or huge numbers"
 WITH_UNIT = "numbers with a unit"
+_AN_IDENTIFIER = "an identifier"
 
 
 class Role(Enum):
@@ -48,7 +49,7 @@ def role_of(column: Profile) -> Role | str:
     if len(column.counts) == 1 and not column.missing:
         return "constant"
     if _is_identifier(column):
-        return "an identifier"
+        return _AN_IDENTIFIER
     if column.kind == "number":
         return TOO_LARGE if column.too_large else Role.NUMBER
     if column.kind == "flag":
@@ -69,12 +70,12 @@ def _role_of_text(column: Profile) -> Role | str:
     wordy = _fraction(column, lambda cell: len(str(cell).split()) >= 3) > 0.5
     if wordy and (seldom_repeats or distinct > 5 * FEW):
         return Role.TEXT
-    return "an identifier" if seldom_repeats else Role.CATEGORY
+    return _AN_IDENTIFIER if seldom_repeats else Role.CATEGORY
 
 
 def has_phrases(column: Profile) -> bool:
     """Too short or too repetitive to count as free text, but an encoder can read it."""
-    if column.kind != "text" or role_of(column) not in (Role.CATEGORY, "an identifier"):
+    if column.kind != "text" or role_of(column) not in (Role.CATEGORY, _AN_IDENTIFIER):
         return False
     return _fraction(column, lambda cell: len(str(cell).split()) >= 2) > 0.5
 

@@ -10,7 +10,8 @@ from typing import Any
 from tfpipe.errors import listing
 from tfpipe.runs.artifacts.class_scores import MOST_CLASSES
 from tfpipe.starters.starter import entry_line, flow
-from tfpipe.starters.tabular.design import Design, Names, in_where
+from tfpipe.starters.tabular.design import Design
+from tfpipe.starters.tabular.names import Names, in_where
 from tfpipe.starters.tabular.roles import Role
 
 OWN_NAMES = (
@@ -22,6 +23,7 @@ _MOST_SEPARATE_NUMBERS = 24  # more of them share one input
 _MOST_CATEGORIES = 1000
 _STEPS = 1000  # about as many as a small table needs; a large one gets at least `_FEWEST_EPOCHS`
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
+_LEAST_PATIENCE = 3
 
 
 def spec_text(
@@ -85,7 +87,9 @@ class Writer:
             yield f"  {entry_line('y', target.name)}"
         if target.missing:
             yield entry_line("where", f"not isnan({in_where(target.name)})")
-        yield "split: {train: 0.8, test: 0.2}"
+        split = ", ".join(f"{part}: {fraction}" for part, fraction in self.design.split.items())
+        why = "" if "val" in self.design.split else "  # too few rows to validate on"
+        yield f"split: {{{split}}}{why}"
         if self.design.classifies:
             yield entry_line("stratify", target.name)
 
@@ -166,16 +170,23 @@ class Writer:
         yield f"rmse: {{type: RootMeanSquaredError, in: [y, {self.answer}]}}"
 
     def stages(self) -> Iterator[str]:
-        rows = self.design.rows * 0.8
+        rows = self.design.training_rows
         batch_size = 32 if rows < 10_000 else 128
         epochs = min(
             max(round(_STEPS / math.ceil(rows / batch_size)), _FEWEST_EPOCHS), _MOST_EPOCHS
         )
-        yield from ("- type: train", "  data: table.train", "  loss: loss")
+        yield from ("- type: train", f"  data: {self.source_name}.train", "  loss: loss")
         yield "  optimizer: {type: Adam, learning_rate: 1.0e-3}"
         yield from (f"  epochs: {epochs}", f"  batch_size: {batch_size}")
+        yield from self.validation(epochs)
         yield from self.evaluate()
         yield from self.export("takes the raw values, with NaN for a missing number")
+
+    def validation(self, epochs: int) -> Iterator[str]:
+        if "val" in self.design.split:
+            yield f"  validation: {self.source_name}.val"
+            patience = max(epochs // 4, _LEAST_PATIENCE)
+            yield f"  early_stopping: {{patience: {patience}}}  # ends on the best weights"
 
     def evaluate(self, name: str = "") -> Iterator[str]:
         yield "- type: evaluate"
