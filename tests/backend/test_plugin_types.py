@@ -20,6 +20,9 @@ def network(units):
     hidden.bias.assign([0.5] * units)
     return model
 
+def stacked(dense):
+    return keras.Sequential([keras.Input([1]), *(keras.layers.Dense(**each) for each in dense)])
+
 def unbuilt(units):
     return keras.Sequential([keras.layers.Dense(units)])
 """
@@ -51,6 +54,12 @@ def test_the_models_layers_are_open_and_seeded_and_the_loss_is_per_example(lab):
     same, other = (lab.run(SPEC, {"seed": s}).weights()["net.hidden.kernel"] for s in (0, 1))
     assert (same == run.weights()["net.hidden.kernel"]).all()
     assert (same != other).all()
+
+
+def test_an_argument_may_be_a_list_of_mappings(lab):
+    dense = "[{name: hidden, units: 5}, {name: head, units: 1}]"
+    run = lab.run(SPEC.replace("network, in: x, units: 3", f"stacked, in: x, dense: {dense}"))
+    assert run.weights()["net.head.kernel"].shape == (5, 1)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from tfpipe.spec.paths import find_checkpoints
 from tfpipe.spec.remote import is_unchecked
 from tfpipe.spec.types import Located
 from tfpipe.spec.types.imports import PRETRAINED, ImportDecl, applications
-from tfpipe.spec.yaml.tree import Map, Tree
 
 _KINDS = "Name a .keras or .h5 file, a SavedModel's folder, a GraphDef or a checkpoint."
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -62,19 +61,13 @@ def parse_import(fields: Fields, **common: Any) -> ImportDecl:
 
 
 def _arguments(fields: Fields) -> dict[str, Any]:
-    arguments = {key: plain(tree) for key, _, tree in fields.entries("arguments")}
+    arguments = {key: constant(tree) for key, _, tree in fields.entries("arguments")}
     section = fields.section("arguments")
     weights = section.located("weights") if section else None
     if weights and isinstance(weights.value, str) and weights.value != PRETRAINED:
         hint = f"`weights` is {PRETRAINED}, null or a file."
         arguments["weights"] = _existing(weights, fields.problems, hint)
     return arguments
-
-
-def plain(tree: Tree) -> Any:
-    if isinstance(tree, Map):
-        return {key: plain(value) for key, value in tree.entries.items()}
-    return constant(tree)
 
 
 def _by_name(fields: Fields, key: str) -> tuple[tuple[str, Located[Any]], ...]:

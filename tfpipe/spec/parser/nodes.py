@@ -15,7 +15,7 @@ from tfpipe.spec import schema
 from tfpipe.spec import types as spec
 from tfpipe.spec.expressions import Dictionary, Expression, Invalid
 from tfpipe.spec.keras import catalog
-from tfpipe.spec.parser.imports import parse_import, plain
+from tfpipe.spec.parser.imports import parse_import
 from tfpipe.spec.parser.lora import parse_lora
 from tfpipe.spec.parser.objects import (
     as_mapping,
@@ -25,7 +25,7 @@ from tfpipe.spec.parser.objects import (
     repair_arguments,
 )
 from tfpipe.spec.parser.paths import absolute, report_absent
-from tfpipe.spec.parser.values import Fields, expression
+from tfpipe.spec.parser.values import Fields, constant, expression
 from tfpipe.spec.schema.keys import Keys
 from tfpipe.spec.types.imports import IMPORT, OWN_TYPES, ImportDecl
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Tree
@@ -98,7 +98,7 @@ class NodeParser:
     def _call(self, at: Position, fields: Fields) -> tuple[spec.Decl, Fields]:
         problems, rule = self._problems, schema.rule("layer")
         if signature := catalog.plugin_function(fields.get("type")):
-            return self._built_model(at, fields, signature)
+            return self._plugin_model(at, fields, signature)
         found = find_class(fields.tree, ("layer", "metric"), problems, others=OWN_TYPES)
         if found is None:
             _wiring(fields)  # for the mistakes in it
@@ -117,7 +117,7 @@ class NodeParser:
         vectors = _vectors(fields) if name == "Embedding" else None
         return spec.LayerDecl(**given, vectors=vectors), fields
 
-    def _built_model(
+    def _plugin_model(
         self, at: Position, fields: Fields, signature: catalog.Signature
     ) -> tuple[spec.Decl, Fields]:
         """A plugin's function, whose model is opened as an import is."""
@@ -127,7 +127,7 @@ class NodeParser:
         needed = [[key] for key in signature.required]
         keys = Keys(owner=name, known=dict.fromkeys(known), needed=needed, noun="argument")
         fields = Fields(keys.repair(fields.tree, written.at, self._problems), self._problems)
-        given = {k: plain(tree) for k, tree in fields.tree.entries.items() if k not in own_keys}
+        given = {k: constant(v) for k, v in fields.tree.entries.items() if k not in own_keys}
         function = spec.Located(name, at=written.at)
         common = _common(at, fields)
         decl = ImportDecl(**common, wiring=_wiring(fields), function=function, arguments=given)

@@ -75,6 +75,9 @@ def is_valid(tree: Tree) -> bool:
 
 
 def constant(tree: Tree) -> Any:
+    """As `plain`, but with tuples for lists."""
+    if isinstance(tree, Map):
+        return {key: constant(value) for key, value in tree.entries.items()}
     if isinstance(tree, Seq):
         return tuple(map(constant, tree.items))
     return tree.value if isinstance(tree, Leaf) else None
