@@ -168,6 +168,8 @@ def test_load_takes_columns_or_a_frame_and_gives_weights(line):
         assert run.predict("new.csv")["guess"].tolist() == ["hi", "lo", "hi"]
     with pytest.raises(tfpipe.TfpipeError, match="'f1' has 1, 'f2' has 2"):
         run.predict({"f1": [1], "f2": [1, 2]})
+    with pytest.raises(tfpipe.TfpipeError, match=r"^outputs:1:1: error: unknown node 'gess'"):
+        run.predict(columns, outputs="gess")
     Path("run/train/weights.npz").write_bytes(Path("run/build/weights.npz").read_bytes())
     with pytest.raises(tfpipe.TfpipeError, match="not as the run wrote it"):
         run.weights("train")

@@ -39,7 +39,7 @@ class LoadedRun:
         state = random.getstate()  # even importing TensorFlow draws from it
         try:
             if key not in self._predictors:
-                self._predictors[key] = self._run.predictor(*key)
+                self._predictors[key] = self._run.predictor(*key, flag="outputs")
             arrays = joined(list(self._predictors[key].chunks(data)))
         except OSError as error:
             raise system_error(error) from error

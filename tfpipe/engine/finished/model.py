@@ -68,7 +68,7 @@ class RestoredModel:
             if not error.diagnostics[-1].message.endswith("reads no input"):
                 raise
             message = "these outputs read no input, so they are the same for any data"
-            raise input_error(None, message, "Name others with --output.") from None
+            raise input_error(None, message, "Name other outputs.") from None
         check_models(run, plan)
         for warning in plugin_warnings(run, plan):
             listener(events.Noted(warning))

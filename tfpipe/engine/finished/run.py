@@ -48,20 +48,25 @@ class FinishedRun:
             self.stored, self._loaded, stage, weights, self._bindings, self._listener
         )
 
-    def predictor(self, outputs: Sequence[str] = (), stage: str | None = None) -> Predictor:
-        """`stage` gives the weights and, if it exports or predicts, the outputs and constants."""
+    def predictor(
+        self, outputs: Sequence[str] = (), stage: str | None = None, flag: str = "--output"
+    ) -> Predictor:
+        """`stage` gives the weights and, if it exports or predicts, the outputs and constants.
+
+        `flag` is what errors call `outputs`.
+        """
         chosen = next((each for each in self.spec.stages if each.name == stage), None)
         if not isinstance(chosen, ExportStage | PredictStage):
             chosen = self.last(ExportStage) or self.last(PredictStage)
         if not (chosen or outputs):
             message = "the run has no export or predict stage to take the outputs from"
-            raise input_error(None, message, "Name nodes of its graph with --output.")
+            raise input_error(None, message, f"Name nodes of its graph with {flag}.")
         declared, feed = (chosen.outputs, chosen.feed) if chosen else ({}, {})
-        wanted = {name: declared.get(name) or Name(name, at=_flag(name)) for name in outputs}
+        wanted = {name: declared.get(name) or Name(name, at=_place(flag, name)) for name in outputs}
         baked = {name: given for name, given in feed.items() if name in self.spec.graph.inputs}
         predict = PredictStage(
             name=chosen.name if chosen else "predict",
-            at=chosen.at if chosen else _flag(outputs[0]),
+            at=chosen.at if chosen else _place(flag, outputs[0]),
             data=chosen.data if chosen else None,
             outputs=wanted or declared,
             feed={name: given for name, given in feed.items() if name not in baked},
@@ -79,7 +84,7 @@ class FinishedRun:
         *earlier, owner = [BUILD, *(each.name for each in up_to if each.changes_weights)]
         if not run.has_files(owner):
             done = next(filter(run.has_files, reversed(earlier)))
-            hint = f"Run its spec to the end, or take earlier weights with `--stage {done}`."
+            hint = f"Run its spec to the end, or name the stage {done!r} to take earlier weights."
             raise input_error(None, f"{run.path} has not finished the stage {owner!r}", hint)
         file = run.path / owner / WEIGHTS
         expected = run.manifest(owner).get("files", {}).get(WEIGHTS)
@@ -94,5 +99,5 @@ class FinishedRun:
         return StoredBindings.of(self.stored, self.spec)
 
 
-def _flag(name: str) -> Position:
-    return Position(Source("--output", name), 0, len(name))
+def _place(flag: str, name: str) -> Position:
+    return Position(Source(flag, name), 0, len(name))
