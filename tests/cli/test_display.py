@@ -45,7 +45,7 @@ def test_results_go_to_standard_output(capsys):
     tell(story())
     assert capsys.readouterr().out.splitlines() == [
         "tune  train on digits.train, 1,438 rows  (2.0 s)",
-        "    trains   head  (650 parameters in 2 variables)",
+        "    trained  head  (650 parameters in 2 variables)",
         "    frozen   encoder  (4,416 parameters in 6 variables; freeze)",
         "    metrics  loss      0.1235",
         "             accuracy  0.975",

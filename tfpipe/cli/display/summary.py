@@ -16,17 +16,6 @@ from tfpipe.graph.variables import covering_scopes
 from tfpipe.runs.checkpoints import latest_step
 from tfpipe.wording import counted, duration, number, shown_path
 
-
-def load_facts(stage: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """From the stage's record or its description. A stage that failed has nothing to say."""
-    for key, warn in (("loaded", ""), ("skipped", " in the file"), ("new", " not set")):
-        if names := stage.get(key):
-            every = {*stage["loaded"], *stage["skipped"], *stage["new"]}
-            side = every if key == "loaded" else {*stage["loaded"], *names}
-            scopes = listing(covering_scopes(names, side), most=6)
-            yield key, f"{scopes}  ({counted(len(names), 'variable')}{warn})"
-
-
 _STATUS_SYMBOLS: dict[str, Span] = {
     "ran": Span("✓ ", "green"),
     "reused": Span("✓ ", "dim"),
@@ -100,8 +89,18 @@ def _groups(by: Mapping[str, Any], labels: list[str]) -> Iterator[Line]:
 
 
 def variable_lines(training: TrainingStarted) -> Iterator[Line]:
-    yield from _labelled("trains", [_group(training.trained)])
+    yield from _labelled("trained", [_group(training.trained)])
     yield from _labelled("frozen", map(_group, training.frozen))
+
+
+def load_facts(stage: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """From the stage's record or its description. A stage that failed has nothing to say."""
+    for key, remark in (("loaded", ""), ("skipped", " in the file"), ("new", " not set")):
+        if names := stage.get(key):
+            every = {*stage["loaded"], *stage["skipped"], *stage["new"]}
+            side = every if key == "loaded" else {*stage["loaded"], *names}
+            scopes = listing(covering_scopes(names, side), most=6)
+            yield key, f"{scopes}  ({counted(len(names), 'variable')}{remark})"
 
 
 def replicas_text(count: int | None) -> str:
