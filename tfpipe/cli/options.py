@@ -1,12 +1,15 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and the files that they name."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from tfpipe.errors import Problems, input_error, run_error
-from tfpipe.files import write_atomically
+from tfpipe.files import writing
 from tfpipe.spec import Override
 from tfpipe.spec.paths import find_checkpoints
 from tfpipe.spec.remote import downloading, is_remote, local_path
@@ -67,9 +70,17 @@ def set_texts(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def save(file: Path, text: str, flag: str) -> None:
+    with saving(file, flag) as opened:
+        opened.write(text.encode())
+
+
+@contextmanager
+def saving(file: Path, flag: str) -> Iterator[BinaryIO]:
+    """Writes the file that `flag` names, atomically, and makes its folder."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, text)
+        with writing(file) as opened:
+            yield opened
     except OSError as error:
         in_the_way = isinstance(error, FileExistsError)
         cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TextIO, TypeAlias
 
 Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 
+_ANSI = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # ordinary spelling in Persian and in emoji
 
@@ -43,9 +44,6 @@ def display_width(text: str) -> int:
         for char in text
         if unicodedata.category(char) not in {"Mn", "Me", "Cf"}
     )
-
-
-_ANSI = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 class Stream:

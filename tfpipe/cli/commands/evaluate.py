@@ -7,9 +7,8 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-from tfpipe import events
 from tfpipe.cli import options
-from tfpipe.cli.diagnostics import render
+from tfpipe.cli.display import note_printer
 from tfpipe.cli.display.summary import score_lines
 from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.engine.finished import FinishedRun
@@ -27,11 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
-    def listen(event: events.Event) -> None:
-        if isinstance(event, events.Noted):
-            terminal.messages.print(render(event.diagnostic))
-
-    run = FinishedRun.open(arguments.run, listen)
+    run = FinishedRun.open(arguments.run, note_printer(terminal))
     with redirect_stdout(sys.stderr):  # a plugin may print
         result = evaluate(run, arguments.data, arguments.by)
     rows = f"  {arguments.data}, {counted(result['rows'], 'row')}"

@@ -29,15 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, metavar=metavar, help=f"{text}; repeatable", **settings)
 
     def path(flag: str, metavar: str, text: str) -> None:
-        kind = options.path if flag == "--out" else options.readable
-        parser.add_argument(flag, type=kind, metavar=metavar, help=text)
+        parser.add_argument(flag, type=options.readable, metavar=metavar, help=text)
 
     path("model", "MODEL", "a GraphDef, a checkpoint, a SavedModel, or a .keras or .h5 file")
     repeating("--output", "NAME", "a tensor to return; leave it out to see the candidates")
     repeating("--input", "TENSOR", "a tensor to cut the graph at, which becomes an input")
     repeating("--constant", "NAME=VALUE", "a scalar, a list or a .npy file", type=_assignment)
     repeating("--format", "F", f"{listing(_FORMATS)} (default: the first)", choices=_FORMATS)
-    path("--out", "DIR", "the folder to write to")
+    parser.add_argument("--out", type=options.path, metavar="DIR", help="the folder to write to")
     path("--checkpoint", "PREFIX", "where to take the variables from")
     path("--sample", "FILE", "inputs for the proof, as .npz or TFRecord (default: seeded ones)")
     parser.add_argument(

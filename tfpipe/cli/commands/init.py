@@ -13,8 +13,7 @@ from tfpipe.cli import options
 from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error
 from tfpipe.spec.remote import is_remote
-
-_READING = ("columns", "missing", "delimiter", "decimal", "encoding", "skip", "sheet")
+from tfpipe.spec.types import ReadOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +61,7 @@ def _sheet(text: str) -> str | int:
 def _starter(arguments: argparse.Namespace) -> starters.Starter:
     given: dict[str, Any] = {
         key: value
-        for key in ("target", "preset", "task", *_READING)
+        for key in ("target", "preset", "task", *vars(ReadOptions()))
         if (value := getattr(arguments, key)) is not None
     }
     if arguments.data is not None:

@@ -12,7 +12,6 @@ from tfpipe import drawing, events
 from tfpipe.cli import options
 from tfpipe.cli.display import RunDisplay
 from tfpipe.cli.display.overview import overview_lines
-from tfpipe.cli.options import save
 from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.engine import built
 from tfpipe.engine.inputs import HashedInputs
@@ -53,7 +52,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         terminal.results.print(overview_lines(overview))
     if file:
         draw = drawing.BY_SUFFIX[file.suffix.lower()]
-        save(file, draw(drawing.diagram_of(overview, arguments.stage)), "--graph")
+        options.save(file, draw(drawing.diagram_of(overview, arguments.stage)), "--graph")
         terminal.messages.print([[Span(f"wrote {file}", "dim")]])
     terminal.answer(overview)
 

@@ -5,20 +5,17 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from tfpipe import events
 from tfpipe.cli import options
-from tfpipe.cli.diagnostics import render
+from tfpipe.cli.display import note_printer
 from tfpipe.cli.terminal import Span, Terminal, printable
 from tfpipe.engine.finished import FinishedRun
 from tfpipe.engine.finished.files import WRITERS, csv_texts
-from tfpipe.errors import input_error, run_error
-from tfpipe.files import same_files, writing
-from tfpipe.runs.artifacts.npz import Arrays
+from tfpipe.errors import input_error
+from tfpipe.files import same_files
 from tfpipe.spec.paths import matches
 
 
@@ -39,15 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
-    def listen(event: events.Event) -> None:
-        if isinstance(event, events.Noted):
-            terminal.messages.print(render(event.diagnostic))
-
     file, suffix = arguments.out, arguments.out.suffix.lower() if arguments.out else ".csv"
     if suffix not in WRITERS:
         hint = "End it in .csv, .parquet or .npz."
         raise input_error(None, f"--out names {file}, whose format is not known", hint)
-    run = FinishedRun.open(arguments.run, listen)
+    run = FinishedRun.open(arguments.run, note_printer(terminal))
     if file:
         _check_free(file, arguments.data, run)
     predictor = run.predictor(arguments.output, arguments.stage)
@@ -55,7 +48,8 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     with redirect_stdout(sys.stderr):  # a plugin may print
         chunks = predictor.chunks(arguments.data, keep, by_row=suffix != ".npz")
         if file:
-            _write(file, chunks)
+            with options.saving(file, "--out") as opened:
+                WRITERS[suffix](opened, chunks)
             terminal.results.print([[Span(str(file))]])
             return
         for text in csv_texts(chunks):
@@ -81,13 +75,3 @@ def _check_free(file: Path, data: Path, run: FinishedRun) -> None:
     else:
         return
     raise input_error(None, f"--out names {file}, which {cause}", "Choose another file.")
-
-
-def _write(path: Path, chunks: Iterator[Arrays]) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with writing(path) as file:
-            WRITERS[path.suffix.lower()](file, chunks)
-    except OSError as error:
-        message = f"{path} cannot be written: {error.strerror or error}"
-        raise run_error(None, message, "Choose another place with `--out`.") from error

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfpipe.cli import options
-from tfpipe.cli.options import save
 from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.errors import input_error, listing
 from tfpipe.report import page
@@ -39,7 +38,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         with suppress(OSError):  # `save` says why the folder cannot be written
             adopt(file.parent)
             WrittenHashes(file.parent).add(REPORT, text.encode())
-    save(file, text, "--out")
+    options.save(file, text, "--out")
     terminal.results.print([[Span(str(file))]])
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,9 @@ from typing import Any
 
 from tfpipe import events
 from tfpipe.cli import options
-from tfpipe.cli.diagnostics import render
-from tfpipe.cli.display.tables import metric_text, table, value_text
-from tfpipe.cli.terminal import Line, Span, Terminal
+from tfpipe.cli.display.sweep import SweepProgress, ranking_lines, trial_label
+from tfpipe.cli.display.tables import metric_text, value_text
+from tfpipe.cli.terminal import Span, Terminal
 from tfpipe.engine.sweep.best import best_spec, check_target
 from tfpipe.engine.sweep.cutoffs import Cutoffs
 from tfpipe.engine.sweep.grid import Trial, read_axis
@@ -23,12 +22,12 @@ from tfpipe.engine.sweep.ranking import SEED, goal_of, summary, winner
 from tfpipe.engine.sweep.schedule import Schedule
 from tfpipe.engine.sweep.search import Limits, Search, Space
 from tfpipe.engine.sweep.space import read_dimension
-from tfpipe.engine.sweep.worker import Ended, Stop
-from tfpipe.errors import Diagnostic, RunError, TfpipeError, input_error, run_error, system_error
+from tfpipe.engine.sweep.worker import Ended
+from tfpipe.errors import RunError, TfpipeError, input_error, run_error, system_error
 from tfpipe.extras import require_extra
 from tfpipe.spec import Override, SpecSnapshot
 from tfpipe.tracking import Tracker
-from tfpipe.wording import counted, duration, named_numbers, shown_path
+from tfpipe.wording import counted, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +83,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     if arguments.best:
         check_target(arguments.best, arguments.spec)
     cutoffs = Cutoffs(known, goal) if goal and arguments.stop_hopeless else None
-    progress = _Progress(known, _heading(arguments, known, axes), terminal)
+    progress = SweepProgress(known, _heading(arguments, known, axes), terminal)
     trials = [] if dimensions else known  # a search adds its own
     tracker = Tracker(progress.note, sweep=True) if arguments.track else None
 
@@ -95,7 +94,7 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
         elif tracker:
             values = {path: value_text(value) for path, value in trial.values.items()}
             values = options.set_texts(arguments) | values
-            tracker.log(trial.plan, event, values, trial.folder, _label(trial))
+            tracker.log(trial.plan, event, values, trial.folder, trial_label(trial))
 
     schedule = Schedule(trials, arguments.jobs, arguments.fresh, listener, cutoffs)
     with tracker or nullcontext():
@@ -106,9 +105,9 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
             outcomes = schedule.run()
     document = summary(trials, outcomes, goal)
     terminal.messages.print([[]])
-    terminal.results.print(_ranking(document))
+    terminal.results.print(ranking_lines(document))
     errors = [
-        replace(error, message=f"with {_label(trial)}: {error.message}")
+        replace(error, message=f"with {trial_label(trial)}: {error.message}")
         for trial, outcome in zip(trials, outcomes, strict=True)
         for error in outcome.errors
     ]
@@ -172,66 +171,3 @@ def _save_best(
     except OSError as error:
         raise system_error(error) from error
     options.save(file, text, "--best")
-
-
-class _Progress:
-    """A line for each stage that ends, and each warning once."""
-
-    def __init__(self, trials: Sequence[Trial], heading: str, terminal: Terminal) -> None:
-        self._print = terminal.messages.print
-        self._noted: set[str] = set()
-        for trial in trials:
-            for warning in trial.plan.warnings:
-                self.note(warning)
-        self._print([[Span(heading, "bold")]])
-
-    def __call__(self, trial: Trial, event: events.Event | Ended) -> None:
-        label = Span(f"{_label(trial)}  ", "dim")
-        match event:
-            case events.Noted(diagnostic):
-                self.note(diagnostic)
-            case events.StageFinished(record):
-                how = duration(record["seconds"]) if record["status"] == "ran" else record["status"]
-                rest = f"  {how}  {named_numbers(record['metrics'])}".rstrip()
-                self._print([[label, Span(record["name"], "bold"), Span(rest)]])
-            case Ended((first, *_)):
-                self._print([[label, Span(first.message.partition("\n")[0], "red")]])
-            case Ended(stop=Stop() as stop):
-                where = f"step {stop.step:,} of {stop.steps:,}"
-                how = f"  stopped at {where}: {stop.metric} is far behind"
-                self._print([[label, Span(stop.stage, "bold"), Span(how, "yellow")]])
-
-    def note(self, diagnostic: Diagnostic) -> None:
-        if str(diagnostic) not in self._noted:
-            self._noted.add(str(diagnostic))
-            self._print(render(diagnostic))
-
-
-def _label(trial: Trial) -> str:
-    return " ".join(f"{path}={value_text(value)}" for path, value in trial.values.items())
-
-
-def _ranking(document: Mapping[str, Any]) -> Iterator[Line]:
-    trials, ranking = document["trials"], document["ranking"]
-    has_seeds = SEED in trials[0]["values"]
-    if metric := document["metric"]:
-        order = "highest" if document["mode"] == "max" else "lowest"
-        over = f", over {counted(len(ranking[0]['trials']), 'seed')}" if has_seeds else ""
-        yield [Span(metric, "bold"), Span(f"  {order} first{over}")]
-    rows: list[list[str | Span]] = []
-    for place, row in enumerate(ranking, 1):
-        own = [trials[index] for index in row["trials"]]
-        counts = Counter(trial["status"] for trial in own if trial["status"] != "succeeded")
-        ends = ", ".join(f"{n} {status}" if has_seeds else status for status, n in counts.items())
-        rows.append(
-            [
-                "-" if row["mean"] is None else str(place),
-                *map(value_text, row["setting"].values()),
-                metric_text(row["mean"]),
-                metric_text(row["std"]) if has_seeds else shown_path(Path(own[0]["path"])),
-                Span(ends, "red" if counts["failed"] else "yellow"),
-            ]
-        )
-    last = ["mean", "std"] if has_seeds else ["value", "run"]
-    header = ["rank", *ranking[0]["setting"], *last, ""]
-    yield from table(header, rows, left=len(header))

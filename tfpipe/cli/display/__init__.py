@@ -1,5 +1,5 @@
 """What a person sees of a run."""
 
-from tfpipe.cli.display.listener import RunDisplay
+from tfpipe.cli.display.listener import RunDisplay, note_printer
 
-__all__ = ["RunDisplay"]
+__all__ = ["RunDisplay", "note_printer"]

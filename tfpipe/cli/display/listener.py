@@ -156,6 +156,16 @@ class RunDisplay:
             self._terminal.answer(event.record)
 
 
+def note_printer(terminal: Terminal) -> events.Listener:
+    """For a command that shows no progress: it prints the warnings and notes alone."""
+
+    def listener(event: events.Event) -> None:
+        if isinstance(event, events.Noted):
+            terminal.messages.print(render(event.diagnostic))
+
+    return listener
+
+
 def _progress_view(stream: Stream) -> ProgressView:
     if stream.is_terminal and stream.file:
         from tfpipe.cli.display.live import LiveProgress  # rich, which a log does without

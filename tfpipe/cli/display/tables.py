@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from tfpipe.cli.terminal import Line, Span, display_width, printable
 from tfpipe.wording import number
 
+_WIDEST = 48  # characters of a value
+
 
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str | Span]], *, left: int = 1
@@ -37,9 +39,6 @@ def _span(cell: str | Span) -> Span:
 
 def _width(cell: Span) -> int:
     return display_width(printable(cell.text))
-
-
-_WIDEST = 48
 
 
 def value_text(value: object) -> str:
