@@ -139,6 +139,7 @@ def check_adapted(graph: Graph, stages: Sequence[StagePlan[Stage]], problems: Pr
 
 
 def not_adapted_error(node: LayerNode) -> tuple[str, str]:
+    """The message and the hint."""
     return (
         f"{node.config.type} {node.name!r} learns from training rows, but no train stage uses it",
         f"Use it in one, give it `{_STATE[node.config.type]}`, or load its state from a run.",

@@ -10,7 +10,7 @@ from tfpipe.errors import Problems, listing
 from tfpipe.graph.flatten.calls import RANDOM_FUNCTIONS
 from tfpipe.graph.graph import ForwardMode, live_parts
 from tfpipe.graph.lora import lora_scopes
-from tfpipe.graph.nodes import LayerNode, ScopeNode, is_under, lineage
+from tfpipe.graph.nodes import LayerNode, lineage
 from tfpipe.graph.partition import (
     NOT_TRAINABLE,
     UNREACHED,
@@ -135,17 +135,8 @@ class _Partitioner:
         nodes = self.graph.ancestors([self.plan.loss], mode, cut)
         return self.variables.read_by((name for name in nodes if name not in cut), mode)
 
-    def _tensors(self, selection: Selection) -> list[str]:
-        """The selected nodes; a scope with no output stands for all that is in it."""
-        found = set(selection.nodes)
-        for name in selection.nodes:
-            node = self.graph.nodes[name]
-            if isinstance(node, ScopeNode) and node.output is None:
-                found.update(inner for inner in self.graph.named if is_under(inner, name))
-        return sorted(found)
-
     def _hold(self, selector: Selector, selection: Selection) -> None:
-        tensors = self._tensors(selection)
+        tensors = self.graph.tensors_of(selection.nodes)
         ancestors = self.graph.ancestors(tensors)
         held = self.variables.read_by(ancestors)
         own = selection.variables.union(filter(selector.covers, held))
@@ -220,12 +211,16 @@ class _Partitioner:
         selections = self._select(selectors, beneath=False)
         if not selections:
             return frozenset()
-        stopped = frozenset(n for _, selection in selections for n in self._tensors(selection))
+        stopped = frozenset(
+            n for _, selection in selections for n in self.graph.tensors_of(selection.nodes)
+        )
         mode = self._mode()
         feeding_loss = set(self.graph.ancestors([self.plan.loss], mode))
         flowing = self._reached(cut=stopped)
         for selector, selection in selections:
-            tensors = [name for name in self._tensors(selection) if name in feeding_loss]
+            tensors = [
+                name for name in self.graph.tensors_of(selection.nodes) if name in feeding_loss
+            ]
             behind = self.variables.read_by(self.graph.ancestors(tensors, mode), mode)
             reason = Reason(f"behind stop_gradient: {selector}", selector.at)
             self._freeze(selection.variables, Reason(f"stop_gradient: {selector}", selector.at))

@@ -15,9 +15,11 @@ from tfpipe.graph.nodes import (
     InvalidNode,
     Node,
     Ref,
+    ScopeNode,
     VariableNode,
     Vocabulary,
     Weight,
+    is_under,
 )
 from tfpipe.spec.expressions import Call, Conditional, Expression, Invalid, Operation
 from tfpipe.spec.types import Constant
@@ -137,6 +139,14 @@ class Graph:
         reorder a sum of gradients. Nodes in `cut` are listed, but not what lies behind them.
         """
         return depth_first(roots, lambda name: () if name in cut else self.reads(name, mode))
+
+    def tensors_of(self, names: Collection[str]) -> list[str]:
+        """These nodes; a scope with no output stands for all that is in it."""
+        found = set(names)
+        for name in names:
+            if isinstance(node := self.nodes[name], ScopeNode) and node.output is None:
+                found.update(inner for inner in self.named if is_under(inner, name))
+        return sorted(found)
 
     def inputs_of(self, roots: Iterable[str], mode: ForwardMode | None = None) -> tuple[str, ...]:
         found = self.ancestors(roots, mode)

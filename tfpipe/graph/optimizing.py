@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tfpipe.errors import Diagnostic, Problems, input_error, suggest
-from tfpipe.graph.nodes import InvalidNode, PlaceholderNode, is_under
+from tfpipe.graph.nodes import InvalidNode, PlaceholderNode
 from tfpipe.graph.stages import StagePlan
 from tfpipe.graph.variables import Variables
 from tfpipe.spec.keras import catalog
@@ -125,9 +125,7 @@ def _check_scheduled(
     for stage in plan.stage.turns or [plan.stage]:
         for selector in stage.exclusions.hold:
             held = variables.select(selector, beneath=False).nodes
-            inside = [inner for inner in graph.named if any(is_under(inner, n) for n in held)]
-            outputless = any(not graph.nodes[n].expressions for n in held)
-            if name in graph.ancestors([*held, *(inside if outputless else ())]):
+            if name in graph.ancestors(graph.tensors_of(held)):
                 problems.error(
                     selector.at,
                     f"{selector.value!r} cannot be held: it depends on {name!r}, "
