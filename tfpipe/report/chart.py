@@ -14,6 +14,10 @@ Point: TypeAlias = tuple[float, float]
 
 MOST_POINTS = 400  # in a line, which is about as many as a chart has pixels
 LOG_FROM = 30  # the ratio of largest to smallest at which a linear scale hides the small values
+WIDTH, HEIGHT = 480, 236
+LEFT, RIGHT, TOP, BOTTOM = 54, 466, 22, 212
+PADDING = 8  # between the extreme values and the frame
+CHARACTER = 6.5  # a generous width
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,6 @@ def thinned(points: Sequence[Point]) -> list[Point]:
         chunk = points[start : start + length]
         kept.update(pick(chunk, key=lambda point: point[1]) for pick in (min, max))
     return sorted(kept)
-
-
-WIDTH, HEIGHT = 480, 236
-LEFT, RIGHT, TOP, BOTTOM = 54, 466, 22, 212
-PADDING = 8  # between the extreme values and the frame
-CHARACTER = 6.5  # a generous width
 
 
 @dataclass(frozen=True)

@@ -10,58 +10,9 @@ from pathlib import Path
 from tfpipe.errors import Problems, Source, input_error, nearest
 from tfpipe.resources import PIPELINES
 from tfpipe.spec import load
+from tfpipe.spec.templates.extends import files_of
 from tfpipe.spec.types import Plugin
-from tfpipe.spec.yaml.reader import read_file
 from tfpipe.starters.starter import Starter, name_line
-
-
-def needed_files(spec: Path) -> list[Path]:
-    """The spec's data, plugins and bases, found without knowing which keys name files."""
-    problems = Problems()
-    loaded = load(spec, (), problems)
-    problems.raise_errors()
-    found = [spec.resolve(), *{path.resolve() for path in _paths(loaded)} - {spec.resolve()}]
-    # A parent whose every value is overridden does not show in what was loaded.
-    for path in found:
-        if path.suffix in (".yaml", ".yml"):
-            found += _specs_named_in(path).difference(found)
-    return sorted({file for path in found[1:] for file in _files(path) if file.is_file()})
-
-
-def _files(path: Path) -> Iterable[Path]:
-    """Those of a folder, of a checkpoint's prefix, or the file itself."""
-    if path.is_dir():
-        return path.rglob("*")
-    return [path] if path.exists() else path.parent.glob(f"{path.name}.*")
-
-
-def _paths(loaded: object) -> Iterator[Path]:
-    for value in _leaves(loaded):
-        if isinstance(value, Path):
-            yield value
-        elif isinstance(value, Source):
-            yield value.folder / Path(value.name).name
-
-
-def _specs_named_in(path: Path) -> set[Path]:
-    texts = (value for value in _leaves(read_file(path, Problems())) if isinstance(value, str))
-    named = (path.parent / text for text in texts if text.endswith((".yaml", ".yml")))
-    return {each.resolve() for each in named if each.is_file()}
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, Plugin) and value.installed_as:
-        return
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif is_dataclass(value) and not isinstance(value, Source):
-        value = [getattr(value, field.name) for field in fields(value)]
-    if isinstance(value, list | tuple):
-        for inner in value:
-            yield from _leaves(inner)
-    else:
-        yield value
-
 
 DEFAULT_TEMPLATE = "digits"
 
@@ -108,3 +59,34 @@ def _credit(file: Path) -> Iterator[tuple[Path, bytes]]:
     for section in readme.read_text("utf-8").split("\n## ")[1:] if readme.is_file() else ():
         if file.name in re.findall(r"[\w.-]+", section.partition("\n")[0]):
             yield file.with_name(f"{file.stem}.credit.md"), f"# {section.strip()}\n".encode()
+
+
+def needed_files(spec: Path) -> list[Path]:
+    """The spec's data, plugins and bases, found without knowing which keys name files."""
+    problems = Problems()
+    loaded = load(spec, (), problems)
+    problems.raise_errors()
+    named = {value.resolve() for value in _leaves(loaded.spec) if isinstance(value, Path)}
+    found = (named | files_of(spec)) - {spec.resolve()}
+    return sorted({file for path in found for file in _files(path) if file.is_file()})
+
+
+def _files(path: Path) -> Iterable[Path]:
+    """Those of a folder, of a checkpoint's prefix, or the file itself."""
+    if path.is_dir():
+        return path.rglob("*")
+    return [path] if path.exists() else path.parent.glob(f"{path.name}.*")
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, Plugin) and value.installed_as:
+        return
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif is_dataclass(value) and not isinstance(value, Source):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, list | tuple):
+        for inner in value:
+            yield from _leaves(inner)
+    else:
+        yield value

@@ -92,13 +92,11 @@ def _clashes(source: DataSource) -> Iterator[tuple[str, str, str]]:
         yield "path", "the column `name` holds the files' stem", "Call these files otherwise."
     if source.paired and source.read_as and source.read_as.value == "table":
         yield "read_as", "paired files are each one row, and no tables", "Remove it."
-    if source.values is not None:
+    if source.values is not None or source.python:
+        usable = ("columns", "missing") if source.values is None else ()
         for key in _READ_OPTIONS:
-            if getattr(reading, key):
+            if getattr(reading, key) and key not in usable:
                 yield key, f"`{key}` says how to read a file, but the source has none", "Remove it."
-    for key in _READ_OPTIONS if source.python else ():
-        if getattr(reading, key) and key not in ("columns", "missing"):
-            yield key, f"`{key}` says how to read a file, but the source has none", "Remove it."
     if reading.delimiter and reading.decimal and reading.delimiter.value == reading.decimal.value:
         yield "decimal", "`decimal` and `delimiter` are the same character", "Change one."
 

@@ -101,7 +101,7 @@ def _without_clashes(
     builtin = {*OWN_TYPES, *catalog.functions()}
     builtin.update(name for kind in get_args(Kind) for name in catalog.classes(kind))
     owners = dict.fromkeys(builtin, "Keras or tfpipe")
-    owners |= {o.name: other.path.name for other in earlier if other.path for o in other.symbols}
+    owners |= {s.name: other.path.name for other in earlier if other.path for s in other.symbols}
     for symbol in plugin.symbols:
         if symbol.name in owners and symbol.is_loss:
             continue  # the plugin's own functions may still use it

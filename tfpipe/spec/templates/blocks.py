@@ -1,4 +1,4 @@
-"""The `blocks` section, and the arguments that a use gives to a block."""
+"""The `blocks` section, the arguments that a use gives to a block, and those of `repeat`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfpipe.errors import InputError, Position, Problems, input_error, suggest
+from tfpipe.errors import InputError, Problems, input_error, suggest
 from tfpipe.spec import schema
 from tfpipe.spec.schema.keys import Keys
-from tfpipe.spec.yaml.limits import MAX_SUGGESTIONS, Budget, measure
+from tfpipe.spec.yaml.limits import Budget, measure
 from tfpipe.spec.yaml.tree import Broken, Leaf, Map, Seq, Tree, is_null, parts
 
 INPUT = "input"  # what a block's entries call the value that the block is given
+INDEX = "index"  # the param that numbers the copies of a `repeat`
 REQUIRED = "required"  # stands for the default of a param that has none
 USE_KEYS = ("block", "repeat", "when", "in", "name", "training", "seed")
 
+_REPEAT_HINT = "Write `repeat: 3`, or a value for each copy: `repeat: {units: [64, 32]}`."
 _READS_INPUT = re.compile(rf"(?<![\w.$]){INPUT}\b")
 
 
@@ -53,7 +55,6 @@ class BlockLibrary:
 
     def __init__(self, declared: Tree | None, problems: Problems) -> None:
         self._problems = problems
-        self._unknown: set[Position] = set()
         self._valid = declared is None or isinstance(declared, Map) or is_null(declared)
         self._blocks: Mapping[str, Block | None] = {}
         if isinstance(declared, Map):
@@ -65,8 +66,7 @@ class BlockLibrary:
     def find(self, name: Tree) -> Block | None:
         if isinstance(name, Leaf) and name.value in self._blocks:
             return self._blocks[str(name.value)]
-        if self._valid and not isinstance(name, Broken) and name.at not in self._unknown:
-            self._unknown.add(name.at)
+        if self._valid and not isinstance(name, Broken) and self._problems.is_first_at(name.at):
             self._report(name)
         return None
 
@@ -74,7 +74,7 @@ class BlockLibrary:
         if not (isinstance(name, Leaf) and isinstance(name.value, str)):
             self._problems.error(name.at, "`block` must be the name of a block")
             return
-        known = self._blocks if len(self._unknown) <= MAX_SUGGESTIONS else {}
+        known = self._blocks if self._problems.may_suggest() else {}
         hint = suggest(name.value, known, "blocks")
         fallback = "Declare it under `blocks`, or extend a file that does."
         self._problems.error(name.at, f"unknown block {name.value!r}", hint or fallback)
@@ -97,10 +97,6 @@ class BlockLibrary:
         return None if taken else Block(name, defaults, layers)
 
 
-INDEX = "index"
-_HINT = "Write `repeat: 3`, or a value for each copy: `repeat: {units: [64, 32]}`."
-
-
 def repeat_params(repeat: Tree, size: int, budget: Budget) -> list[dict[str, Tree]]:
     """The params of each copy. With the `size` of one, too many are refused before any is made."""
     columns = _columns(repeat) if isinstance(repeat, Map) and repeat.entries else {}
@@ -119,7 +115,7 @@ def _count(repeat: Tree) -> int:
         case Leaf(int(n) | float(n)) if not isinstance(n, bool) and n >= 0 and n % 1 == 0:
             return int(n)
     message = "`repeat` must be a whole number from 0 up, or a mapping of lists"
-    raise input_error(repeat.at, message, _HINT)
+    raise input_error(repeat.at, message, _REPEAT_HINT)
 
 
 def _columns(repeat: Map) -> dict[str, tuple[Tree, ...]]:
@@ -128,7 +124,7 @@ def _columns(repeat: Map) -> dict[str, tuple[Tree, ...]]:
         if isinstance(values, Broken):
             raise InputError
         if not isinstance(values, Seq):
-            raise input_error(values.at, f"in `repeat`, {name!r} must be a list", _HINT)
+            raise input_error(values.at, f"in `repeat`, {name!r} must be a list", _REPEAT_HINT)
         columns[name] = values.items
         if len(values.items) != len(columns[first := next(iter(columns))]):
             counts = f"{len(columns[first])} for {first!r}, {len(values.items)} for {name!r}"

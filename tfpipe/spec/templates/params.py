@@ -20,7 +20,6 @@ from tfpipe.spec.expressions.syntax import parse_expression
 from tfpipe.spec.templates.interpolation import Evaluator
 from tfpipe.spec.yaml.limits import (
     MAX_FORMULA,
-    MAX_SUGGESTIONS,
     VALUES_PER_DOLLAR,
     Budget,
     LimitError,
@@ -205,7 +204,7 @@ class Scope:
         if not self._valid:
             return _ReportedError()
         if (name, at) not in self._unknown:  # a line of a block is read again at every use
-            known = self.values if len(self._unknown) < MAX_SUGGESTIONS else {}
+            known = self.values if self._problems.may_suggest() else {}
             self._unknown[name, at] = unknown_param(name, at, known).diagnostics
         return InputError(*self._unknown[name, at])
 
