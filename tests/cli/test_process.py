@@ -54,7 +54,7 @@ import sys
 from tfpipe.cli import command
 
 status = command()
-print(status, *sorted({"idna", "multiprocessing", "numpy", "pandas"} & sys.modules.keys()))
+print(status, *sorted({"boto3", "idna", "multiprocessing", "numpy", "pandas"} & sys.modules.keys()))
 """
 
 
@@ -106,7 +106,7 @@ def test_a_run_imports_no_pandas_and_a_reused_one_no_numpy(lab):
         lab.python("-c", IMPORTS, "run", "spec.yaml").stdout.splitlines()[-1].split()
         for _ in range(2)
     )
-    assert (fresh[0], "numpy" in fresh, "pandas" in fresh) == ("0", True, False)
+    assert (fresh[0], {"boto3", "numpy", "pandas"}.intersection(fresh)) == ("0", {"numpy"})
     assert reused == ["0"]
 
 

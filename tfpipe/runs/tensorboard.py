@@ -12,6 +12,7 @@ from typing import Any
 from tfpipe import events
 from tfpipe.files import is_plain_file
 from tfpipe.graph import Plan
+from tfpipe.importing import hiding
 from tfpipe.runs.artifacts.tables import read_history
 from tfpipe.runs.folder import BUILD, GRAPH, RECORD, TENSORBOARD, read_json
 from tfpipe.spec.types import Scalar
@@ -21,6 +22,8 @@ _FILE = "events.out.tfevents.{}.tfpipe"
 _FILE_VERSION = "brain.Event:2"
 # At START, a running TensorBoard drops what it read before.
 _OPENING = ({"file_version": _FILE_VERSION}, {"session_log": {"status": "START"}})
+# tensorboardX imports those that it finds, for writers that are not used here.
+_OPTIONAL = ("boto3", "comet_ml", "google.cloud", "torch")
 _NOT_HPARAMS = {"name", "type", "from", "expect", "checkpoint_every", "skip", "before", "after"}
 
 
@@ -76,7 +79,8 @@ class TensorBoardLog:
 
     def _add(self, folder: str, messages: Sequence[Mapping[str, Any]]) -> None:
         """Appends, since TensorBoard follows a growing file, and passes over a torn last record."""
-        from tensorboardX.proto.event_pb2 import Event  # slow to import
+        with hiding(_OPTIONAL):
+            from tensorboardX.proto.event_pb2 import Event  # slow to import
 
         path = self._run / TENSORBOARD / folder / self._name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,7 +129,9 @@ def _scalars(row: Mapping[str, float]) -> dict[str, Any]:
 
 def _hyperparameters(settings: Mapping[str, Scalar]) -> dict[str, Any]:
     from google.protobuf.struct_pb2 import Value
-    from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData  # slow to import
+
+    with hiding(_OPTIONAL):
+        from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData  # slow to import
 
     hparams = {name: Value(**_hparam_value(value)) for name, value in settings.items()}
     session = {"hparams": hparams, "start_time_secs": time.time()}
