@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 from tfpipe.backend.layers.impute import Impute
+from tfpipe.spec.keras import releases
 from tfpipe.spec.keras.catalog import CATALOG
 
 _FAMILIES = {
@@ -157,4 +158,6 @@ def render(catalog: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
+    if older := releases.older_keras():
+        raise SystemExit(f"The catalog describes the newest Keras, and {older} is installed.")
     CATALOG.write_text(render(generate()), encoding="utf-8")

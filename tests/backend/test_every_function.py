@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpipe.backend.compat import float64
 from tfpipe.backend.lowering import functions
-from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras import catalog, releases
 
 RANDOM = np.random.default_rng(0)
 NAMES = [
@@ -18,6 +18,7 @@ NAMES = [
     for name in catalog.functions()
     if name not in ("classes", "grad", *functions.RANDOM_FUNCTIONS)
     and not name.startswith(("nn.", "linalg."))
+    and not releases.is_lacking(name)
 ]
 # These have no value to compare, leave its order or sign open, or differ from NumPy by design.
 UNDEFINED = {"empty", "empty_like", "dtype", "argpartition", "nonzero", "array", "unique"}

@@ -78,15 +78,17 @@ def test_an_import_passes_on_masks_as_the_keras_that_saved_it(lab):
     nodes, ids = saved(lab, model), np.array(IDS)
     np.testing.assert_allclose(predicted(lab, nodes)["base"], model(ids), atol=1e-6)
 
+    steps, mask = body[1](body[0](ids)).numpy(), keras.ops.array(ids != 0)
+    masked, unmasked = model.layers[-1](steps, mask=mask), model.layers[-1](steps)
+    assert not np.allclose(masked, unmasked, atol=1e-3)
     with zipfile.ZipFile("model.keras") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    files["metadata.json"] = json.dumps({"keras_version": "3.15.1"})
-    with zipfile.ZipFile("model.keras", "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    masked = model.layers[-1](body[1](body[0](ids)), mask=keras.ops.array(ids != 0))
-    assert not np.allclose(masked, model(ids), atol=1e-3)
-    np.testing.assert_allclose(predicted(lab, nodes)["base"], masked, atol=1e-6)
+    for version, wanted in (("3.15.1", masked), ("3.16.0", unmasked)):
+        files["metadata.json"] = json.dumps({"keras_version": version})
+        with zipfile.ZipFile("model.keras", "w") as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+        np.testing.assert_allclose(predicted(lab, nodes)["base"], wanted, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:.*does not support masking")

@@ -160,7 +160,11 @@ def test_roberta_adds_the_embedding_of_its_one_segment(lab):
     config |= {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
     (folder / "config.json").write_text(json.dumps(config))
     lab.arrays(x=np.array([[0, 5, 2, 1]], "int32"))
-    out = lab.run(spec("roberta", {"shape": [4], "dtype": "int32"})).predictions()["out"]
+    roberta = spec("roberta", {"shape": [4], "dtype": "int32"})
+    if import_keras_hub().__version__.startswith("0.31."):
+        assert "RoBERTa needs keras-hub 0.32" in lab.error(roberta).message
+        pytest.skip("keras-hub 0.31 has no converter for RoBERTa")
+    out = lab.run(roberta).predictions()["out"]
     summed = words[[0, 5, 2]] + positions[2:5] + segment
     wanted = (summed - summed.mean(1, keepdims=True)) / summed.std(1, keepdims=True)
     np.testing.assert_allclose(out[0, :3], wanted, atol=1e-4)
@@ -235,8 +239,9 @@ def test_positions_are_resized_as_pytorch_does():
 
 
 def test_keras_is_left_as_it_was():
+    before = set(vars(backend))
     import_keras_hub()
-    assert not hasattr(backend, "get_keras_mask")
+    assert set(vars(backend)) == before
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tests.backend.test_every_layer import COVERED, INPUTS, recipe, wired
 from tfpipe.backend.compat import keras_layers
 from tfpipe.backend.lowering import functions, masks, rowwise
-from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras import catalog, releases
 
 RANDOM = np.random.default_rng(0)
 ROW = 1  # the one that is kept
@@ -122,6 +122,8 @@ EXEMPT = {
     r"|i?fft2?|irfft|istft|meshgrid": "needs special arguments, and is always given all rows",
     "gcd|lcm|isin": "Keras cannot trace it with a free batch axis",
 }
+if releases.older_keras():
+    EXEMPT["corrcoef|kron"] = "Keras 3.15 cannot trace it with a free batch axis"
 OPTIONS = {
     "multi_hot": {"num_classes": 3},
     "image.crop_images": {
@@ -211,6 +213,7 @@ def first_that_runs(name, calls):
 @pytest.mark.filterwarnings("ignore")
 def test_every_function_and_loss_that_is_said_to_treat_rows_or_steps_alone_does():
     names = [n for n in catalog.functions() if not any(re.fullmatch(p, n) for p in EXEMPT)]
+    names = [name for name in names if not releases.is_lacking(name)]
     wrong, alone, masked = [], set(), set()
     for name in {functions.lookup(n): n for n in sorted(names, key=len, reverse=True)}.values():
         verdicts = list(filter(None, (first_that_runs(name, calls) for calls in calls_of(name))))

@@ -6,7 +6,7 @@ import pytest
 from tfpipe.backend.layers.impute import Impute
 from tfpipe.backend.layers.objects import make
 from tfpipe.errors import Position, Problems, Source
-from tfpipe.spec.keras import catalog
+from tfpipe.spec.keras import catalog, releases
 from tfpipe.spec.parser.ranges import check_range
 from tfpipe.spec.yaml.tree import Leaf, Seq
 
@@ -39,6 +39,8 @@ def tree(value):
 def test_every_default_of_keras_is_in_range(kind):
     problems = Problems()
     for name in catalog.classes(kind):
+        if releases.is_lacking(name):
+            continue
         cls = Impute if name == "Impute" else getattr(MODULES[kind], name)
         for parameter in inspect.signature(cls).parameters.values():
             if parameter.default is not parameter.empty:

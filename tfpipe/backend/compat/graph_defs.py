@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tensorflow.python.eager import context
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
+
+from tfpipe.backend.compat.cpp_logging import keeping_log_level
 
 __all__ = ["AssetFileDef", "SavedModel", "TrackableObjectGraph", "VariableDef"]
 
@@ -34,7 +37,8 @@ def run_grappler(graph: GraphDef, keep: Iterable[str], optimizers: Sequence[str]
     options.optimizers.extend(optimizers)
     options.min_graph_nodes = -1  # small graphs are skipped otherwise
     options.meta_optimizer_timeout_ms = -1  # the result must not depend on the machine's speed
-    return tf_optimizer.OptimizeGraph(config, meta_graph)
+    with keeping_log_level():
+        return tf_optimizer.OptimizeGraph(config, meta_graph)
 
 
 class _Zeros:
@@ -64,8 +68,10 @@ def is_op_wrapper(namespace: Mapping[str, Any]) -> bool:
     return "_op_def_library" in namespace
 
 
-def cpu_session(graph: Any = None) -> Any:
+@contextmanager
+def cpu_session(graph: Any = None) -> Iterator[Any]:
     """A session with the process's settings and no GPU. `tf.device` does not reach into one."""
     config = context.context().config
     config.device_count["GPU"] = 0
-    return tf.compat.v1.Session(graph=graph, config=config)
+    with keeping_log_level(), tf.compat.v1.Session(graph=graph, config=config) as session:
+        yield session

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import Any
 
 from keras.src import backend
@@ -20,3 +20,8 @@ def import_keras_hub() -> Any:
     finally:
         for name in lent:
             delattr(backend, name)
+
+
+def has_converter(family: str) -> bool:
+    """Whether keras-hub, once imported, reads this family of transformers."""
+    return bool(importlib.util.find_spec(f"keras_hub.src.utils.transformers.convert_{family}"))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -58,6 +59,24 @@ def pass_masks_on(layer: Any) -> None:
             inner.supports_masking = True
         if isinstance(inner, keras.layers.TimeDistributed):
             inner.compute_mask = _mask_of_steps
+
+
+@contextmanager
+def dropping_masks() -> Iterator[None]:
+    """Those layers, if made in the block, drop their output's mask in any Keras, as in 3.16."""
+
+    def dropping(initialize: Callable[..., None]) -> Callable[..., None]:
+        @wraps(initialize)  # Keras reads its signature
+        def then_drop(layer: Any, *arguments: Any, **keywords: Any) -> None:
+            initialize(layer, *arguments, **keywords)
+            layer.supports_masking = False
+
+        return then_drop
+
+    with ExitStack() as undo:
+        for kind in (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed):
+            undo.enter_context(patch.object(kind, "__init__", dropping(kind.__init__)))
+        yield
 
 
 def _masks_before_states(bidirectional: Any) -> Callable[[Any, Any], Any]:

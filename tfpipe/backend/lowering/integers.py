@@ -41,6 +41,9 @@ def widen(name: str, given: dict[str, Value], floatx: tf.DType) -> None:
     leaves = tf.nest.flatten([given[key] for key in keys])
     if not leaves or not are_integers(leaves) or given.get("dtype"):
         return
+    if name == "var":  # Keras 3.15 computes it in float32, whatever the default float is
+        given["x"] = as_dtype(given["x"], floatx)
+        return
     dtype = common_dtype(leaves, floatx)
     if name in _TOTALS:
         # A count of booleans fits int32, and nothing is wider than uint64.

@@ -9,7 +9,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +56,14 @@ def _load(path: Path, is_archive: bool, plugins: dict[str, Any]) -> Any:
     origin = _origin(path, is_archive)
     if (1,) <= origin.version < (3,):
         return (keras2.load_archive if is_archive else keras2.load_hdf5)(path, origin, plugins)
-    with tempfile.TemporaryDirectory() as folder:
+    drops_masks = origin.version >= (3, 16)  # the model computes what it did when it was saved
+    masks = keras_layers.dropping_masks() if drops_masks else nullcontext()
+    with tempfile.TemporaryDirectory() as folder, masks:
         readable = _readable(path, Path(folder, "model.keras" if is_archive else "model.h5"))
         model = keras.saving.load_model(
             readable, custom_objects=plugins, compile=False, safe_mode=True
         )
-    if origin.version < (3, 16):  # so that it computes what it computed then
+    if not drops_masks:
         keras_layers.pass_masks_on(model)
     return model
 

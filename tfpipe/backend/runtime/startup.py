@@ -6,23 +6,15 @@ import importlib
 import logging
 import math
 import os
-import re
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from tfpipe import importing
+from tfpipe.backend.compat.cpp_logging import without_noise
 from tfpipe.errors import input_error
 from tfpipe.spec.types import InputDecl, Plugin, SeedPolicy, Spec
 
 FEWEST_POOLED_VALUES = 2**9  # of one image
-
-_NOISE = re.compile(
-    rb"WARNING: All log messages before absl|I\d{4} |To enable the following instructions"
-    rb"|.*(oneDNN custom operations|Could not find cuda drivers|computation placer already"
-    rb"|Unable to register cu\w+ factory|failed call to cuInit|Could not find TensorRT)"
-)
 
 # TensorFlow, TensorBoard and Keras need none of these, but import those they find, for helpers
 # that only a plugin can reach, such as the audio loader.
@@ -56,7 +48,7 @@ def import_tensorflow(plugins: Sequence[Plugin] = ()) -> None:
 def _import_quietly() -> None:
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with _without_noise():
+        with without_noise():
             importlib.import_module("tensorflow")
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
@@ -103,20 +95,3 @@ def set_threads(policy: SeedPolicy) -> None:
                 "in this process, and the count changes the result",
                 f"Run it in a new process, or set seed.threads to {current}.",
             ) from None
-
-
-@contextmanager
-def _without_noise() -> Iterator[None]:
-    """TensorFlow's C++ logs to descriptor 2 before it reads any setting of its log level."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as captured:
-        os.dup2(captured.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(saved, 2)
-            os.close(saved)
-            captured.seek(0)
-            os.write(2, b"".join(line for line in captured if not _NOISE.match(line)))

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.backend.compat import tracing
+from tfpipe.backend.compat.cpp_logging import start_xla_quietly
 from tfpipe.backend.distribute.strategy import active_worker_group, worker_shard
 from tfpipe.backend.training.batches import Batches, BatchIndices
 from tfpipe.backend.training.feeding import BYTES_A_CHUNK, Tensors
@@ -66,6 +67,7 @@ class Loop:
         fixed shapes, so each call's indices are padded to the `most` steps that one can take.
         If XLA would give other results for some ops, it returns their types and changes nothing.
         """
+        start_xla_quietly()
         self._parity = Parity()
         # Traced again, as TensorFlow differentiates an inner loop in another way for XLA.
         step = self._checked_step

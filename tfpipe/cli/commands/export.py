@@ -90,9 +90,10 @@ def _export(
     arguments: argparse.Namespace, warn: Callable[[Diagnostic], None]
 ) -> tuple[Source, ExportReport]:
     import_tensorflow()  # quietly, before the modules below import it
+    from tfpipe.backend.compat import keras_3_15
     from tfpipe.backend.runtime.devices import on_cpu
 
-    with on_cpu():
+    with on_cpu(), keras_3_15.corrected():
         return _open_and_export(arguments, warn)
 
 

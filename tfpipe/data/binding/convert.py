@@ -58,8 +58,11 @@ def _check_whole(column: Column, cells: Array, target: np.dtype[np.generic]) -> 
         hint = f"The input is {target}. Give it a float dtype, or correct the value."
         column.refuse(cells != np.floor(cells), "is not a whole number", hint)
     limits = np.iinfo(target.name)
-    # As a float, `max + 1` is exact where `max` is not.
-    outside = (cells < limits.min) | (cells >= limits.max + 1)
+    if cells.dtype.kind in "iu":  # NumPy 2.1 can crash on a limit that the cells cannot hold
+        own = np.iinfo(cells.dtype.name)
+        outside = (cells < max(limits.min, own.min)) | (cells > min(limits.max, own.max))
+    else:  # as a float, `max + 1` is exact where `max` is not
+        outside = (cells < limits.min) | (cells >= limits.max + 1)
     column.refuse(outside, f"does not fit in {target}", f"It holds {limits.min} to {limits.max}.")
     if cells.dtype.kind == "f" and not isinstance(column, TypedColumn):
         hint = "Write every number of the column in plain digits."

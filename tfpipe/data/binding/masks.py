@@ -27,7 +27,8 @@ def class_ids(image: Image, size: tuple[int, int], mode: str, dtype: str) -> Arr
     ids = _one_channel(image) if mode == "L" else np.asarray(image.convert(mode))
     if ids is None:
         raise ValueError("it holds colours, and class ids need a grey or palette image")
-    largest = _LARGEST.get(dtype, 2048 if dtype == "float16" else 65535)
+    # NumPy 2.1 can crash comparing an array with a Python integer that its type cannot hold.
+    largest = np.int64(_LARGEST.get(dtype, 2048 if dtype == "float16" else 65535))
     if (odd := (ids < 0) | (ids > largest) | (ids != np.floor(ids))).any():
         raise ValueError(f"it holds {ids[odd][0]}, but {dtype} class ids run from 0 to {largest}")
     return ids.astype(stored_dtype(dtype))

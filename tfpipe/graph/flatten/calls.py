@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tfpipe.errors import Position, Problems, listing, nearest, suggest
 from tfpipe.graph.nodes import ImportedConfig, LayerNode, MetricNode
 from tfpipe.spec.expressions import Call, Items
-from tfpipe.spec.keras import catalog, hints
+from tfpipe.spec.keras import catalog, hints, releases
 from tfpipe.wording import counted
 
 RANDOM_FUNCTIONS = ("random_normal", "random_uniform")
@@ -31,6 +31,9 @@ def check_function_call(call: Call, problems: Problems) -> None:
             )
             return
     _check_arguments(name, functions[name], len(call.arguments), call.keyword_at, call.at, problems)
+    by_position = zip(functions[name].parameters, call.arguments, strict=False)
+    given = {key: value.at for key, value in by_position} | dict(call.keyword_at)
+    releases.check(name, call.function.at, given, problems)
 
 
 def check_layer_call(node: LayerNode, problems: Problems) -> None:

@@ -8,7 +8,7 @@ from typing import get_args
 
 from tfpipe.errors import Problems, listing, nearest, suggest
 from tfpipe.spec import schema
-from tfpipe.spec.keras import catalog, hints
+from tfpipe.spec.keras import catalog, hints, releases
 from tfpipe.spec.keras.catalog import Kind
 from tfpipe.spec.parser.ranges import check_range
 from tfpipe.spec.parser.scipy_fit import METHODS
@@ -120,12 +120,10 @@ def make_config(
         if key != "type" and key not in own_keys
     }
     _check_companions(name, given, problems)
-    return ObjectConfig(
-        name,
-        {key: _argument(key, value, problems) for key, value in given.items()},
-        {key: tree.key_at[key] for key in given},
-        at=tree.entries["type"].at,
-    )
+    at, key_at = tree.entries["type"].at, {key: tree.key_at[key] for key in given}
+    releases.check(name, at, key_at, problems)
+    arguments = {key: _argument(key, value, problems) for key, value in given.items()}
+    return ObjectConfig(name, arguments, key_at, at=at)
 
 
 def _check_companions(name: str, given: Mapping[str, Tree], problems: Problems) -> None:
@@ -180,6 +178,7 @@ def _activation(name: str, tree: Tree, problems: Problems) -> Argument:
     if tree.value not in catalog.activations():
         hint = suggest(str(tree.value), catalog.activations(), "activations")
         problems.error(tree.at, f"unknown activation {describe(tree)}", hint)
+    releases.check(str(tree.value), tree.at, {}, problems)
     return tree.value
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import keras
 
 from tfpipe.backend.compat import keras_layers
-from tfpipe.backend.compat.hub import import_keras_hub
+from tfpipe.backend.compat.hub import has_converter, import_keras_hub
+from tfpipe.errors import input_error
 from tfpipe.extras import require_extra
 from tfpipe.spec.hub import CONFIG, Preset, Snapshot
 
@@ -39,6 +40,10 @@ def load_backbone(preset: Preset, snapshot: Snapshot) -> Any:
     _check(config)
     require_extra("hub", "`preset`", preset.at)
     keras_hub = import_keras_hub()
+    if config.get("model_type") == "roberta" and not has_converter("roberta"):
+        message = f"RoBERTa needs keras-hub 0.32, and {keras_hub.__version__} is installed"
+        hint = 'Run pip install "keras-hub>=0.32,<0.33". It needs TensorFlow 2.20 or later.'
+        raise input_error(preset.at, message, hint)
     arguments = {}
     if config.get("model_type") == "bert":
         arguments = {ours: config[key] for key, ours in _BERT_ARGUMENTS.items() if key in config}
