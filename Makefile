@@ -3,15 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 SPEC ?= pipelines/digits.yaml
 JOBS ?= 2
+TESTS ?=
+OLDEST := .venv-oldest
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check $(CONSTRAINTS:%=--constraint %)
 
-.PHONY: run test lint docs install
+.PHONY: run test test-oldest pipelines-oldest lint docs install
 
 run: $(VENV)/.runtime
 	$(BIN)/tfpipe run "$(SPEC)"
 
 test: install
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(TESTS)
+
+# TensorFlow 2.19 has no wheel for Python 3.13, so these two need 3.11 or 3.12.
+test-oldest:
+	$(MAKE) test VENV=$(OLDEST) CONSTRAINTS=.ci/oldest.txt
+
+pipelines-oldest:
+	$(MAKE) $(OLDEST)/.runtime VENV=$(OLDEST) CONSTRAINTS=.ci/oldest.txt ALSO=pytest
+	$(OLDEST)/bin/python -m pytest -p no:cacheprovider tests/test_pipelines.py \
+		tests/backend/test_compat.py tests/backend/test_keras_catalog.py tests/backend/test_versions.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,13 +37,13 @@ docs: $(VENV)/.runtime
 install: $(VENV)/.development
 
 # Each stamp is made last, so an install that was cut short is tried again.
-$(VENV)/.runtime: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable .
+$(VENV)/.runtime: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(INSTALL) --editable . $(ALSO)
 	$(BIN)/python -m compileall -q tfpipe
 	@touch $@
 
-$(VENV)/.development: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[all,dev]"
+$(VENV)/.development: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(INSTALL) --editable ".[all,dev]"
 	$(BIN)/python -m compileall -q tfpipe
 	@touch $@ $(VENV)/.runtime
 

@@ -9,6 +9,7 @@ from tfpipe import importing
 from tfpipe.backend.runtime import startup
 from tfpipe.cli import command, main
 from tfpipe.graph import load_plan
+from tfpipe.spec.keras.releases import older_keras
 
 KERAS = """
 import gc
@@ -92,6 +93,7 @@ def test_only_the_command_hides_packages_and_pauses_collection_while_keras_is_im
     assert __import__("optional_package") is sys.modules.pop("optional_package")
 
 
+@pytest.mark.skipif(older_keras() is not None, reason="Keras 3.15 reads no audio with SciPy")
 def test_a_plugin_can_use_a_part_of_keras_that_needs_scipy(lab):
     (lab.folder / "mine.py").write_text(PLUGIN)
     (lab.folder / "spec.yaml").write_text(SPEC)
