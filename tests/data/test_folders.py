@@ -95,7 +95,9 @@ def test_folders_of_tables_stay_tables_unless_read_as_says_otherwise(folder):
     assert folder.read("path: t, read_as: text", text=TEXT)["text"] == ["text\nx\ny", "text\nz"]
     assert folder.read("path: t, read_as: audio", name=TEXT)["name"] == ["beep"]
     folder.put({"u/labels.csv": "x\n7\n", "u/a.png": 1, "u/_temporary/0.csv": "x\n8\n"})
-    assert folder.read("path: u", x={}) == folder.read("path: 'u/**/*.csv'", x={}) == {"x": [7]}
+    for source in ("path: u", "path: 'u/**/*.csv'"):
+        assert folder.read(source, x={}) == {"x": [7]}
+        assert "'u/_temporary/0.csv'" in folder.notes
     folder.put({"u/plots/b.png": 2})
     assert folder.read("path: u, read_as: table", x={}) == {"x": [7]}
 

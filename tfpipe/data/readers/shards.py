@@ -86,7 +86,10 @@ def _find(
         elif each in listed:
             shards |= dict.fromkeys(_tables_among(listed[each]))
             strays += [file for file in listed[each] if file not in shards]
-        elif as_tables and not ("**" in path.parts and _in_scratch_folder(each, root)):
+            strays += _scratch_tables(inner[each], each)
+        elif as_tables and "**" in path.parts and _in_scratch_folder(each, root):
+            strays += _scratch_tables([each], root)
+        elif as_tables:
             shards[each] = None
     if not shards:
         raise input_error(at, f"{shown_path(path)} holds no files")
@@ -112,6 +115,11 @@ def _without_markers(folder: Path) -> list[Path]:
 def _in_scratch_folder(file: Path, root: Path) -> bool:
     """`_year=2020` is a partition."""
     return any(name[0] == "_" and "=" not in name for name in file.parts[len(root.parts) : -1])
+
+
+def _scratch_tables(files: Sequence[Path], root: Path) -> list[Path]:
+    """They get a note, since the folder may be the user's own, with rows that are wanted."""
+    return [file for file in files if _in_scratch_folder(file, root) and _is_table(file)]
 
 
 def _is_table(file: Path) -> bool:
