@@ -5,6 +5,9 @@ SPEC ?= pipelines/digits.yaml
 JOBS ?= 2
 TESTS ?=
 OLDEST := .venv-oldest
+# The targets for the oldest versions set these two.
+CONSTRAINTS :=
+RUNTIME := .
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check $(CONSTRAINTS:%=--constraint %)
 
@@ -21,7 +24,7 @@ test-oldest:
 	$(MAKE) test VENV=$(OLDEST) CONSTRAINTS=.ci/oldest.txt
 
 pipelines-oldest:
-	$(MAKE) $(OLDEST)/.runtime VENV=$(OLDEST) CONSTRAINTS=.ci/oldest.txt ALSO=pytest
+	$(MAKE) $(OLDEST)/.runtime VENV=$(OLDEST) CONSTRAINTS=.ci/oldest.txt RUNTIME='".[onnx]" pytest'
 	$(OLDEST)/bin/python -m pytest -p no:cacheprovider tests/test_pipelines.py \
 		tests/backend/test_compat.py tests/backend/test_keras_catalog.py tests/backend/test_versions.py
 
@@ -38,7 +41,7 @@ install: $(VENV)/.development
 
 # Each stamp is made last, so an install that was cut short is tried again.
 $(VENV)/.runtime: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
-	$(INSTALL) --editable . $(ALSO)
+	$(INSTALL) --editable $(RUNTIME)
 	$(BIN)/python -m compileall -q tfpipe
 	@touch $@
 
