@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.backend.compat import float64, keras_3_15, random_state
+from tfpipe.backend.compat import float64, keras_3_15, random_state, tensorflow_2_19
 from tfpipe.backend.kernels.strided import safe_strided_gradients
 from tfpipe.backend.runtime import devices, rng
 from tfpipe.spec.types import Spec
@@ -30,6 +30,7 @@ def session(spec: Spec) -> Iterator[None]:
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", category=UserWarning, module=r"keras\.")
         undo.enter_context(keras_3_15.corrected())
+        undo.enter_context(tensorflow_2_19.corrected())
         undo.enter_context(safe_strided_gradients())
         keras.config.set_floatx(dtype)
         if dtype == "float64":
