@@ -151,6 +151,22 @@ def test_a_sample_weight_that_is_not_finite_is_named(lab):
         lab.run(SPEC, {"graph.nodes.rarity": "1 / (x - 1)", "stages.train.sample_weight": "rarity"})
 
 
+def test_a_nan_that_pooling_drops_is_followed_to_where_it_began(lab):
+    lab.arrays(x=np.array([[[-1], [1], [2], [3]]], np.float32))
+    spec = """
+        data: {d: {path: data.npz}}
+        graph:
+          inputs: {x: {shape: [4, 1]}}
+          nodes:
+            risky: log(x)
+            conv: {type: Conv1D, in: risky, filters: 1, kernel_size: 1}
+            pool: {type: MaxPooling1D, in: conv}
+        stages: [{type: train, data: d, loss: square(pool), optimizer: SGD, steps: 1}]
+    """
+    with pytest.raises(tfpipe.TfpipeError, match="it began in 'risky'"):
+        lab.run(spec)
+
+
 def test_a_metric_that_is_never_finite_and_an_average_are_both_told(lab):
     stages = """
       - {type: train, data: fit, loss: square(out - y), epochs: 9, metrics: {root: sqrt(-x)},

@@ -51,13 +51,20 @@ def find_culprit(turn: Step, batch: Mapping[str, tf.Tensor], step: int) -> Culpr
         return {name: _is_finite(values[name]) for name in order}, breaks_gradient
 
     finite, breaks_gradient = tf.function(trace_checks, autograph=False)()
-    if name := next((factor for factor in factors if not finite[factor]), ""):
-        # Walks back from the loss, so a NaN that an Impute has dealt with is not blamed.
+
+    def origin(name: str) -> str:
+        """Walks back, so a NaN that an Impute has dealt with is not blamed."""
         while earlier := next((n for n in graph.reads(name, mode) if not finite[n]), None):
             name = earlier
-        return Culprit(graph.nodes[name], in_gradient=False)
-    culprits = (name for name in reversed(order) if breaks_gradient.get(name, False))
-    return next((Culprit(graph.nodes[name], in_gradient=True) for name in culprits), None)
+        return name
+
+    if name := next((factor for factor in factors if not finite[factor]), ""):
+        return Culprit(graph.nodes[origin(name)], in_gradient=False)
+    if name := next((name for name in reversed(order) if breaks_gradient.get(name, False)), ""):
+        # Max pooling drops a NaN, so the loss may be finite though a node before it is not.
+        first = name if finite[name] else origin(name)
+        return Culprit(graph.nodes[first], in_gradient=first == name)
+    return None
 
 
 def _breaks_gradient(
