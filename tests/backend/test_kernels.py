@@ -16,6 +16,7 @@ from tfpipe.backend.kernels.rewrite import rewrite_for_cpu
 from tfpipe.backend.kernels.strided import safe_strided_gradients
 from tfpipe.backend.kernels.traced_ops import TracedOps
 from tfpipe.backend.training import trainer as training
+from tfpipe.errors import RunError
 from tfpipe.graph.graph import depth_first
 
 needs_idle_onednn = pytest.mark.skipif(
@@ -311,6 +312,29 @@ def test_any_other_batch_norm_is_left_to_keras(arguments, keywords):
     with fused_batch_norms():
         graph = call.get_concrete_function(tf.TensorSpec([2, 16, 16, 8])).graph
     assert "FusedBatchNormV3" not in {op.type for op in graph.get_operations()}
+
+
+def test_the_statistics_of_many_pixels_in_one_channel_are_precise():
+    """The fused kernel adds them one by one in float32, and Keras adds them in pairs."""
+    x = np.random.default_rng(0).normal(200, 10, (128, 128, 128, 1)).astype(np.float32)
+    layer = layers.BatchNormalization(momentum=0.0)
+    layer.build(x.shape)
+    with fused_batch_norms():
+        tf.function(lambda x: layer(x, training=True), autograph=False)(x)
+    expected = [[x.mean(dtype=np.float64)], [x.var(dtype=np.float64)]]
+    np.testing.assert_allclose(layer.get_weights()[2:], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("frozen", [[], ["net.conv2d_1.kernel"]])
+def test_pooling_first_does_not_turn_nans_into_zeros(lab, images, frozen):
+    convolution = {"type": "Conv2D", "filters": 8, "kernel_size": 3, "activation": "relu"}
+    changes = {
+        "graph.nodes.net.in": "log(x - 100)",
+        "graph.nodes.net.layers": [convolution, "MaxPooling2D"],
+        "stages.train.freeze": frozen,
+    }
+    with pytest.raises(RunError, match="at step 1"):
+        lab.run(SPEC, changes)
 
 
 def test_a_loss_may_hold_the_gradient_of_an_lstm(lab, images):

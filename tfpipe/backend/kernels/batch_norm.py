@@ -26,7 +26,8 @@ def _normalized(layer: Any, images: tf.Tensor) -> tf.Tensor | None:
     in_float32 = images.dtype == tf.float32 and layer.dtype_policy.name == "float32"
     if not in_float32 or (images.shape[1:].num_elements() or 0) < FEWEST_VALUES:
         return None
-    channels = images.shape[3]
+    if (channels := images.shape[3]) == 1:  # Keras then sums in pairs, and the kernel loses digits
+        return None
     result = tf.raw_ops.FusedBatchNormV3(
         x=images,
         scale=layer.gamma if layer.scale else tf.ones(channels),

@@ -27,6 +27,8 @@ def _before_relu(pool: Any, traced: TracedOps) -> Any:
     if set(traced.consumers(relu)) != {pool, gradient, relu_gradient}:
         return pool
     [images] = relu.inputs
+    if not _nans_reach_a_variable(images.op):
+        return pool
     [pooled] = copy_op(pool, [images]).outputs
     [result] = copy_op(relu, [pooled]).outputs
     [upstream] = copy_op(relu_gradient, [gradient.inputs[2], result]).outputs
@@ -34,6 +36,16 @@ def _before_relu(pool: Any, traced: TracedOps) -> Any:
     traced.replace(pool, result)
     traced.drop(relu, gradient)
     return pooled.op
+
+
+def _nans_reach_a_variable(source: Any) -> bool:
+    """Pooling gives the lowest float for a window of NaNs, and a ReLU after it would hide that."""
+    while source.type in ("BiasAdd", "MaxPool"):
+        source = source.inputs[0].op
+    if source.type in ("Conv2D", "DepthwiseConv2dNative"):
+        readers = source.inputs[0].consumers()
+        return any(op.type == f"{source.type}BackpropFilter" for op in readers)
+    return source.type == "FusedBatchNormV3" and source.get_attr("is_training")
 
 
 def _before_bias(pool: Any, traced: TracedOps) -> None:
