@@ -25,9 +25,8 @@ def started(plan: Plan, listener: events.Listener) -> PlanData:
     from tfpipe.data.load import read_data  # pyarrow, which a reused run does without
 
     call_sources(plan)
-    with hiding(
-        () if plan.spec.plugins else ["pandas"]
-    ):  # pyarrow imports it, to test for its types
+    # pyarrow imports pandas, only to test for its types.
+    with hiding(() if plan.spec.plugins else ["pandas"]):
         data = read_data(plan)
     for note in data.notes:
         listener(events.Noted(note))
