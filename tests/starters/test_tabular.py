@@ -52,6 +52,17 @@ def serve(folder, **inputs):
     return {name: value.numpy() for name, value in outputs.items()}
 
 
+def test_the_target_may_be_in_another_case():
+    save({"size": SIZES, "Kind": ["a", "b"] * (ROWS // 2)})
+    assert init("kind")["data"] == init("Kind", file="exact.yaml")["data"]
+
+
+def test_the_partition_of_one_table_is_no_target(capsys):
+    save({"size": SIZES}, "kind=a/t.csv")
+    assert main(["init", "new.yaml", "--data", "kind=a/t.csv", "--target", "kind"]) == 2
+    assert "'kind' comes from a folder's name" in capsys.readouterr().err
+
+
 def test_a_messy_table_runs_unedited_and_its_export_takes_raw_values(capsys):
     save(
         {

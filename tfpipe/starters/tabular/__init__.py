@@ -20,7 +20,7 @@ from tfpipe.spec.yaml.scalars import from_python
 from tfpipe.starters.starter import NOWHERE, Starter, name_line
 from tfpipe.starters.tabular.design import design, design_of_photos
 from tfpipe.starters.tabular.fine_tuning import PhotoWriter, TextWriter
-from tfpipe.starters.tabular.survey import survey
+from tfpipe.starters.tabular.survey import survey, target_in
 from tfpipe.starters.tabular.writing import Writer, spec_text
 
 
@@ -41,6 +41,7 @@ def from_table(
         model = None if preset is None else _preset(preset, path.parent)
         chunks = read_table(table, url or str(table), NOWHERE, _checked(reading))
         first = next(chunks)
+        target = target_in(first, target, NOWHERE)
         columns = survey(chain([first], chunks), target, NOWHERE)
         chosen = design(columns, target, task, only_text=model is not None)
     except InputError as error:

@@ -66,7 +66,6 @@ def survey(chunks: Iterable[Table], target: str, at: Position) -> list[Profile]:
     profiles: list[Profile] = []
     for chunk in chunks:
         if not profiles:
-            _check_header(chunk, target, at)
             profiles = [
                 Profile(column.name, isinstance(column, WrittenColumn), column.row_shape)
                 for column in chunk.columns
@@ -87,10 +86,15 @@ def survey(chunks: Iterable[Table], target: str, at: Position) -> list[Profile]:
     return profiles
 
 
-def _check_header(table: Table, target: str, at: Position) -> None:
+def target_in(table: Table, target: str, at: Position) -> str:
+    """As the header spells it, which may be in another case."""
     looks_like_data = any(is_number(name) for name in table.names)
     advice = "If the table has no header, name its columns with --columns."
-    table.column(target, at, advice if looks_like_data else "")
+    name = table.column(target, at, advice if looks_like_data else "").name
+    if name not in table.names:
+        message = f"{name!r} comes from a folder's name, so it has one value in this table"
+        raise input_error(at, message, "Give --target one of the table's own columns.")
+    return name
 
 
 def is_number(cell: object) -> bool:
