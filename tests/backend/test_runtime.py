@@ -97,7 +97,11 @@ def test_auto_goes_by_what_the_stage_computes(lab, spec, changes, why):
 
 
 def test_jit_true_refuses_what_xla_cannot_run(lab, spec):
-    assert "MaxPoolGrad" in lab.error(spec, {**POOLED, "runtime.jit": True}).message
+    compiled = {**POOLED, "runtime.jit": True}
+    error = lab.error(spec, compiled)
+    assert "MaxPoolGrad" in error.message
+    assert "seed.deterministic: false" in error.hint
+    assert lab.run(spec, {**compiled, "seed.deterministic": False}).moved()
 
 
 def test_xla_gets_the_step_of_a_convolution_and_not_the_loop(lab, spec, monkeypatch):

@@ -72,7 +72,10 @@ def choose(
     if refused := ["on several devices"] if is_distributed else unsupported:
         if jit:
             message = f"XLA cannot compile this stage, which runs {listing(refused, 4)}"
-            raise input_error(jit.at, message, "Write `jit: auto`, which passes over such a stage.")
+            hint = "Write `jit: auto`, which passes over such a stage."
+            if all(name.startswith("MaxPool") for name in refused):
+                hint += " XLA takes max pooling's gradient only with `seed.deterministic: false`."
+            raise input_error(jit.at, message, hint)
         return JitChoice(False, f"it cannot run {listing(refused, 4)}")
     if jit:
         return JitChoice(True, "`jit: true`")
