@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import keras
@@ -244,7 +245,8 @@ def test_a_card_that_is_not_used_is_noted(lab, cards, capsys):
 def test_the_device_is_shown_recorded_and_keyed(lab, cards, request, monkeypatch, capsys):
     monkeypatch.setenv(gpus.VISIBLE, "-1")
     plain, shown = run_command(lab, capsys)
-    assert "device" not in plain["stages"][0]
+    assert plain["stages"][0]["device"] == "CPU"
+    assert re.search("device +CPU", shown)
     assert "GPU" not in shown
 
     monkeypatch.setenv(gpus.VISIBLE, "0")
@@ -255,6 +257,8 @@ def test_the_device_is_shown_recorded_and_keyed(lab, cards, request, monkeypatch
     assert "the GPU" in stage["ran_because"]
     assert "GPU (T4)" in shown
     assert "does not use" not in shown
+    assert main(["check", "spec.yaml"]) == 0
+    assert "compared on the GPU (T4)" in capsys.readouterr().out
 
     code = (
         "import sys, tfpipe; [s] = tfpipe.run('spec.yaml', out='out').record['stages']; "

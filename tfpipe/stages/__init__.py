@@ -64,10 +64,8 @@ class Pipeline:
             for part in bound.by_data:
                 classes = self.context.data.source_classes.get(part.stage.data.source, {})
                 record_class_orders(self.context.model, part, classes)
-        if device := device_name():
-            device = "CPU" if isinstance(stage, spec.ExportStage) else device
-            return replace(outcome, details={**outcome.details, "device": device})
-        return outcome
+        device = "CPU" if isinstance(stage, spec.ExportStage) else device_name()
+        return replace(outcome, details={**outcome.details, "device": device})
 
     def overview(self) -> dict[str, Any]:
         return overview(self.context, [stage.description for stage in self.stages.values()])

@@ -64,10 +64,9 @@ def _place(op: Any) -> None:
         tracing.set_device(op, device.replace(device_type="CPU", device_index=0).to_string())
 
 
-def device_name() -> str | None:
-    """What computes here, for the record. None where the CPU is all there is."""
+def device_name() -> str:
     if not (gpus := tf.config.get_visible_devices("GPU")):
-        return "CPU" if visible_gpus() else None
+        return "CPU"
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name")
     return f"GPU ({name})" if name else "GPU"
 

@@ -35,9 +35,12 @@ def execute(arguments: argparse.Namespace, terminal: Terminal) -> None:
     plan = load_plan(arguments.spec, options.overrides(arguments))
     with redirect_stdout(sys.stderr), closing(RunDisplay(terminal)) as display:
         results = _check(plan, display)
-    terminal.results.print(_lines(results))
+    from tfpipe.backend.runtime.devices import device_name  # TensorFlow, which has started by now
+
+    device = device_name()
+    terminal.results.print(_lines(results, device))
     errors = [_error(plan, each, each.difference) for each in results if each.difference]
-    terminal.answer({"agree": not errors, "stages": list(map(asdict, results))})
+    terminal.answer({"agree": not errors, "device": device, "stages": list(map(asdict, results))})
     if errors:
         raise RunError(*errors)
 
@@ -57,13 +60,14 @@ def _check(plan: Plan, listener: events.Listener) -> list[StageCheck]:
     return list(check(plan, data, listener))
 
 
-def _lines(results: list[StageCheck]) -> Iterator[Line]:
+def _lines(results: list[StageCheck], device: str) -> Iterator[Line]:
     yield from table(["stage", "result", "sample", "compared"], map(_row, results), left=4)
     if not any(each.difference for each in results):
         count = sum(bool(each.compared) for each in results)
         yield []
         if count:
-            yield [Span("all agree", "green"), Span(f": {counted(count, 'stage')} compared")]
+            compared = f": {counted(count, 'stage')} compared on the {device}"
+            yield [Span("all agree", "green"), Span(compared)]
         else:
             yield [Span("no stage has anything to compare")]
 

@@ -46,7 +46,7 @@ def stage_summary(
     ]
     if reason := record.get("ran_because"):
         yield from _labelled("again", [[Span(reason)]])
-    if device := record.get("device"):
+    if (device := record.get("device")) and record["type"] == "train":
         yield from _labelled("device", [[Span(device)]])
     if state and state.training:
         yield from variable_lines(state.training)
