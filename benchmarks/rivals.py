@@ -31,6 +31,8 @@ ROWS = ("small", "wide", "lstm", "encoder", "conv", "residual")
 EPOCHS = 100
 CONTENDERS = {"tfpipe": "tfpipe", "keras": "tuned `fit`", "torch": "PyTorch", "jax": "JAX"}
 RIVALS = ("torch", "jax")
+# For all but tfpipe. With glibc's defaults, page faults nearly double PyTorch's time on one row.
+TUNED_MALLOC = ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**30}", f"MALLOC_TOP_PAD_={2**26}"]
 
 Timings = dict[str, list[tuple[float, str]]]  # by contender: each round's seconds a step, and note
 
@@ -41,7 +43,9 @@ def compare(folder: Path, python: str, rounds: int) -> Timings:
     for _ in range(rounds):
         for who, timings in taken.items():
             script = Path(__file__).with_name(f"rivals_{who}.py")
-            timings.append(timed([python if who in RIVALS else sys.executable, script, folder]))
+            tuned = [] if who == "tfpipe" else ["env", *TUNED_MALLOC]
+            interpreter = python if who in RIVALS else sys.executable
+            timings.append(timed([*tuned, interpreter, script, folder]))
             print(folder.name, who, *timings[-1], file=sys.stderr)
     return taken
 
