@@ -3,7 +3,8 @@
 Usage: python benchmarks/kernels.py [--rounds N]
 
 The models and the timing are those of rivals.py, with `jit: false`. Each time comes from a process
-of its own, in which one function of tfpipe does nothing. The gain is the median of the rounds'.
+of its own, in which one function of tfpipe does nothing. Each is the best of the rounds, as a busy
+spell can cost more than a kernel gains.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import rivals_tfpipe
@@ -67,9 +67,9 @@ def measured(kernel: Kernel, scratch: Path, rounds: int) -> list[str]:
         (timed(command)[0], timed([*command, "--without", kernel.function])[0])
         for _ in range(rounds)
     ]
-    steps = (f"{median(seconds) * 1e6:,.0f} µs" for seconds in zip(*pairs, strict=True))
-    gain = median(without / used for used, without in pairs)
-    return [kernel.title, work.title, *steps, f"**{gain:.2f}**"]
+    used, without = map(min, zip(*pairs, strict=True))
+    steps = (f"{seconds * 1e6:,.0f} µs" for seconds in (used, without))
+    return [kernel.title, work.title, *steps, f"**{without / used:.2f}**"]
 
 
 def main() -> None:
