@@ -109,7 +109,7 @@ WORKLOADS = {
         body=residual_blocks(2),
     ),
     "large_images": Workload(
-        "one such block on 112x112, batch 32",
+        "one residual block on 112x112, batch 32",
         (112, 112, 3),
         [{"type": "GlobalAveragePooling2D"}, *dense()],
         batch_size=32,
